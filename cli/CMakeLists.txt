@@ -1,0 +1,7 @@
+baton_program(baton_command
+  child.cpp devices.cpp doctor.cpp explain.cpp launch.cpp logging.cpp main.cpp one_sum.cpp
+  produce.cpp report.cpp status.cpp status_formats.cpp supervisor.cpp)
+set_target_properties(baton_command PROPERTIES OUTPUT_NAME baton)
+target_compile_definitions(baton_command PRIVATE BATON_VERSION="${PROJECT_VERSION}")
+target_link_libraries(baton_command PRIVATE
+  baton_vector_add CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,190 @@
+#include "cli/child.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+#include <thread>
+
+#include "shared/clock.hpp"
+#include "shared/fail.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using detail::Descriptor;
+using namespace std::chrono_literals;
+
+/// A longer line is passed on in pieces.
+constexpr std::size_t longest_line = 65'536;
+
+struct PipeEnds {
+  Descriptor read;
+  Descriptor write;
+};
+
+PipeEnds make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) {
+    detail::fail_errno("cannot create a pipe");
+  }
+  return {Descriptor{ends[0]}, Descriptor{ends[1]}};
+}
+
+int checked_fork() {
+  std::fflush(nullptr);
+  const int pid = fork();
+  if (pid < 0) {
+    detail::fail_errno("cannot start a process");
+  }
+  return pid;
+}
+
+[[noreturn]] void become(Program program, int parent) {
+  setpgid(0, 0);
+  // Covers the moment before the guardian knows of this process.
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (getppid() != parent) {
+    _exit(1);
+  }
+  for (const int number : {SIGPIPE, SIGINT, SIGQUIT, SIGTERM}) {
+    std::signal(number, SIG_DFL);
+  }
+  // Outside the terminal's foreground group, reading it or writing to it could stop the child.
+  std::signal(SIGTTOU, SIG_IGN);
+  if (isatty(STDIN_FILENO) != 0) {
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  }
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  for (std::string& variable : program.environment) {
+    putenv(variable.data());
+  }
+  std::vector<char*> argv;
+  for (std::string& argument : program.arguments) {
+    argv.push_back(argument.data());
+  }
+  argv.push_back(nullptr);
+  execv(program.executable.c_str(), argv.data());
+  std::perror(program.executable.c_str());
+  _exit(127);
+}
+
+[[noreturn]] void guard(int pipe, const std::function<void()>& epilogue) {
+  setsid();
+  prctl(PR_SET_NAME, "baton-guardian");
+  std::set<int> groups;
+  for (int message = 0; read(pipe, &message, sizeof(message)) == sizeof(message);) {
+    if (message > 0) {
+      groups.insert(message);
+    } else {
+      groups.erase(-message);
+    }
+  }
+  if (groups.empty()) {
+    _exit(0);
+  }
+  const auto signal_all = [&](int number) {
+    std::erase_if(groups, [&](int group) { return kill(-group, number) != 0; });
+  };
+  signal_all(SIGCONT);
+  for (const int number : {SIGTERM, SIGKILL}) {
+    const auto deadline = detail::deadline_after(2s);
+    for (signal_all(number); !groups.empty() && detail::Clock::now() < deadline; signal_all(0)) {
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+  epilogue();
+  _exit(0);
+}
+
+}  // namespace
+
+Program baton_program(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), "baton");
+  // By its real name while that works, so that ps and top show "baton".
+  const std::filesystem::path self = "/proc/self/exe";
+  const auto named = std::filesystem::read_symlink(self);
+  return {std::filesystem::exists(named) ? named : self, std::move(arguments)};
+}
+
+Child::Child(const Program& program) : sink_{program.sink} {
+  std::vector<Descriptor> write_ends;
+  if (sink_) {
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+      PipeEnds ends = make_pipe();
+      fcntl(ends.read.get(), F_SETFL, O_NONBLOCK);
+      pipes_.push_back({stream, std::move(ends.read)});
+      write_ends.push_back(std::move(ends.write));
+    }
+  }
+  const int parent = getpid();
+  pid_ = checked_fork();
+  if (pid_ == 0) {
+    for (std::size_t index = 0; index < pipes_.size(); ++index) {
+      dup2(write_ends[index].get(), pipes_[index].stream);
+    }
+    become(program, parent);
+  }
+  // On both sides, so that the group exists whichever runs first.
+  setpgid(pid_, pid_);
+}
+
+void Child::signal(int number) const { kill(-pid_, number); }
+
+bool Child::group_exists() const { return kill(-pid_, 0) == 0; }
+
+std::vector<int> Child::open_pipes() const {
+  std::vector<int> open;
+  for (const Pipe& pipe : pipes_) {
+    open.push_back(pipe.source.get());
+  }
+  return open;
+}
+
+void Child::relay(bool last) {
+  std::erase_if(pipes_, [&](Pipe& pipe) {
+    std::array<char, longest_line> buffer;  // NOLINT(*-member-init): read fills it
+    const ssize_t got = read(pipe.source.get(), buffer.data(), buffer.size());
+    pipe.unfinished.append(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
+    std::string_view rest = pipe.unfinished;
+    for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;
+         rest.remove_prefix(end + 1)) {
+      sink_(pipe.stream, rest.substr(0, end));
+    }
+    if (!rest.empty() && (last || got == 0 || rest.size() >= longest_line)) {
+      sink_(pipe.stream, std::exchange(rest, {}));
+    }
+    pipe.unfinished = std::string{rest};
+    return got == 0;
+  });
+}
+
+Guardian::Guardian(const std::function<void()>& epilogue) {
+  PipeEnds ends = make_pipe();
+  pid_ = checked_fork();
+  if (pid_ == 0) {
+    ends.write = Descriptor{};
+    guard(ends.read.get(), epilogue);
+  }
+  pipe_ = std::move(ends.write);
+}
+
+Guardian::~Guardian() {
+  pipe_ = Descriptor{};
+  waitpid(pid_, nullptr, 0);
+}
+
+void Guardian::tell(int message) const {
+  // If the guardian itself was killed, there is nobody left to tell.
+  [[maybe_unused]] const ssize_t written = write(pipe_.get(), &message, sizeof(message));
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shared/descriptor.hpp"
+
+namespace baton::cli {
+
+/// Receives whole lines from a child's stdout or stderr, named by its descriptor.
+using LineSink = std::function<void(int, std::string_view)>;
+
+struct Program {
+  std::string executable;
+  std::vector<std::string> arguments;         ///< From argv[0] on.
+  std::vector<std::string> environment = {};  ///< NAME=value, added to this process's.
+  LineSink sink = {};  ///< If empty, the child writes to this process's own stdout and stderr.
+};
+
+/// This very `baton`, even if its file has since been replaced.
+Program baton_program(std::vector<std::string> arguments);
+
+/// A program in a process group of its own, so that a signal reaches all that it starts, and a
+/// terminal's Ctrl-C reaches only the launcher.
+class Child {
+ public:
+  explicit Child(const Program& program);
+
+  [[nodiscard]] int pid() const { return pid_; }
+  void signal(int number) const;
+  /// Whether any process of the group is left, unreaped ones included.
+  [[nodiscard]] bool group_exists() const;
+
+  [[nodiscard]] std::vector<int> open_pipes() const;
+  /// Passes on the output that has arrived; with `last`, an unfinished line too.
+  void relay(bool last);
+
+ private:
+  struct Pipe {
+    int stream;
+    detail::Descriptor source;
+    std::string unfinished = {};
+  };
+
+  int pid_ = 0;
+  LineSink sink_;
+  std::vector<Pipe> pipes_;
+};
+
+/// A small process that ends the children's groups if the launcher is killed outright.
+class Guardian {
+ public:
+  /// `epilogue` runs in that process, once it has had to end them.
+  explicit Guardian(const std::function<void()>& epilogue);
+  Guardian(const Guardian&) = delete;
+  Guardian& operator=(const Guardian&) = delete;
+  ~Guardian();
+
+  void watch(int group) const { tell(group); }
+  void forget(int group) const { tell(-group); }
+
+ private:
+  void tell(int message) const;
+
+  int pid_;
+  detail::Descriptor pipe_;
+};
+
+}  // namespace baton::cli

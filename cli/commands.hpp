@@ -1,0 +1,74 @@
+// Each command returns the process's exit code, and throws for bad input.
+#pragma once
+
+#include <baton/options.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "consumer/vector_add/worker.hpp"
+
+namespace baton::cli {
+
+struct ProduceOptions {
+  std::string name;
+  std::string device = "auto";
+  std::size_t consumers = 1;
+  std::optional<std::size_t> elements;
+  std::optional<std::size_t> slots;
+  std::optional<std::uint64_t> jobs;
+  std::optional<double> seconds;
+  std::optional<double> deadline_seconds;
+  DType dtype = DType::float32;
+  Dispatch dispatch = Dispatch::adaptive;
+  vector_add::KernelChoice kernel;  ///< For the timing in the report.
+  std::optional<std::string> a;
+  std::string b;
+  std::string out;
+  bool json = false;
+  bool explain = false;
+};
+
+struct StatusOptions {
+  std::optional<std::string> name;
+  bool watch = false;
+  bool json = false;
+  bool prometheus = false;
+};
+
+using Arguments = std::vector<std::string>;
+
+struct RunOptions {
+  std::string name;
+  std::size_t consumers = 4;
+  std::size_t max_restarts = 10;
+  Arguments producer_arguments;
+  Arguments consumer_arguments;
+};
+
+struct LaunchOptions {
+  std::string producer;
+  std::string consumer;
+  std::size_t consumers = 4;
+  std::size_t max_restarts = 10;
+  double stop_seconds = 15;
+  bool restart_producer = false;
+  bool no_prefix = false;
+};
+
+int run(const RunOptions& options);
+int launch(const LaunchOptions& options);
+int produce(const ProduceOptions& options);
+int consume(const vector_add::WorkerOptions& options, bool json);
+int devices(bool json);
+int status(const StatusOptions& options);
+int clean(const std::optional<std::string>& name);
+int doctor(const std::optional<std::string>& name, const std::string& device);
+
+/// The place that `--device` names. For "auto" it logs why it takes no GPU.
+vector_add::Place choose_place(const std::string& device);
+
+/// As shells report it.
+constexpr int exit_code_for_signal(int number) { return 128 + number; }
+
+}  // namespace baton::cli

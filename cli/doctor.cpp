@@ -1,0 +1,141 @@
+#include <spdlog/fmt/fmt.h>
+
+#include <baton/consumer.hpp>
+#include <baton/service.hpp>
+#include <baton/status.hpp>
+
+#include "cli/launch.hpp"
+#include "shared/fail.hpp"
+#include "shared/process.hpp"
+#include "shared/segment_file.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using detail::fail;
+using namespace std::chrono_literals;
+
+std::string check_kernel() {
+  static_cast<void>(detail::ExitWatch{detail::this_process()});
+  return "/proc and pidfd work, so deaths can be seen";
+}
+
+std::string check_shared_memory() {
+  static_cast<void>(detail::SegmentFile::create("doctor", std::size_t{1} << 20));
+  return detail::readable_bytes(available_memory(Backend::host)) + " free";
+}
+
+std::string check_gpu(const GpuInfo& gpu) {
+  if (!gpu.ipc || !gpu.unified_addressing) {
+    fail(ErrorCode::no_device, gpu.name, " does not support CUDA IPC; use the host back end");
+  }
+  if (!gpu.shareable) {
+    fail(ErrorCode::no_device, "the compute mode of ", gpu.name,
+         " keeps a second process out; an administrator can run `nvidia-smi -i ", gpu.uuid,
+         " -c DEFAULT`");
+  }
+  return fmt::format("{} ({}) supports IPC, in the default compute mode", gpu.name, gpu.uuid);
+}
+
+/// A short `baton run`, whose processes say themselves what is in their way.
+std::string check_handoff(const std::string& device) {
+  Crew crew =
+      vector_add_crew({.name = fmt::format("doctor-{}", getpid()),
+                       .consumers = 1,
+                       .max_restarts = 0,
+                       .producer_arguments = {"--device", device, "--jobs=8", "--json", "-q"},
+                       .consumer_arguments = {}});
+  std::string complaints;
+  crew.producer.sink = crew.consumers.front().sink = [&](int stream, std::string_view line) {
+    if (stream == STDERR_FILENO) {
+      complaints += fmt::format("\n        {}", line);
+    }
+  };
+  crew.time_limit = 60s;
+  if (const int code = supervise(crew); code != 0) {
+    fail(ErrorCode::system, "the processes ended with code ", code, complaints);
+  }
+  return "a second process added in place, and every result was right";
+}
+
+/// Attaching meets each obstacle that a consumer would: user, namespaces, versions, a hidden GPU.
+std::string check_channel(const std::string& name) {
+  const auto channel = inspect(name);
+  if (!channel) {
+    fail(ErrorCode::invalid_argument, "there is no such channel in this /dev/shm; start its ",
+         "producer, or share its /dev/shm (in Docker, --ipc container:OWNER)");
+  }
+  if (!channel->owner_alive) {
+    fail(ErrorCode::invalid_argument, "its owner, pid ", channel->owner.pid,
+         ", is dead; start it again");
+  }
+  const Consumer consumer{name, {}, 5s};
+  return "this process can attach to it";
+}
+
+class Checklist {
+ public:
+  bool check(const std::string& subject, const std::function<std::string()>& examine) {
+    bool passed = true;
+    std::string finding;
+    try {
+      finding = examine();
+    } catch (const Error& error) {
+      finding = error.what();
+      passed = all_passed_ = false;
+    }
+    fmt::print("{:5} {}: {}\n", passed ? "ok" : "FAIL", subject, finding);
+    std::fflush(stdout);
+    return passed;
+  }
+
+  [[nodiscard]] bool all_passed() const { return all_passed_; }
+
+ private:
+  bool all_passed_ = true;
+};
+
+}  // namespace
+
+int doctor(const std::optional<std::string>& name, const std::string& device) {
+  const bool every_gpu = device == "auto";
+  const auto place = every_gpu ? vector_add::Place{Backend::cuda_ipc} : choose_place(device);
+  if (name) {
+    detail::require_valid_name(*name);
+  }
+  Checklist list;
+  list.check("kernel", check_kernel);
+  if (list.check("/dev/shm", check_shared_memory)) {
+    list.check("handoff on the host", [] { return check_handoff("host"); });
+  }
+  std::vector<GpuInfo> gpus;
+  if (place.backend != Backend::host) {
+    list.check("driver", [&] {
+      gpus = list_gpus();
+      if (place.device >= std::ssize(gpus)) {
+        static_cast<void>(
+            available_memory(place.backend, place.device));  // Throws, with the reason.
+      }
+      const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+      return fmt::format("GPUs visible: {}{}", gpus.size(),
+                         visible == nullptr ? "" : " (CUDA_VISIBLE_DEVICES may hide others)");
+    });
+  }
+  for (const GpuInfo& gpu : gpus) {
+    const std::string label = fmt::format("cuda:{}", gpu.ordinal);
+    if (every_gpu || gpu.ordinal == place.device) {
+      list.check(label, [&] { return check_gpu(gpu); });
+      list.check("handoff on " + label, [&] { return check_handoff(label); });
+    }
+  }
+  if (name) {
+    list.check("channel " + *name, [&] { return check_channel(*name); });
+  }
+  if (!service::supported()) {
+    fmt::print("note  built without libsystemd: Type=notify units would never become ready\n");
+  }
+  return list.all_passed() ? 0 : 1;
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,69 @@
+// `baton run` and `baton launch`: two crews for one supervisor.
+#include "cli/launch.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <baton/status.hpp>
+
+#include "shared/segment.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+Program shell_program(const std::string& command, const std::string& label, bool prefixed) {
+  Program program{"/bin/sh", {"sh", "-c", command}};
+  if (prefixed) {
+    program.sink = [label](int stream, std::string_view line) {
+      std::FILE* out = stream == STDOUT_FILENO ? stdout : stderr;
+      const std::string text = fmt::format("[{}] {}\n", label, line);
+      std::fwrite(text.data(), 1, text.size(), out);
+      std::fflush(out);
+    };
+  }
+  return program;
+}
+
+}  // namespace
+
+Crew vector_add_crew(const RunOptions& options) {
+  const auto half = [&](Arguments command, const Arguments& given) {
+    command.insert(command.end(), given.begin(), given.end());
+    return baton_program(std::move(command));
+  };
+  Crew crew{half({"produce", options.name}, options.producer_arguments),
+            {options.consumers,
+             half({"consume", options.name, "--stay", "--quiet"}, options.consumer_arguments)},
+            options.max_restarts};
+  crew.consumers_stay = true;
+  crew.clean_up = [name = options.name] {
+    try {
+      remove_if_dead(name);
+    } catch (const Error& error) {
+      spdlog::warn("{}", error.what());
+    }
+  };
+  return crew;
+}
+
+int run(const RunOptions& options) {
+  // Asked here too, or our consumers would take the other owner's jobs.
+  detail::clear_name(options.name);
+  return supervise(vector_add_crew(options));
+}
+
+int launch(const LaunchOptions& options) {
+  Crew crew{shell_program(options.producer, "producer", !options.no_prefix),
+            {},
+            options.max_restarts,
+            options.restart_producer};
+  for (std::size_t rank = 0; rank < options.consumers; ++rank) {
+    crew.consumers.push_back(
+        shell_program(options.consumer, fmt::format("consumer {}", rank), !options.no_prefix));
+    crew.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
+  }
+  crew.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
+  return supervise(crew);
+}
+
+}  // namespace baton::cli

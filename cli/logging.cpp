@@ -1,0 +1,68 @@
+#include "cli/logging.hpp"
+
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cctype>
+#include <cstdlib>
+
+namespace baton::cli {
+
+namespace {
+
+/// The message, with control characters spelt out, so that a file's name cannot forge a line.
+class PlainMessage final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& line) override {
+    for (const char character : message.payload) {
+      if (std::iscntrl(static_cast<unsigned char>(character)) != 0) {
+        fmt::format_to(std::back_inserter(line), "\\x{:02x}", static_cast<int>(character));
+      } else {
+        line.push_back(character);
+      }
+    }
+  }
+  [[nodiscard]] std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<PlainMessage>();
+  }
+};
+
+class SyslogPriority final : public spdlog::custom_flag_formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
+              spdlog::memory_buf_t& line) override {
+    constexpr std::string_view by_level = "7764327";
+    line.push_back(by_level.at(message.level));
+  }
+  [[nodiscard]] std::unique_ptr<custom_flag_formatter> clone() const override {
+    return std::make_unique<SyslogPriority>();
+  }
+};
+
+bool stderr_is_journal() {
+  const char* journal = std::getenv("JOURNAL_STREAM");
+  struct stat info {};
+  return journal != nullptr && fstat(STDERR_FILENO, &info) == 0 &&
+         journal == fmt::format("{}:{}", info.st_dev, info.st_ino);
+}
+
+}  // namespace
+
+void start_logging(const std::string& role, bool quiet) {
+  auto formatter = std::make_unique<spdlog::pattern_formatter>();
+  formatter->add_flag<PlainMessage>('*').add_flag<SyslogPriority>('~');
+  // On a terminal a message replaces the progress bar.
+  const std::string clear_line = isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
+  formatter->set_pattern(stderr_is_journal() ? "<%~>%*" : clear_line + "%T.%e %n[%P] %l: %*");
+  auto logger =
+      std::make_shared<spdlog::logger>(role, std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  logger->set_formatter(std::move(formatter));
+  logger->set_level(quiet ? spdlog::level::warn : spdlog::level::info);
+  spdlog::set_default_logger(std::move(logger));
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,108 @@
+// `baton status` and `baton clean`. Neither starts CUDA.
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "cli/commands.hpp"
+#include "cli/status_formats.hpp"
+#include "shared/segment_file.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Survey {
+  std::vector<Observation> observations;
+  std::vector<std::string> problems;
+};
+
+/// Rates are taken since `before`.
+Survey take_survey(const std::optional<std::string>& only, const Survey& before) {
+  Survey survey;
+  for (const std::string& name : only ? std::vector{*only} : list_channels()) {
+    try {
+      if (auto channel = inspect(name)) {
+        survey.observations.push_back({std::move(*channel)});
+      } else if (only) {
+        survey.problems.push_back(
+            fmt::format("there is no channel \"{}\"; `baton status` lists those that exist", name));
+      }
+    } catch (const Error& error) {
+      survey.problems.emplace_back(error.what());
+    }
+  }
+  for (auto& [now, rate] : survey.observations) {
+    for (const auto& [then, old_rate] : before.observations) {
+      if (then.name == now.name && then.owner.pid == now.owner.pid && then.age < now.age) {
+        rate = static_cast<double>(now.jobs.done - then.jobs.done) /
+               std::chrono::duration<double>{now.age - then.age}.count();
+      }
+    }
+  }
+  return survey;
+}
+
+void print(const Survey& survey, const StatusOptions& options) {
+  for (const std::string& problem : survey.problems) {
+    spdlog::error("{}", problem);
+  }
+  if (survey.observations.empty() && !survey.problems.empty() && options.name) {
+    return;
+  }
+  if (options.json) {
+    print_status_json(survey.observations, options.name.has_value());
+  } else if (options.prometheus) {
+    print_status_prometheus(survey.observations);
+  } else {
+    print_status_text(survey.observations);
+  }
+}
+
+}  // namespace
+
+int status(const StatusOptions& options) {
+  if (options.name) {
+    detail::require_valid_name(*options.name);
+  }
+  Survey survey = take_survey(options.name, {});
+  if (!options.prometheus && !survey.observations.empty()) {
+    std::this_thread::sleep_for(100ms);
+    survey = take_survey(options.name, survey);
+  }
+  for (; options.watch && std::fflush(stdout) == 0; survey = take_survey(options.name, survey)) {
+    if (isatty(STDOUT_FILENO) != 0 && !options.json) {
+      fmt::print("\x1b[H\x1b[2J");
+      std::fflush(stdout);
+    }
+    print(survey, options);
+    std::fflush(stdout);
+    std::this_thread::sleep_for(1s);
+  }
+  print(survey, options);
+  const bool all_alive = std::ranges::all_of(
+      survey.observations, [](const Observation& seen) { return seen.channel.owner_alive; });
+  return all_alive && survey.problems.empty() ? 0 : 1;
+}
+
+int clean(const std::optional<std::string>& name) {
+  int code = 0;
+  for (const std::string& channel : name ? std::vector{*name} : list_channels()) {
+    try {
+      if (remove_if_dead(channel)) {
+        fmt::print("removed {}\n", channel);
+      } else if (detail::SegmentFile::open(channel)) {
+        spdlog::info("kept \"{}\": its owner lives", channel);
+      }
+    } catch (const Error& error) {
+      spdlog::error("{}", error.what());
+      code = 1;
+    }
+  }
+  return code;
+}
+
+}  // namespace baton::cli

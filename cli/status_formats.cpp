@@ -1,0 +1,209 @@
+#include "cli/status_formats.hpp"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <functional>
+
+#include "cli/json.hpp"
+#include "shared/fail.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using Counts = std::vector<std::pair<std::string_view, std::uint64_t>>;
+
+Counts slot_counts(const SlotCounts& slots) {
+  return {{"free", slots.free},
+          {"writing", slots.writing},
+          {"queued", slots.queued},
+          {"working", slots.working},
+          {"done", slots.done},
+          {"reading", slots.reading},
+          {"quarantined", slots.quarantined}};
+}
+
+Counts job_counts(const JobCounts& jobs) {
+  return {{"submitted", jobs.submitted}, {"done", jobs.done},           {"failed", jobs.failed},
+          {"lost", jobs.lost},           {"cancelled", jobs.cancelled}, {"retried", jobs.retried},
+          {"overdue", jobs.overdue}};
+}
+
+double seconds(std::chrono::microseconds time) {
+  return std::chrono::duration<double>{time}.count();
+}
+
+std::string spell(const Counts& counts) {
+  std::string text;
+  for (const auto& [name, count] : counts) {
+    text += fmt::format("  {} {}", name, count);
+  }
+  return text;
+}
+
+/// "0-63, 70", cut short if there are many runs.
+std::string spell_slots(const std::vector<std::size_t>& slots) {
+  constexpr std::size_t most_runs = 4;
+  std::vector<std::string> runs;
+  std::size_t first = 0;
+  for (std::size_t end = 0; first < slots.size() && runs.size() < most_runs; first = end) {
+    while (++end < slots.size() && slots[end] == slots[end - 1] + 1) {
+    }
+    runs.push_back(end - first == 1 ? fmt::format("{}", slots[first])
+                                    : fmt::format("{}-{}", slots[first], slots[end - 1]));
+  }
+  return fmt::format("{}{}", fmt::join(runs, ", "), first < slots.size() ? ", ..." : "");
+}
+
+void print_peer(std::string_view role, const PeerStatus& peer) {
+  fmt::print("  {:9} pid {:<8} {:9} {} jobs", role, peer.pid, to_string(peer.state), peer.jobs);
+  if (!peer.held_slots.empty()) {
+    fmt::print(", holds {} slots ({}) for up to {:.3f} s", peer.held_slots.size(),
+               spell_slots(peer.held_slots), seconds(peer.oldest_lease));
+  }
+  fmt::print("\n");
+}
+
+Json to_json(const PeerStatus& peer) {
+  return {{"pid", peer.pid},
+          {"jobs", peer.jobs},
+          {"state", to_string(peer.state)},
+          {"seat", peer.seat},
+          {"mps", peer.mps},
+          {"held_slots", peer.held_slots},
+          {"oldest_lease_seconds", seconds(peer.oldest_lease)}};
+}
+
+Json to_json(const Counts& counts, Json object = Json::object()) {
+  for (const auto& [name, count] : counts) {
+    object[std::string{name}] = count;
+  }
+  return object;
+}
+
+Json to_json(const Observation& observation) {
+  const ChannelStatus& channel = observation.channel;
+  Json consumers = Json::array();
+  for (const PeerStatus& consumer : channel.consumers) {
+    consumers.push_back(to_json(consumer));
+  }
+  return {{"name", channel.name},
+          {"backend", to_string(channel.backend)},
+          {"gpu", channel.gpu_uuid.empty() ? Json() : Json(channel.gpu_uuid)},
+          {"mps", channel.owner.mps},
+          {"dispatch", to_string(channel.dispatch)},
+          {"owner_pid", channel.owner.pid},
+          {"owner_alive", channel.owner_alive},
+          {"age_seconds", seconds(channel.age)},
+          {"slot_bytes", channel.slot_bytes},
+          {"slots", to_json(slot_counts(channel.slots), {{"total", channel.slots.total}})},
+          {"jobs", to_json(job_counts(channel.jobs))},
+          {"jobs_per_second", observation.jobs_per_second},
+          {"p50_us", channel.p50_us},
+          {"p99_us", channel.p99_us},
+          {"consumers_lost", channel.consumers_lost},
+          {"owner", to_json(channel.owner)},
+          {"consumers", consumers}};
+}
+
+/// Collects samples by metric, as the format wants each metric's lines together. Label values are
+/// channel names, numbers and fixed words, none of which needs escaping.
+class Metrics {
+ public:
+  template <class Value>
+  void add(std::string_view name, std::string_view help, const std::string& labels, Value value) {
+    std::string& text = by_name_[name];
+    if (text.empty()) {
+      text = fmt::format("# HELP baton_{0} {1}\n# TYPE baton_{0} {2}\n", name, help,
+                         name.ends_with("_total") ? "counter" : "gauge");
+    }
+    text += fmt::format("baton_{}{{{}}} {}\n", name, labels, value);
+  }
+
+  void print() const {
+    for (const auto& [name, text] : by_name_) {
+      fmt::print("{}", text);
+    }
+  }
+
+ private:
+  std::map<std::string_view, std::string> by_name_;
+};
+
+void add_channel(Metrics& metrics, const ChannelStatus& channel) {
+  const std::string own = fmt::format("channel=\"{}\"", channel.name);
+  const auto with = [&](std::string_view label, const auto& value) {
+    return fmt::format("{},{}=\"{}\"", own, label, value);
+  };
+  metrics.add("up", "Whether the channel's owner lives.", own, channel.owner_alive ? 1 : 0);
+  metrics.add(
+      "info", "The channel's back end.",
+      fmt::format("{},mps=\"{}\"", with("backend", to_string(channel.backend)), channel.owner.mps),
+      1);
+  for (const auto& [state, count] : slot_counts(channel.slots)) {
+    metrics.add("slots", "Slots in each state.", with("state", state), count);
+  }
+  for (const auto& [event, count] : job_counts(channel.jobs)) {
+    metrics.add("jobs_total", "Jobs to which this has happened.", with("event", event), count);
+  }
+  metrics.add("latency_p50_seconds", "Median time from submit to collect.", own,
+              channel.p50_us / 1e6);
+  metrics.add("latency_p99_seconds", "99th percentile of that time.", own, channel.p99_us / 1e6);
+  metrics.add("consumers_lost_total", "Consumers that died or faulted.", own,
+              channel.consumers_lost);
+  for (const PeerStatus& peer : channel.consumers) {
+    const std::string labels = fmt::format("{},pid=\"{}\"", with("seat", peer.seat), peer.pid);
+    metrics.add("consumer_state", "1 for the state that the consumer is in.",
+                fmt::format("{},state=\"{}\"", labels, to_string(peer.state)), 1);
+    metrics.add("consumer_jobs_total", "Jobs that the consumer completed.", labels, peer.jobs);
+    metrics.add("consumer_held_slots", "Slots that it has a lease on.", labels,
+                peer.held_slots.size());
+    metrics.add("consumer_oldest_lease_seconds", "The age of its oldest lease.", labels,
+                seconds(peer.oldest_lease));
+  }
+}
+
+}  // namespace
+
+void print_status_text(std::span<const Observation> observations) {
+  if (observations.empty()) {
+    fmt::print("no channels\n");
+  }
+  for (const auto& [channel, rate] : observations) {
+    const std::string gpu =
+        channel.gpu_uuid.empty()
+            ? ""
+            : fmt::format(" on {}, MPS {}", channel.gpu_uuid, channel.owner.mps ? "on" : "off");
+    fmt::print("{}: {}{}, {} dispatch, {}\n", channel.name, to_string(channel.backend), gpu,
+               to_string(channel.dispatch),
+               channel.owner_alive ? fmt::format("up {:.1f} s", seconds(channel.age))
+                                   : "OWNER DEAD (a new owner or `baton clean` removes it)");
+    fmt::print("  slots     {} of {}:{}\n", channel.slots.total,
+               detail::readable_bytes(channel.slot_bytes), spell(slot_counts(channel.slots)));
+    fmt::print("  jobs    {}\n", spell(job_counts(channel.jobs)));
+    fmt::print("  speed     {:.0f} jobs/s now; p50 {:.0f} us, p99 {:.0f} us; {} consumers lost\n",
+               rate, channel.p50_us, channel.p99_us, channel.consumers_lost);
+    print_peer("owner", channel.owner);
+    for (const PeerStatus& consumer : channel.consumers) {
+      print_peer("consumer", consumer);
+    }
+  }
+}
+
+void print_status_json(std::span<const Observation> observations, bool single) {
+  Json all = Json::array();
+  for (const Observation& observation : observations) {
+    all.push_back(to_json(observation));
+  }
+  print_line(single ? all.at(0) : all);
+}
+
+void print_status_prometheus(std::span<const Observation> observations) {
+  Metrics metrics;
+  for (const Observation& observation : observations) {
+    add_channel(metrics, observation.channel);
+  }
+  metrics.print();
+}
+
+}  // namespace baton::cli

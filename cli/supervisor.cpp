@@ -1,0 +1,296 @@
+#include "cli/supervisor.hpp"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include "cli/commands.hpp"
+#include "shared/clock.hpp"
+#include "shared/fail.hpp"
+#include "shared/process.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using detail::Clock;
+using detail::Instant;
+using namespace std::chrono_literals;
+
+constexpr Timeout first_back_off = 20ms;
+constexpr Timeout longest_back_off = 1s;
+constexpr Timeout healthy_after = 10s;
+/// How long consumers have to notice by themselves that the channel has closed.
+constexpr Timeout own_exit_grace = 1s;
+constexpr Instant never = Instant::max();
+
+/// Takes the launcher's signals as data for as long as it lives.
+class Signals {
+ public:
+  Signals() {
+    sigset_t taken;
+    sigemptyset(&taken);
+    for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP}) {
+      sigaddset(&taken, number);
+    }
+    if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {  // It stays ignored under nohup.
+      std::signal(SIGHUP, SIG_DFL);
+      sigaddset(&taken, SIGHUP);
+    }
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &taken, &before_);
+    source_ = detail::Descriptor{signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
+    if (!source_) {
+      detail::fail_errno("cannot watch signals");
+    }
+  }
+  Signals(const Signals&) = delete;
+  Signals& operator=(const Signals&) = delete;
+  ~Signals() { sigprocmask(SIG_SETMASK, &before_, nullptr); }
+
+  [[nodiscard]] int descriptor() const { return source_.get(); }
+  /// 0 if none is pending.
+  [[nodiscard]] int next() const {
+    signalfd_siginfo info{};
+    return read(source_.get(), &info, sizeof(info)) > 0 ? static_cast<int>(info.ssi_signo) : 0;
+  }
+
+ private:
+  sigset_t before_{};
+  detail::Descriptor source_;
+};
+
+/// One place in the crew, through all its restarts.
+struct Member {
+  std::string name;
+  const Program* program;
+  std::optional<Child> child = {};
+  std::optional<int> wait_status = {};  ///< Of the child itself; its group may outlast it.
+  Instant started = {};
+  Instant start_at = {};
+  Instant terminate_at = never;
+  Instant kill_at = never;
+  std::size_t failures = 0;
+  int exit_code = 0;
+
+  [[nodiscard]] bool over() const { return !child && start_at == never; }
+  [[nodiscard]] bool told_to_stop() const { return kill_at != never; }
+};
+
+std::string spell_ending(int status) {
+  return WIFSIGNALED(status) ? fmt::format("was killed by SIG{}", sigabbrev_np(WTERMSIG(status)))
+                             : fmt::format("exited with code {}", WEXITSTATUS(status));
+}
+
+class Supervisor {
+ public:
+  explicit Supervisor(const Crew& crew) : crew_{crew}, guardian_{crew.clean_up} {
+    // So that what a child leaves running can be waited for.
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    members_.push_back({"the producer", &crew.producer});
+    for (const Program& consumer : crew.consumers) {
+      members_.push_back({fmt::format("consumer {}", members_.size() - 1), &consumer});
+    }
+    producer().terminate_at = detail::deadline_after(crew.time_limit);
+  }
+
+  int run() {
+    for (;;) {
+      while (const int number = signals_.next()) {
+        on_signal(number);
+      }
+      reap();
+      for (Member& member : members_) {
+        advance(member, Clock::now());
+      }
+      if (std::ranges::all_of(members_, &Member::over)) {
+        return verdict();
+      }
+      wait_for_news();
+    }
+  }
+
+ private:
+  Member& producer() { return members_.front(); }
+  std::span<Member> consumers() { return std::span{members_}.subspan(1); }
+
+  void wait_for_news() {
+    std::vector<pollfd> watched{{signals_.descriptor(), POLLIN, 0}};
+    for (const Member& member : members_) {
+      for (const int pipe : member.child ? member.child->open_pipes() : std::vector<int>{}) {
+        watched.push_back({pipe, POLLIN, 0});
+      }
+    }
+    poll(watched.data(), watched.size(), first_back_off / 1ms);
+  }
+
+  void signal_all(int number) const {
+    for (const Member& member : members_) {
+      if (member.child) {
+        member.child->signal(number);
+      }
+    }
+  }
+
+  void on_signal(int number) {
+    if (number == SIGTSTP) {
+      signal_all(SIGSTOP);
+      raise(SIGSTOP);
+      signal_all(SIGCONT);
+    } else if (number == SIGUSR1 || number == SIGUSR2) {
+      signal_all(number);
+    } else if (number != SIGCHLD && stop_signal_ == 0) {
+      stop_signal_ = number;
+      signalled_at_ = Clock::now();
+      stop_producer(number);
+    } else if (number != SIGCHLD && Clock::now() - signalled_at_ > 100ms) {
+      // Not sooner: `timeout` and others send one signal twice, to the process and to its group.
+      spdlog::warn("second signal: killing every process");
+      signal_all(SIGKILL);
+    }
+  }
+
+  void stop_producer(int number) {
+    stopping_ = true;
+    producer().start_at = never;
+    stop(producer(), number);
+    if (producer().over()) {
+      dismiss_consumers();
+    }
+  }
+
+  void stop(Member& member, int number) const {
+    member.terminate_at = never;
+    if (member.child && !member.told_to_stop()) {
+      member.kill_at = detail::deadline_after(crew_.stop_timeout);
+      member.child->signal(number);
+      member.child->signal(SIGCONT);
+    }
+  }
+
+  void dismiss_consumers() {
+    stopping_ = true;
+    const bool channel_closed = !crew_.consumers_stay && producer().exit_code == 0;
+    for (Member& consumer : consumers()) {
+      consumer.start_at = never;
+      consumer.terminate_at = Clock::now() + (channel_closed ? own_exit_grace : 0s);
+    }
+  }
+
+  void reap() {
+    int status = 0;
+    for (int pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      for (Member& member : members_) {
+        if (member.child && member.child->pid() == pid) {
+          member.wait_status = status;
+          note_exit(member, status);
+          stop(member, SIGTERM);
+        }
+      }
+    }
+  }
+
+  void note_exit(Member& member, int status) {
+    member.exit_code =
+        WIFSIGNALED(status) ? exit_code_for_signal(WTERMSIG(status)) : WEXITSTATUS(status);
+    const bool is_producer = &member == &producer();
+    if (!is_producer && member.told_to_stop() &&
+        member.exit_code == exit_code_for_signal(SIGTERM)) {
+      member.exit_code = 0;
+    }
+    // The built-in producer explains its own failures.
+    const bool explained = is_producer && crew_.consumers_stay && !WIFSIGNALED(status);
+    if (member.exit_code != 0 && !explained) {
+      spdlog::warn("{} (pid {}) {}", member.name, member.child->pid(), spell_ending(status));
+    }
+  }
+
+  void advance(Member& member, Instant now) {
+    if (!member.child) {
+      if (now >= member.start_at) {
+        member.child.emplace(*member.program);
+        guardian_.watch(member.child->pid());
+        member.started = now;
+        member.start_at = member.kill_at = never;
+        member.wait_status.reset();
+      }
+      return;
+    }
+    const bool gone = member.wait_status && !member.child->group_exists();
+    member.child->relay(gone);
+    if (gone) {
+      guardian_.forget(member.child->pid());
+      detail::remove_driver_files(member.child->pid());
+      member.child.reset();
+      consider_restart(member, now);
+    } else if (now >= member.kill_at) {
+      spdlog::warn("{} did not stop in time; killing it", member.name);
+      member.child->signal(SIGKILL);
+      member.kill_at = now + crew_.stop_timeout;
+    } else if (now >= member.terminate_at) {
+      stop(member, SIGTERM);
+    }
+  }
+
+  void consider_restart(Member& member, Instant now) {
+    const bool is_producer = &member == &producer();
+    // While the producer drains, it still needs its consumers.
+    const bool wanted = is_producer
+                            ? crew_.restart_producer && !stopping_ && member.exit_code != 0
+                            : !producer().over() && (crew_.consumers_stay || member.exit_code != 0);
+    member.failures = now - member.started >= healthy_after ? 1 : member.failures + 1;
+    if (wanted && member.failures <= crew_.max_restarts) {
+      const auto doublings = std::min<std::size_t>(member.failures - 1, 16);
+      member.start_at =
+          now + std::min<Timeout>(first_back_off * (1 << doublings), longest_back_off);
+      spdlog::info("restarting {} ({} of {})", member.name, member.failures, crew_.max_restarts);
+      for (Member& consumer : is_producer ? consumers() : std::span<Member>{}) {
+        // One that ended with the old channel is needed for the new.
+        consumer.start_at = consumer.over() ? member.start_at : consumer.start_at;
+      }
+      return;
+    }
+    if (wanted) {
+      spdlog::error("{} failed {} times; giving up", member.name, member.failures);
+      given_up_ = given_up_.value_or(std::max(member.exit_code, 1));
+    }
+    if (is_producer) {
+      dismiss_consumers();
+    } else if (wanted) {
+      stop_producer(SIGTERM);
+    }
+  }
+
+  int verdict() {
+    if (given_up_ || producer().exit_code != 0 || crew_.consumers_stay) {
+      return given_up_.value_or(producer().exit_code);
+    }
+    return std::ranges::max_element(members_, {}, &Member::exit_code)->exit_code;
+  }
+
+  const Crew& crew_;
+  Signals signals_;
+  Guardian guardian_;
+  std::vector<Member> members_;
+  bool stopping_ = false;
+  int stop_signal_ = 0;
+  Instant signalled_at_;
+  std::optional<int> given_up_;
+};
+
+}  // namespace
+
+int supervise(const Crew& crew) {
+  const int code = Supervisor{crew}.run();
+  crew.clean_up();
+  return code;
+}
+
+}  // namespace baton::cli

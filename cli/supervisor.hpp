@@ -1,0 +1,27 @@
+#pragma once
+
+#include <baton/wait.hpp>
+
+#include "cli/child.hpp"
+
+namespace baton::cli {
+
+struct Crew {
+  Program producer;
+  std::vector<Program> consumers;
+  std::size_t max_restarts = 0;
+  bool restart_producer = false;
+  /// The consumers never end by themselves: any exit is a failure to restart from, and only the
+  /// producer's exit code counts.
+  bool consumers_stay = false;
+  Timeout stop_timeout = std::chrono::seconds{15};
+  Timeout time_limit = forever;
+  /// Runs after the last process has ended, even if the launcher was killed.
+  std::function<void()> clean_up = [] {};
+};
+
+/// Runs the crew until its producer ends, restarting what fails. A stop signal goes to the producer
+/// first, so that it can drain, and a second one kills all. Returns the exit code for the whole.
+int supervise(const Crew& crew);
+
+}  // namespace baton::cli

@@ -1,0 +1,23 @@
+if(BATON_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BATON_SANITIZE};-fno-sanitize-recover=all;-g>")
+  add_link_options(-fsanitize=${BATON_SANITIZE})
+endif()
+
+# Settings for Baton's own targets, which reach none of its users.
+function(baton_configure target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(${target} PRIVATE
+    BATON_WITH_CUDA=${BATON_WITH_CUDA} BATON_WITH_SYSTEMD=${BATON_WITH_SYSTEMD})
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wno-sign-conversion>")
+  if(BATON_WITH_CUDA)
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static)
+  endif()
+endfunction()
+
+function(baton_program target)
+  add_executable(${target} ${ARGN})
+  baton_configure(${target})
+  target_link_libraries(${target} PRIVATE baton)
+endfunction()

@@ -1,0 +1,9 @@
+target_include_directories(baton PUBLIC include)
+target_sources(baton PRIVATE admission.cpp consumer.cpp dispatcher.cpp receiver.cpp)
+
+if(BATON_COMMAND)
+  target_sources(baton_vector_add PRIVATE vector_add/adder.cpp vector_add/worker.cpp)
+  if(BATON_WITH_CUDA)
+    target_sources(baton_vector_add PRIVATE vector_add/add_kernels.cu)
+  endif()
+endif()

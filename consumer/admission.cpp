@@ -1,0 +1,167 @@
+#include "consumer/admission.hpp"
+
+#include <algorithm>
+#include <baton/service.hpp>
+#include <thread>
+
+#include "shared/fail.hpp"
+#include "shared/patience.hpp"
+#include "shared/step.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Timeout search_period = 20ms;
+/// Once a live owner is found, it has at least this long to answer.
+constexpr Timeout least_answer_time = 2s;
+
+bool is_open(const Segment& segment) {
+  return segment.header().closed.load() == 0 && segment.owner_alive();
+}
+
+std::shared_ptr<Segment> find_channel(std::string_view name) {
+  auto file = SegmentFile::open(name);
+  if (!file) {
+    return nullptr;
+  }
+  if (file->user() != geteuid()) {
+    fail(ErrorCode::incompatible, "channel \"", name, "\" belongs to user ", file->user(),
+         ", and this process runs as ", geteuid(), "; run both as the same user");
+  }
+  auto segment = Segment::adopt(std::move(*file));
+  if (!is_open(*segment)) {
+    return nullptr;
+  }
+  if (!is_visible(segment->header().charter.owner)) {
+    fail(ErrorCode::incompatible, "the owner of channel \"", name,
+         "\" is in another PID namespace, where it could not notice this process's death; share "
+         "the namespace (in Docker, --pid container:OWNER)");
+  }
+  return segment;
+}
+
+/// One attempt to join one owner.
+class Application {
+ public:
+  Application(std::shared_ptr<Segment> segment, bool notify_systemd)
+      : segment_{std::move(segment)},
+        seats_{segment_->layout().seats},
+        notify_systemd_{notify_systemd},
+        lock_{segment_->file().reopen()} {}
+  Application(const Application&) = delete;
+  Application& operator=(const Application&) = delete;
+  ~Application() {
+    if (index_ != owner_seat) {
+      seats_[index_].state.store(SeatState::left);
+      unlock(lock_.get(), seat_lock(index_));
+      segment_->header().warden_bell.ring();
+    }
+  }
+
+  /// Null if the time runs out or the owner goes away.
+  std::shared_ptr<Seat> pursue(Timeout timeout) {
+    Bell& bell = segment_->header().roster_bell;
+    for (Patience patience{timeout}; is_open(*segment_);) {
+      const std::uint32_t rings = bell.rings();
+      if (index_ == owner_seat) {
+        request(patience);
+      } else if (const SeatState state = seats_[index_].state.load();
+                 state == SeatState::admitted) {
+        return sit();
+      } else if (state == SeatState::refused) {
+        fail(ErrorCode::system, "the owner of channel \"", segment_->name(),
+             "\" cannot admit a consumer: ", load_text(seats_[index_].refusal));
+      }
+      if (patience.expired()) {
+        break;
+      }
+      if (notify_systemd_) {
+        service::alive();
+      }
+      patience.pause(Awaiting::recall, bell, rings);
+    }
+    return nullptr;
+  }
+
+ private:
+  void request(const Patience& patience) {
+    for (std::size_t seat = owner_seat + 1; seat < seats_.size(); ++seat) {
+      const auto vacant = [&] { return seats_[seat].state.load() == SeatState::vacant; };
+      step("seat.lock");
+      if (!vacant() || !try_lock(lock_.get(), seat_lock(seat))) {
+        continue;
+      }
+      if (!vacant()) {
+        unlock(lock_.get(), seat_lock(seat));
+        continue;
+      }
+      seats_[seat].process = this_process();
+      step("seat.request");
+      seats_[seat].state.store(SeatState::requested);
+      index_ = static_cast<std::uint8_t>(seat);
+      segment_->header().warden_bell.ring();
+      return;
+    }
+    // The seat of a consumer that has just died or left comes free within this time.
+    if (patience.waited() >= least_answer_time / 2) {
+      fail(ErrorCode::channel_full, "all ", seats_.size() - 1, " seats of channel \"",
+           segment_->name(), "\" are taken; stop a consumer, or raise the owner's max_consumers");
+    }
+  }
+
+  std::shared_ptr<Seat> sit() {
+    step("seat.open");
+    try {
+      auto seat =
+          make_process_bound<Seat>(segment_, open_device(*segment_), index_, notify_systemd_);
+      seat->keep_lock(std::move(lock_));
+      index_ = owner_seat;
+      return seat;
+    } catch (const Error&) {
+      // A dying owner's handles stop working a little before its lock is free.
+      if (is_open(*segment_) &&
+          state_of(segment_->header().charter.owner) <= ProcessState::stopped) {
+        throw;
+      }
+      return nullptr;
+    }
+  }
+
+  std::shared_ptr<Segment> segment_;
+  std::span<SeatRecord> seats_;
+  bool notify_systemd_;
+  /// Opened before CUDA starts: a dying process releases its descriptors highest first.
+  Descriptor lock_;
+  std::uint8_t index_ = owner_seat;  ///< Until a seat is requested.
+};
+
+}  // namespace
+
+std::shared_ptr<Seat> take_seat(std::string_view name, const ConsumerOptions& options,
+                                Timeout timeout) {
+  if (options.max_held == 0) {
+    fail(ErrorCode::invalid_argument, "max_held must be at least 1");
+  }
+  const Instant deadline = deadline_after(timeout);
+  for (;;) {
+    if (auto segment = find_channel(name)) {
+      Application application{std::move(segment), options.notify_systemd};
+      if (auto seat = application.pursue(std::max(deadline - Clock::now(), least_answer_time))) {
+        return seat;
+      }
+    }
+    const Timeout left = deadline - Clock::now();
+    if (left <= 0s) {
+      return nullptr;
+    }
+    if (options.notify_systemd) {
+      service::alive();
+    }
+    std::this_thread::sleep_for(std::min(left, search_period));
+  }
+}
+
+}  // namespace baton::detail

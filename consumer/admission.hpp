@@ -1,0 +1,15 @@
+#pragma once
+
+#include <baton/options.hpp>
+#include <string_view>
+
+#include "shared/seat.hpp"
+
+namespace baton::detail {
+
+/// Waits for a live channel of this name, takes a seat in it and maps its pool.
+/// Null if the time runs out first.
+std::shared_ptr<Seat> take_seat(std::string_view name, const ConsumerOptions& options,
+                                Timeout timeout);
+
+}  // namespace baton::detail

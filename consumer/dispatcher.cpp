@@ -1,0 +1,153 @@
+#include "consumer/dispatcher.hpp"
+
+#include <algorithm>
+
+namespace baton::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long a consumer may take to wake up and use its turn.
+constexpr Timeout turn_grace = 2ms;
+/// How long after the last job the standby keeps looking by itself.
+constexpr Timeout standby_vigil = 5ms;
+
+}  // namespace
+
+Dispatcher::Dispatcher(Seat& seat, std::size_t max_held)
+    : seat_{seat},
+      lane_{seat.board().lane(SlotState::queued)},
+      reader_{seat.reader(SlotState::queued)},
+      max_held_{max_held},
+      even_{seat.segment().dispatch() == Dispatch::even},
+      switch_cost_{seat.device().traits().switch_cost},
+      served_at_{seat.index()} {}
+
+Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Instant now) {
+  const std::uint32_t rings = lane_.bell.rings();
+  const std::uint32_t recalls = lane_.reserve_bell.rings();
+  const auto wait = [&](Awaiting what) { return Advice{0, what, lane_.bell, rings}; };
+
+  wanted = std::min(wanted, max_held_ - std::min(seat_.held(), max_held_));
+  if (wanted == 0) {
+    withdraw();
+    return wait(Awaiting::fence);
+  }
+  if (Counter& waiting = seat_.record().waiting; even_ && waiting.load() != served_at_) {
+    waiting.store(served_at_);
+  }
+  if (reader_.look(wanted)) {
+    if (even_ ? holds_back_for_turn(now) : holds_back_for_last(now)) {
+      return wait(Awaiting::moment);
+    }
+    // Until its jobs have been timed, a consumer cannot know that they are light.
+    const bool shares = even_ || seat_.service_time() == forever || work_is_heavy();
+    return {shares && wanted > 1 ? std::min(wanted, fair_share()) : wanted, Awaiting::moment,
+            lane_.bell, rings};
+  }
+  holding_back_since_.reset();
+  if (even_ || !is_understudy()) {
+    return wait(reader_.fence_pending() || seat_.fence_pending() ? Awaiting::fence
+                                                                 : Awaiting::bell);
+  }
+  if (!becomes_standby()) {
+    return {0, Awaiting::recall, lane_.reserve_bell, recalls};
+  }
+  if (std::exchange(rings_seen_, rings) != rings) {
+    rang_at_ = now;
+  }
+  const bool busy = reader_.fence_pending() || now - rang_at_ < standby_vigil;
+  return wait(busy ? Awaiting::backlog : Awaiting::recall);
+}
+
+Hold Dispatcher::take(std::size_t count, Stream stream, Instant now) {
+  Hold hold = seat_.claim(reader_, count, HoldKind::job, stream, now);
+  if (hold.seat() != nullptr) {
+    served_at_ = to_nanoseconds(now);
+    if (!even_ && lane_.last_seat.load() != seat_.index()) {
+      lane_.last_seat.store(seat_.index());
+      // Whoever stood by was this consumer, or did not do its job: elect another.
+      lane_.standby_seat.store(0);
+      lane_.reserve_bell.ring();
+    }
+  }
+  return hold;
+}
+
+void Dispatcher::withdraw() {
+  if (even_) {
+    seat_.record().waiting.store(0);
+    holding_back_since_.reset();
+  } else if (std::uint32_t self = seat_.index();
+             lane_.standby_seat.load() == self &&
+             lane_.standby_seat.compare_exchange_strong(self, 0)) {
+    lane_.reserve_bell.ring();
+  }
+}
+
+bool Dispatcher::work_is_heavy() const {
+  // Spreading a batch over N consumers saves at most its own time, and costs N switches.
+  const Timeout service = seat_.service_time();
+  return service != forever &&
+         service > switch_cost_ * (seat_.layout().header.consumers.load() + 1L);
+}
+
+std::size_t Dispatcher::fair_share() const {
+  const Layout& layout = seat_.layout();
+  std::size_t jobs = seat_.board().count_listed(SlotState::queued);
+  std::size_t consumers = 0;
+  for (std::size_t seat = owner_seat + 1; seat < layout.seats_used(); ++seat) {
+    if (layout.seats[seat].state.load() == SeatState::serving) {
+      ++consumers;
+      jobs += layout.seats[seat].held.load(std::memory_order_relaxed);
+    }
+  }
+  return std::max<std::size_t>(1, (jobs + consumers - 1) / std::max<std::size_t>(consumers, 1));
+}
+
+bool Dispatcher::holds_back_for_turn(Instant now) {
+  const Layout& layout = seat_.layout();
+  Counter* first = nullptr;
+  std::uint64_t earliest = served_at_;
+  for (std::size_t seat = owner_seat + 1; seat < layout.seats_used(); ++seat) {
+    Counter& waiting = layout.seats[seat].waiting;
+    if (const std::uint64_t since = waiting.load(); since != 0 && since < earliest) {
+      earliest = since;
+      first = &waiting;
+    }
+  }
+  if (first == nullptr) {
+    return false;
+  }
+  if (std::exchange(held_back_for_, earliest) != earliest || !holding_back_since_) {
+    holding_back_since_ = now;
+  } else if (now - *holding_back_since_ > turn_grace) {
+    // It may be stopped. If not, it rejoins the line when it next looks.
+    first->compare_exchange_strong(earliest, 0);
+  }
+  return true;
+}
+
+bool Dispatcher::holds_back_for_last(Instant now) {
+  if (!is_understudy()) {
+    return false;
+  }
+  if (!holding_back_since_) {
+    holding_back_since_ = now;
+  }
+  return now - *holding_back_since_ < switch_cost_;
+}
+
+bool Dispatcher::is_understudy() const {
+  const std::uint32_t last = lane_.last_seat.load();
+  return last != 0 && last != seat_.index() && !work_is_heavy();
+}
+
+bool Dispatcher::becomes_standby() {
+  std::uint32_t standby = lane_.standby_seat.load();
+  return standby == seat_.index() ||
+         (standby == 0 && lane_.standby_seat.compare_exchange_strong(standby, seat_.index()));
+}
+
+}  // namespace baton::detail

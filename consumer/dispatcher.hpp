@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+
+#include "shared/patience.hpp"
+#include "shared/seat.hpp"
+
+namespace baton::detail {
+
+/// Decides when one consumer takes queued jobs, and how many. Nothing is assigned to a consumer:
+/// each only holds back for a preferred one, and only for a bounded time, so a stopped peer blocks
+/// nobody. Not thread-safe.
+///
+/// adaptive: the consumer that ran last takes everything, as each further process costs a switch of
+///   the GPU. One standby times the backlog and joins in when it outlasts a switch; the rest sleep.
+///   A consumer whose jobs take longer than the switches holds back for nobody, and takes a share.
+/// even: the waiting consumer that was served longest ago takes a share.
+class Dispatcher {
+ public:
+  /// Take `count` jobs now; or, if it is zero, wait like this.
+  struct Advice {
+    std::size_t count;
+    Awaiting awaiting;
+    Bell& bell;
+    std::uint32_t rings;
+  };
+
+  Dispatcher(Seat& seat, std::size_t max_held);
+
+  Advice advise(std::size_t wanted, Instant now);
+  Hold take(std::size_t count, Stream stream, Instant now);
+  /// Call when the consumer stops waiting.
+  void withdraw();
+
+ private:
+  [[nodiscard]] bool work_is_heavy() const;
+  [[nodiscard]] std::size_t fair_share() const;
+  bool holds_back_for_turn(Instant now);
+  bool holds_back_for_last(Instant now);
+  [[nodiscard]] bool is_understudy() const;
+  bool becomes_standby();
+
+  Seat& seat_;
+  Lane& lane_;
+  LaneReader reader_;
+  std::size_t max_held_;
+  bool even_;
+  Timeout switch_cost_;
+  std::uint64_t served_at_;
+  std::optional<Instant> holding_back_since_;
+  std::uint64_t held_back_for_ = 0;
+  std::uint32_t rings_seen_ = 0;
+  Instant rang_at_;
+};
+
+}  // namespace baton::detail

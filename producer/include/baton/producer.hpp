@@ -1,0 +1,77 @@
+#pragma once
+
+#include <baton/lease.hpp>
+#include <baton/options.hpp>
+#include <baton/status.hpp>
+#include <baton/wait.hpp>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace baton {
+
+namespace detail {
+class Owner;
+}
+
+struct OverdueJob {
+  std::uint64_t tag = 0;
+  int consumer_pid = 0;  ///< 0 while the job is queued.
+  std::chrono::nanoseconds age{};
+};
+
+/// Creates a channel, owns its memory and submits jobs to it.
+///
+/// Any thread may make any call at any time, except that moving and destroying need the only
+/// reference. Waiting calls block the host, never a stream: they return a lease when all earlier
+/// work on its slots has finished on the device. `stream` is the one that will work on the lease.
+class Producer {
+ public:
+  /// Takes over the name if its last owner died. Throws `name_in_use` if that owner lives.
+  Producer(std::string_view name, const ChannelOptions& options);
+  Producer(Producer&&) noexcept;
+  Producer& operator=(Producer&&) noexcept;
+  /// Closes the channel. While an exception unwinds the stack it cancels without draining.
+  ~Producer();
+
+  /// Waits for a free slot. Gives `timed_out`, `closed` or `collect_first` otherwise.
+  Maybe<Slot> acquire(Stream stream, Timeout timeout = forever);
+  /// Waits for one free slot, then takes up to `most` (at most `limits::batch`).
+  Maybe<SlotBatch> acquire_batch(Stream stream, std::size_t most, Timeout timeout = forever);
+
+  /// Queues the job behind the work now on the lease's streams. Does not wait.
+  /// Throws `misuse` once closing has begun; the lease then stays with the caller.
+  void submit(Slot&& slot);
+  void submit(Result&& result);
+  void submit(SlotBatch&& slots);
+  void submit(ResultBatch&& results);
+
+  /// Waits for a job to end. Gives `timed_out`, `overdue` (once, when jobs have become so), or
+  /// `closed` when the channel is closed and every result has been collected.
+  Maybe<Result> collect(Stream stream, Timeout timeout = forever);
+  Maybe<ResultBatch> collect_batch(Stream stream, std::size_t most, Timeout timeout = forever);
+
+  /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones, cancels those still
+  /// queued, dismisses the consumers and gives up the name. Returns the number cancelled.
+  /// Results can still be collected afterwards.
+  std::size_t close();
+  std::size_t close(Timeout drain_timeout);
+
+  /// Waits until `count` consumers have begun to receive, and says whether they have.
+  bool wait_for_consumers(std::size_t count, Timeout timeout = forever);
+  /// The consumers that have begun to receive and have not left or died.
+  [[nodiscard]] std::size_t consumers() const;
+  /// Jobs submitted and not yet collected.
+  [[nodiscard]] std::size_t outstanding() const;
+  /// The unfinished jobs that are past their deadline.
+  [[nodiscard]] std::vector<OverdueJob> overdue() const;
+  [[nodiscard]] Constant constant(std::string_view name) const;
+  [[nodiscard]] ChannelStatus status() const;
+
+ private:
+  [[nodiscard]] detail::Owner& owner() const;
+
+  std::shared_ptr<detail::Owner> owner_;
+};
+
+}  // namespace baton

@@ -1,0 +1,77 @@
+#include "producer/vector_add/checker.hpp"
+#include "shared/vector_add/launch.cuh"
+#include "shared/vector_add/tiles.cuh"
+
+namespace baton::vector_add {
+
+namespace {
+
+using detail::check_cuda;
+
+struct Tally {
+  unsigned long long wrong_jobs;
+  /// By place in the batch, the last launch that found it wrong: a job counts once.
+  unsigned long long counted_in[limits::batch];  // NOLINT(*-avoid-c-arrays)
+};
+
+template <class T>
+__global__ void check_and_fill_batch(const __grid_constant__ BatchPass pass, std::size_t elements,
+                                     unsigned long long launch, Tally* tally, volatile int* alarm) {
+  if (!check_and_fill_tile(pass.slots.data<T>(blockIdx.x), elements, batch_tile(),
+                           pass.of(blockIdx.x)) &&
+      atomicExch(&tally->counted_in[blockIdx.x], launch) != launch) {
+    atomicAdd(&tally->wrong_jobs, 1ULL);
+    *alarm = 1;
+  }
+}
+
+class GpuChecker final : public Checker {
+ public:
+  GpuChecker(Stream stream, const TensorInfo& job)
+      : stream_{stream},
+        job_{job},
+        block_{with_element_type(
+            job.dtype(),
+            []<class T>(T) { return best_block(check_and_fill_batch<T>, largest_tuned_block); })},
+        tally_{detail::allocate_device(sizeof(Tally))},
+        alarm_{detail::allocate_pinned(sizeof(int))} {
+    *alarm() = 0;
+    check_cuda(cudaMemsetAsync(tally_.get(), 0, sizeof(Tally), stream_), "clear the tally");
+  }
+
+  void run(const BatchPass& pass) override {
+    with_element_type(job_.dtype(), [&]<class T>(T) {
+      const dim3 grid = batch_grid(pass.slots.count, tiles_for<T>(job_.elements(), block_));
+      launch(check_and_fill_batch<T>, grid, block_, stream_, pass, job_.elements(), ++launches_,
+             static_cast<Tally*>(tally_.get()), alarm());
+    });
+  }
+
+  [[nodiscard]] bool has_seen_wrong() const override { return *alarm() != 0; }
+
+  std::uint64_t count_wrong_jobs() override {
+    std::uint64_t wrong = 0;
+    check_cuda(cudaMemcpyAsync(&wrong, tally_.get(), sizeof(wrong), cudaMemcpyDefault, stream_),
+               "read the tally");
+    check_cuda(cudaStreamSynchronize(stream_), "check the results");
+    return wrong;
+  }
+
+ private:
+  [[nodiscard]] volatile int* alarm() const { return static_cast<volatile int*>(alarm_.get()); }
+
+  Stream stream_;
+  TensorInfo job_;
+  unsigned block_;
+  detail::DeviceMemory tally_;
+  detail::PinnedMemory alarm_;
+  unsigned long long launches_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Checker> make_gpu_checker(Stream stream, const TensorInfo& job) {
+  return std::make_unique<GpuChecker>(stream, job);
+}
+
+}  // namespace baton::vector_add

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <baton/slot_table.hpp>
+#include <baton/tensor.hpp>
+#include <memory>
+
+#include "shared/vector_add/pattern.hpp"
+#include "shared/vector_add/workbench.hpp"
+
+namespace baton::vector_add {
+
+/// One pass over a batch. Job numbers are cut to 32 bits, which is enough to tell their data apart.
+struct BatchPass {
+  SlotTable slots;
+  std::uint32_t checked_jobs[limits::batch];  // NOLINT(*-avoid-c-arrays): std::array is host-only
+  std::uint32_t first_filled_job;
+  bool check;
+  bool fill;
+
+  [[nodiscard]] BATON_HOST_DEVICE Pass of(std::uint32_t position) const {
+    return {checked_jobs[position], first_filled_job + position, check, fill};
+  }
+};
+
+/// Fills jobs with their pattern and checks every element of their results, where the memory is.
+class Checker {
+ public:
+  static std::unique_ptr<Checker> make(Backend backend, Stream stream, const TensorInfo& job);
+  virtual ~Checker() = default;
+
+  virtual void run(const BatchPass& pass) = 0;
+  /// Cheap, and may lag behind the stream.
+  [[nodiscard]] virtual bool has_seen_wrong() const = 0;
+  /// Waits for the stream.
+  virtual std::uint64_t count_wrong_jobs() = 0;
+};
+
+std::unique_ptr<Checker> make_gpu_checker(Stream stream, const TensorInfo& job);
+
+}  // namespace baton::vector_add

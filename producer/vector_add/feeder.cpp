@@ -1,0 +1,161 @@
+#include "producer/vector_add/feeder.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "shared/clock.hpp"
+#include "shared/vector_add/stop_signal.hpp"
+
+namespace baton::vector_add {
+
+namespace {
+
+using detail::Clock;
+using namespace std::chrono_literals;
+
+/// After a stop signal, how long the jobs in flight have to come back.
+constexpr Timeout drain_timeout = 8s;
+
+}  // namespace
+
+Progress Feeder::run(std::optional<Seconds> duration,
+                     const std::function<void(const Progress&)>& on_progress) {
+  const auto start = Clock::now();
+  auto give_up_at = detail::Instant::max();
+  detail::Ticker progress_ticker{stop_check_period};
+  for (;;) {
+    const auto now = Clock::now();
+    progress_.elapsed = now - start;
+    const bool must_stop =
+        stop_signal() != 0 || progress_.failed != 0 || workload_.has_seen_wrong();
+    winding_down_ = must_stop || (duration && progress_.elapsed >= *duration);
+    if (must_stop) {
+      give_up_at = std::min(give_up_at, now + drain_timeout);
+    }
+    const bool more = new_jobs_allowed() != 0 || !to_repeat_.empty();
+    const bool in_flight = producer_.outstanding() != 0;
+    if ((!more && !in_flight) || now > give_up_at) {
+      return progress_;
+    }
+    if (progress_ticker.due(now)) {
+      on_progress(progress_);
+    }
+    // Nobody is left to drain to, once the results that are already there have been taken.
+    const bool deserted = must_stop && producer_.consumers() == 0;
+    if (more && !deserted) {
+      feed_free_slots(in_flight ? 0s : stop_check_period);
+    }
+    const bool expecting = producer_.outstanding() != 0 && !deserted;
+    auto results =
+        producer_.collect_batch(stream_, limits::batch, expecting ? stop_check_period : 0s);
+    if (results) {
+      settle(*std::move(results));
+    } else if (results.status() == Status::overdue) {
+      report_overdue();
+    } else if (deserted) {
+      return progress_;
+    }
+  }
+}
+
+std::size_t Feeder::new_jobs_allowed() const {
+  if (winding_down_) {
+    return 0;
+  }
+  const std::optional<std::uint64_t> total = workload_.job_count();
+  return total ? std::min<std::uint64_t>(*total - progress_.started, limits::batch) : limits::batch;
+}
+
+void Feeder::feed_free_slots(Timeout timeout) {
+  for (;; timeout = 0s) {
+    // Lost jobs go first, as many at once as have consecutive numbers.
+    std::size_t repeats = 0;
+    while (repeats < std::min(to_repeat_.size(), limits::batch) &&
+           to_repeat_[repeats] == to_repeat_.front() + repeats) {
+      ++repeats;
+    }
+    const std::size_t wanted = repeats != 0 ? repeats : new_jobs_allowed();
+    auto slots = wanted == 0 ? Status::closed : producer_.acquire_batch(stream_, wanted, timeout);
+    if (!slots) {
+      return;
+    }
+    const std::uint64_t first_job = repeats != 0 ? to_repeat_.front() : progress_.started;
+    if (repeats != 0) {
+      to_repeat_.erase(to_repeat_.begin(), to_repeat_.begin() + std::ssize(*slots));
+    } else {
+      progress_.started += slots->size();
+    }
+    workload_.fill(*slots, first_job);
+    tag(*slots, first_job);
+    producer_.submit(*std::move(slots));
+  }
+}
+
+void Feeder::settle(ResultBatch results) {
+  if (results.lost()) {
+    spdlog::warn("{}; repeating {} lost jobs", results[0].message(), results.size());
+    for (const ResultView result : results) {
+      to_repeat_.push_back(result.tag());
+    }
+    std::ranges::sort(to_repeat_);
+    progress_.lost += results.size();
+    return;
+  }
+  while (!results.empty()) {
+    std::size_t done = 0;
+    while (done < results.size() && results[done].outcome() == Outcome::done) {
+      ++done;
+    }
+    if (done == 0) {
+      if (progress_.failed++ == 0) {
+        spdlog::error("job {} failed in consumer {}: {:?}", results[0].tag(),
+                      results[0].consumer_pid(), results[0].message());
+      }
+      results = results.split_off(1);
+      continue;
+    }
+    // While lost jobs wait, slots are freed for them instead of being refilled.
+    const std::size_t refills = to_repeat_.empty() ? std::min(done, new_jobs_allowed()) : 0;
+    ResultBatch rest = results.split_off(refills != 0 ? refills : done);
+    if (refills != 0) {
+      // The launch comes first: all else overlaps the GPU's switch to this process.
+      workload_.absorb_and_refill(results, progress_.started);
+      credit(results);
+      tag(results, progress_.started);
+      progress_.started += refills;
+      producer_.submit(std::move(results));
+    } else {
+      workload_.absorb(results);
+      credit(results);
+    }
+    results = std::move(rest);
+  }
+}
+
+void Feeder::credit(const ResultBatch& results) {
+  progress_.finished += results.size();
+  for (const ResultView result : results) {
+    ++progress_.jobs_by_pid[result.consumer_pid()];
+  }
+}
+
+template <class View>
+void Feeder::tag(const Batch<View>& batch, std::uint64_t first_job) {
+  for (const View slot : batch) {
+    slot.set_tag(first_job++);
+  }
+}
+
+void Feeder::report_overdue() const {
+  std::map<int, std::size_t> by_holder;
+  for (const OverdueJob& job : producer_.overdue()) {
+    ++by_holder[job.consumer_pid];
+  }
+  for (const auto& [pid, jobs] : by_holder) {
+    spdlog::warn("{} jobs are overdue {}", jobs,
+                 pid == 0 ? "in the queue" : fmt::format("in consumer {}", pid));
+  }
+}
+
+}  // namespace baton::vector_add

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+
+#include "producer/vector_add/workload.hpp"
+
+namespace baton::vector_add {
+
+struct Progress {
+  std::uint64_t started = 0;   ///< Distinct jobs submitted.
+  std::uint64_t finished = 0;  ///< Those whose result has come back.
+  std::uint64_t lost = 0;      ///< Times that a job was lost, and so submitted again.
+  std::uint64_t failed = 0;
+  Seconds elapsed{};
+  std::map<int, std::uint64_t> jobs_by_pid;
+};
+
+/// Keeps a channel full of a workload's jobs, and repeats those that are lost.
+class Feeder {
+ public:
+  Feeder(Producer& producer, Workload& workload, Stream stream)
+      : producer_{producer}, workload_{workload}, stream_{stream} {}
+
+  /// Runs until the jobs or the time are used up, a result is bad or a stop signal comes, and then
+  /// until the jobs in flight are back. Calls `on_progress` about ten times a second.
+  Progress run(std::optional<Seconds> duration,
+               const std::function<void(const Progress&)>& on_progress);
+
+ private:
+  [[nodiscard]] std::size_t new_jobs_allowed() const;
+  void feed_free_slots(Timeout timeout);
+  void settle(ResultBatch results);
+  void credit(const ResultBatch& results);
+  template <class View>
+  void tag(const Batch<View>& batch, std::uint64_t first_job);
+  void report_overdue() const;
+
+  Producer& producer_;
+  Workload& workload_;
+  Stream stream_;
+  Progress progress_;
+  bool winding_down_ = false;
+  std::deque<std::uint64_t> to_repeat_;
+};
+
+}  // namespace baton::vector_add

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <baton/producer.hpp>
+#include <optional>
+
+#include "shared/vector_add/workbench.hpp"
+
+namespace baton::vector_add {
+
+/// What a producer's jobs hold, and what becomes of their results.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  /// Sets the channel's slot size and constants. They must stay valid until `channel_is_open`.
+  virtual void shape_channel(ChannelOptions& options) = 0;
+  virtual void channel_is_open() {}
+  /// How many jobs there are, if that is fixed.
+  [[nodiscard]] virtual std::optional<std::uint64_t> job_count() const = 0;
+  /// The size of the array that one job adds to.
+  [[nodiscard]] virtual TensorInfo job_tensor() const = 0;
+
+  // Each batch is tagged with its jobs' numbers. New jobs are numbered from `first_job` on.
+  virtual void fill(const SlotBatch& slots, std::uint64_t first_job) = 0;
+  virtual void absorb(const ResultBatch& results) = 0;
+  virtual void absorb_and_refill(const ResultBatch& results, std::uint64_t first_job) = 0;
+
+  [[nodiscard]] virtual bool has_seen_wrong() const { return false; }
+  /// Waits until every result is absorbed, and returns how many were wrong.
+  virtual std::uint64_t count_wrong_jobs() { return 0; }
+};
+
+/// Generated jobs, each different, with every element of every result checked.
+std::unique_ptr<Workload> make_checked_workload(Backend backend, Workbench& bench,
+                                                const TensorInfo& job,
+                                                std::optional<std::uint64_t> jobs);
+
+}  // namespace baton::vector_add

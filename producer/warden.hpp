@@ -1,0 +1,31 @@
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "producer/ledger.hpp"
+#include "producer/roster.hpp"
+
+namespace baton::detail {
+
+/// The owner's background thread: admits consumers, repairs after dead ones and watches deadlines.
+/// No job passes through it.
+class Warden {
+ public:
+  Warden(std::shared_ptr<Seat> seat, std::shared_ptr<Ledger> ledger, bool results);
+  Warden(const Warden&) = delete;
+  Warden& operator=(const Warden&) = delete;
+  /// Freeing the pool while another process has it open is undefined. If one still has after a
+  /// short wait, the thread lives on, and the pool with it, until the last has let go.
+  ~Warden();
+
+  std::size_t cancel_queued();
+
+ private:
+  struct Duties;
+
+  std::shared_ptr<Duties> duties_;
+  std::thread thread_;
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,19 @@
+target_include_directories(baton PUBLIC include)
+target_sources(baton PRIVATE
+  backend.cpp bell.cpp board.cpp fences.cpp fork.cpp host_backend.cpp lane_reader.cpp layout.cpp
+  lease.cpp names.cpp patience.cpp process.cpp seat.cpp segment.cpp segment_file.cpp service.cpp
+  slot_view.cpp snapshot.cpp tensor.cpp)
+if(BATON_WITH_CUDA)
+  target_sources(baton PRIVATE cuda_backend.cpp cuda_support.cpp)
+else()
+  target_sources(baton PRIVATE no_cuda.cpp)
+endif()
+if(BATON_WITH_SYSTEMD)
+  target_include_directories(baton PRIVATE ${BATON_SYSTEMD_INCLUDE})
+  target_link_libraries(baton PRIVATE ${BATON_SYSTEMD_LIBRARY})
+endif()
+
+if(BATON_COMMAND)
+  target_sources(baton_vector_add PRIVATE
+    vector_add/half.cpp vector_add/stop_signal.cpp vector_add/workbench.cpp)
+endif()

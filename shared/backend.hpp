@@ -1,0 +1,66 @@
+#pragma once
+
+#include <baton/device.hpp>
+#include <memory>
+#include <span>
+
+#include "shared/segment.hpp"
+
+namespace baton::detail {
+
+using Streams = std::span<const Stream>;
+
+/// Says whether the work before its last record has finished. One never recorded has passed.
+class Event {
+ public:
+  virtual ~Event() = default;
+  [[nodiscard]] virtual bool passed() const = 0;
+};
+
+/// What a back end supplies: memory and events, nothing else.
+class Device {
+ public:
+  struct Traits {
+    int ordinal = -1;
+    bool mps = false;
+    Timeout switch_cost{};  ///< Of moving work to another process.
+    Timeout settle_time{};  ///< How long after a process has let go its work might still write.
+  };
+
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual Traits traits() const = 0;
+  [[nodiscard]] virtual std::byte* pool() const = 0;
+  /// Copies into the pool, and waits until that is done.
+  virtual void write(std::size_t offset, const void* source, std::size_t bytes) = 0;
+
+  /// For the owner: makes an event and exports it to `record`.
+  virtual std::shared_ptr<Event> create_event(EventRecord& record) = 0;
+  virtual std::shared_ptr<Event> open_event(EventRecord& record) = 0;
+
+  /// Whether the stream has no work left. One thread at a time, as for the next two.
+  virtual bool idle(Stream stream) = 0;
+  /// Makes `event` pass after the streams' work. With `extend`, after its last record's work too.
+  virtual void record(Event& event, Streams streams, bool extend) = 0;
+  /// Throws if this process's work on the device has faulted.
+  virtual void check_health() = 0;
+};
+
+/// For the owner: allocates the pool and exports it to the segment.
+std::unique_ptr<Device> create_device(const Segment& segment, int ordinal);
+/// Maps the owner's pool.
+std::unique_ptr<Device> open_device(const Segment& segment);
+
+std::unique_ptr<Device> map_host_device(const Segment& segment);
+std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal);
+std::unique_ptr<Device> open_cuda_device(const Segment& segment);
+std::size_t available_gpu_memory(int ordinal);
+
+/// "GPU-5fd4b9d1-…", as nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
+std::string spell_uuid(const GpuUuid& uuid);
+/// Throws `incompatible` unless a process with these versions may open the channel's handles.
+void require_same_cuda(const Segment& segment, int runtime, int driver);
+/// "13.0" for 13000.
+std::string spell_cuda_version(int version);
+
+}  // namespace baton::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "shared/layout.hpp"
+
+struct CUctx_st;
+
+namespace baton::detail {
+
+[[noreturn]] void fail_cuda(cudaError_t error, std::string_view action);
+
+/// Throws "cannot <action>: <cause>; <remedy>".
+inline void check_cuda(cudaError_t error, std::string_view action) {
+  if (error != cudaSuccess) {
+    fail_cuda(error, action);
+  }
+}
+
+/// True if a query says "finished", false if "not yet"; throws otherwise.
+inline bool check_finished(cudaError_t error, std::string_view action) {
+  if (error == cudaErrorNotReady) {
+    return false;
+  }
+  check_cuda(error, action);
+  return true;
+}
+
+template <class Handle, auto Destroy>
+using CudaOwner = std::unique_ptr<std::remove_pointer_t<Handle>,
+                                  std::integral_constant<decltype(Destroy), Destroy>>;
+using OwnedStream = CudaOwner<cudaStream_t, cudaStreamDestroy>;
+using OwnedEvent = CudaOwner<cudaEvent_t, cudaEventDestroy>;
+using DeviceMemory = CudaOwner<void*, cudaFree>;
+using PinnedMemory = CudaOwner<void*, cudaFreeHost>;
+
+// These use the calling thread's current device.
+OwnedStream make_stream();
+OwnedEvent make_event(unsigned flags);
+DeviceMemory allocate_device(std::size_t bytes);
+PinnedMemory allocate_pinned(std::size_t bytes);
+
+/// The primary context of one GPU.
+class Gpu {
+ public:
+  /// Throws `no_device`, with the reason, if there is no such GPU.
+  explicit Gpu(int ordinal);
+
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+
+  /// Makes the GPU current, and restores the thread's context afterwards. If the thread had none it
+  /// keeps this one: cudaSetDevice could only "restore" it by creating a context on GPU 0.
+  class Scope {
+   public:
+    explicit Scope(const Gpu& gpu) noexcept;
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    CUctx_st* restore_ = nullptr;
+  };
+
+ private:
+  int ordinal_;
+  CUctx_st* context_ = nullptr;
+};
+
+/// The number of visible GPUs. Throws `no_device`, with the reason, if it is zero.
+int count_gpus();
+GpuUuid uuid_of_gpu(int ordinal);
+int gpu_attribute(cudaDeviceAttr attribute, int ordinal);
+
+}  // namespace baton::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <baton/error.hpp>
+#include <cerrno>
+#include <cstddef>
+#include <sstream>
+#include <string>
+#include <system_error>
+
+namespace baton::detail {
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+template <class... Parts>
+[[noreturn]] void fail(ErrorCode code, const Parts&... parts) {
+  throw Error{code, concat(parts...)};
+}
+
+/// Throws for the system call that has just failed.
+template <class... Parts>
+[[noreturn]] void fail_errno(const Parts&... parts) {
+  const int number = errno;
+  fail(ErrorCode::system, parts..., ": ", std::generic_category().message(number));
+}
+
+/// "200 B", "6.2 MiB".
+std::string readable_bytes(std::size_t bytes);
+
+}  // namespace baton::detail

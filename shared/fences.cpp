@@ -1,0 +1,105 @@
+#include "shared/fences.hpp"
+
+#include <algorithm>
+
+#include "shared/step.hpp"
+
+namespace baton::detail {
+
+EventRing FenceWatcher::create(std::size_t seat) {
+  SeatRecord& record = layout_.seats[seat];
+  EventRing ring;
+  for (std::size_t event = 0; event < ring.size(); ++event) {
+    ring[event] = device_.create_event(record.events[event]);
+  }
+  install(seat, ring);
+  return ring;
+}
+
+EventRing FenceWatcher::open(std::size_t seat) {
+  EventRing ring;
+  for (std::size_t event = 0; event < ring.size(); ++event) {
+    ring[event] = device_.open_event(layout_.seats[seat].events[event]);
+  }
+  install(seat, ring);
+  return ring;
+}
+
+void FenceWatcher::install(std::size_t seat, EventRing ring) {
+  const std::lock_guard lock{mutex_};
+  rings_[seat].swap(ring);
+}
+
+bool FenceWatcher::passed(SlotWord fence) const {
+  if (fence.event == no_event) {
+    return true;
+  }
+  if (fence.seat >= rings_.size() || fence.event >= events_per_seat) {
+    return false;
+  }
+  step("fence.query");
+  if (reached(layout_.seats[fence.seat].events[fence.event].passed.load(), fence.stamp)) {
+    return true;
+  }
+  // The event may have been recorded again. It then speaks of later work, which is safe: the
+  // recorder either saw this fence pass first, or ordered the new record behind it.
+  const std::lock_guard lock{mutex_};
+  const auto& event = rings_[fence.seat][fence.event];
+  return event && event->passed();
+}
+
+SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
+  const std::uint64_t stamp = (record_.stamp.fetch_add(1) + 1) & SlotWord::stamp_mask;
+  // Recording on an idle stream would make the GPU switch to this process for nothing.
+  if (std::ranges::all_of(streams, [this](Stream stream) { return device_.idle(stream); })) {
+    return {SlotState::free, seat_, no_event, stamp};
+  }
+  // If every event is in use, the newest one is extended to cover this work too.
+  bool extend = true;
+  for (std::uint8_t ahead = 1; extend && ahead <= events_per_seat; ++ahead) {
+    const auto event = static_cast<std::uint8_t>((newest_ + ahead) % events_per_seat);
+    if (settle_event(event)) {
+      newest_ = event;
+      extend = false;
+    }
+  }
+  Use& use = uses_[newest_];
+  if (!extend) {
+    use.since = Clock::now();
+    // Keeps `passed` within reach of the stamp, however long the event has lain unused.
+    record_.events[newest_].passed.store((stamp - 1) & SlotWord::stamp_mask);
+  }
+  step("fence.record");
+  device_.record(*ring_[newest_], streams, extend);
+  use.stamp = stamp;
+  use.slots += slots;
+  slots_pending_ += slots;
+  return {SlotState::free, seat_, newest_, stamp};
+}
+
+bool FenceRecorder::settle_event(std::uint8_t event) {
+  Use& use = uses_[event];
+  if (use.slots != 0 && ring_[event]->passed()) {
+    step("fence.publish");
+    record_.events[event].passed.store(use.stamp);
+    slots_pending_ -= std::exchange(use.slots, 0);
+  }
+  return use.slots == 0;
+}
+
+void FenceRecorder::settle(Instant now) {
+  for (std::uint8_t event = 0; event < events_per_seat; ++event) {
+    settle_event(event);
+  }
+  // A fence behind a faulting kernel never passes, and only another CUDA call tells why.
+  if (pending_since_before(now - std::chrono::milliseconds{2}) && health_check_.due(now)) {
+    device_.check_health();
+  }
+}
+
+bool FenceRecorder::pending_since_before(Instant moment) const {
+  return std::ranges::any_of(uses_,
+                             [&](const Use& use) { return use.slots != 0 && use.since < moment; });
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <baton/wait.hpp>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace baton::detail {
+
+/// Durations from 1 ns to 39 hours, within 1%, in fixed memory. Lock-free.
+class Histogram {
+ public:
+  void add(Timeout duration, std::uint64_t count) {
+    const auto value = static_cast<std::uint64_t>(duration.count());
+    const auto octave = static_cast<std::size_t>(std::bit_width(value / (2 * steps)));
+    const std::size_t bucket = std::min(octave * steps + (value >> octave), counts_.size() - 1);
+    counts_[bucket].fetch_add(count, std::memory_order_relaxed);
+  }
+
+  /// Zero if nothing was added.
+  [[nodiscard]] double quantile_us(double fraction) const {
+    double total = 0;
+    for (const auto& count : counts_) {
+      total += static_cast<double>(count.load(std::memory_order_relaxed));
+    }
+    double below = 0;
+    for (std::size_t bucket = 0; total > 0 && bucket < counts_.size(); ++bucket) {
+      below += static_cast<double>(counts_[bucket].load(std::memory_order_relaxed));
+      if (below >= fraction * total) {
+        const std::size_t octave = std::max<std::size_t>(bucket / steps, 1) - 1;
+        const double middle = static_cast<double>(bucket - octave * steps) + 0.5;
+        return std::ldexp(middle, static_cast<int>(octave)) / 1000;
+      }
+    }
+    return 0;
+  }
+
+ private:
+  static constexpr std::size_t steps = 64;
+
+  std::array<std::atomic<std::uint64_t>, 42 * steps> counts_;
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,107 @@
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "shared/backend.hpp"
+#include "shared/host_stream.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+/// Counts, in shared memory, the busy streams that it waits for.
+class HostEvent final : public Event, public std::enable_shared_from_this<HostEvent> {
+ public:
+  explicit HostEvent(EventRecord& record) : pending{record.host_pending} {}
+  [[nodiscard]] bool passed() const override { return pending.load() == 0; }
+
+  std::atomic<std::uint32_t>& pending;
+};
+
+struct BusyStreams {
+  std::mutex mutex;
+  std::map<Stream, std::vector<std::weak_ptr<HostEvent>>> waiting;
+};
+
+BusyStreams& busy_streams() {
+  static BusyStreams streams;
+  return streams;
+}
+
+std::atomic<int> busy_count{0};
+
+class HostDevice final : public Device {
+ public:
+  explicit HostDevice(const Segment& segment)
+      : pool_{segment.file().map(segment.layout().geometry.control_bytes,
+                                 segment.layout().geometry.pool_bytes)} {}
+
+  [[nodiscard]] Traits traits() const override {
+    constexpr std::chrono::microseconds wake_up{10};
+    return {.switch_cost = wake_up};
+  }
+  [[nodiscard]] std::byte* pool() const override { return static_cast<std::byte*>(pool_.get()); }
+
+  void write(std::size_t offset, const void* source, std::size_t bytes) override {
+    std::memcpy(pool() + offset, source, bytes);
+  }
+
+  std::shared_ptr<Event> create_event(EventRecord& record) override {
+    record.host_pending.store(0);
+    return open_event(record);
+  }
+
+  std::shared_ptr<Event> open_event(EventRecord& record) override {
+    return std::make_shared<HostEvent>(record);
+  }
+
+  bool idle(Stream stream) override {
+    if (busy_count.load() == 0) {
+      return true;
+    }
+    const std::lock_guard lock{busy_streams().mutex};
+    return !busy_streams().waiting.contains(stream);
+  }
+
+  void record(Event& event, Streams streams, bool /*extend*/) override {
+    auto& host_event = static_cast<HostEvent&>(event);
+    const std::lock_guard lock{busy_streams().mutex};
+    for (Stream stream : streams) {
+      if (auto busy = busy_streams().waiting.find(stream); busy != busy_streams().waiting.end()) {
+        ++host_event.pending;
+        busy->second.push_back(host_event.weak_from_this());
+      }
+    }
+  }
+
+  void check_health() override {}
+
+ private:
+  std::shared_ptr<void> pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> map_host_device(const Segment& segment) {
+  return std::make_unique<HostDevice>(segment);
+}
+
+BusyHostStream::BusyHostStream(Stream stream) : stream_{stream} {
+  const std::lock_guard lock{busy_streams().mutex};
+  busy_streams().waiting.try_emplace(stream);
+  ++busy_count;
+}
+
+BusyHostStream::~BusyHostStream() {
+  const std::lock_guard lock{busy_streams().mutex};
+  for (const auto& waiting : busy_streams().waiting[stream_]) {
+    if (const auto event = waiting.lock()) {
+      --event->pending;
+    }
+  }
+  busy_streams().waiting.erase(stream_);
+  --busy_count;
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+struct CUstream_st;
+
+namespace baton {
+
+/// The same type as `cudaStream_t`. Null is the legacy default stream. Host channels ignore it.
+using Stream = CUstream_st*;
+
+enum class Backend {
+  cuda_ipc,  ///< GPU memory and events, shared through CUDA IPC handles.
+  host,      ///< Shared host memory. Needs no GPU.
+};
+
+[[nodiscard]] std::string_view to_string(Backend backend);
+
+struct GpuInfo {
+  int ordinal = 0;
+  std::string name;
+  std::string uuid;
+  std::size_t memory_bytes = 0;
+  int compute_major = 0;
+  int compute_minor = 0;
+  bool unified_addressing = false;
+  bool ipc = false;
+  bool shareable = false;         ///< The compute mode lets several processes use it.
+  std::vector<bool> peer_access;  ///< By ordinal: whether this GPU can reach that one's memory.
+};
+
+/// The GPUs that this process can see; creates no context. Throws `no_device`, with the reason,
+/// if there is none.
+[[nodiscard]] std::vector<GpuInfo> list_gpus();
+
+/// The largest pool that could be allocated now. For a GPU this creates a context on it.
+[[nodiscard]] std::size_t available_memory(Backend backend, int device = 0);
+
+}  // namespace baton

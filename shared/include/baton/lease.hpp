@@ -1,0 +1,157 @@
+#pragma once
+
+#include <baton/device.hpp>
+#include <baton/slot_table.hpp>
+#include <baton/slot_view.hpp>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace baton {
+
+class Consumer;
+class Producer;
+
+namespace detail {
+
+enum class HoldKind : std::uint8_t { unsent, job, result, lost_result };
+
+/// What every lease is made of: slots held by a seat, and the streams that work on them.
+class Hold {
+ public:
+  Hold() = default;
+  Hold(std::shared_ptr<Seat> seat, HoldKind kind, std::span<const std::uint32_t> slots,
+       Stream stream);
+  Hold(Hold&& other) noexcept = default;
+  Hold& operator=(Hold&& other) noexcept;
+  ~Hold() { drop(); }
+
+  [[nodiscard]] Seat* seat() const noexcept { return seat_.get(); }
+  [[nodiscard]] HoldKind kind() const noexcept { return kind_; }
+  [[nodiscard]] std::span<const std::uint32_t> slots() const noexcept;
+  [[nodiscard]] std::span<const Stream> streams() const noexcept;
+  [[nodiscard]] SlotAddress address(std::size_t position) const;
+  [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const;
+
+  void add_stream(Stream stream);
+  Hold split_off(std::size_t position);
+  void drop() noexcept;
+  /// Forgets the slots, which the seat has handed on.
+  void clear() noexcept { seat_.reset(); }
+
+ private:
+  std::shared_ptr<Seat> seat_;
+  HoldKind kind_ = HoldKind::unsent;
+  // The vectors stay empty for one slot and one stream, so that a single lease allocates nothing.
+  std::uint32_t slot_ = 0;
+  Stream stream_ = nullptr;
+  std::vector<std::uint32_t> slots_;
+  std::vector<Stream> streams_;
+};
+
+}  // namespace detail
+
+/// The move-only right to touch one slot. Dropping it gives the slot back once the work queued on
+/// its streams has finished; a dropped job ends as failed. Its streams must outlive it. It may
+/// move between threads, and it keeps the pool mapped.
+template <class View>
+class Lease : public View {
+ public:
+  explicit Lease(detail::Hold hold) : View{hold.address(0)}, hold_{std::move(hold)} {}
+  Lease(Lease&& other) noexcept : View{other}, hold_{other.surrender()} {}
+  Lease& operator=(Lease&& other) noexcept {
+    const View view = other;
+    hold_ = other.surrender();
+    View::operator=(view);
+    return *this;
+  }
+  ~Lease() = default;
+
+  /// Makes the lease's fence cover this stream too.
+  void add_stream(Stream stream) { hold_.add_stream(stream); }
+
+ private:
+  friend Consumer;
+  friend Producer;
+
+  detail::Hold surrender() noexcept {
+    View::operator=(View{});
+    return std::move(hold_);
+  }
+
+  detail::Hold hold_;
+};
+
+/// A lease on several slots, oldest first. Handing it on costs one fence.
+template <class View>
+class Batch {
+ public:
+  class Iterator {
+   public:
+    Iterator(const Batch* batch, std::size_t position) : batch_{batch}, position_{position} {}
+    View operator*() const { return (*batch_)[position_]; }
+    Iterator& operator++() {
+      ++position_;
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    const Batch* batch_;
+    std::size_t position_;
+  };
+
+  explicit Batch(detail::Hold hold) : hold_{std::move(hold)} {}
+
+  [[nodiscard]] std::size_t size() const noexcept { return hold_.slots().size(); }
+  [[nodiscard]] bool empty() const noexcept { return size() == 0; }
+  View operator[](std::size_t position) const { return View{hold_.address(position)}; }
+  [[nodiscard]] Iterator begin() const { return {this, 0}; }
+  [[nodiscard]] Iterator end() const { return {this, size()}; }
+
+  /// A batch of results is either all lost or has no lost job in it.
+  [[nodiscard]] bool lost() const noexcept { return hold_.kind() == detail::HoldKind::lost_result; }
+  /// The slots' addresses, for one kernel launch. Throws if the batch is lost.
+  [[nodiscard]] SlotTable table() const { return hold_.table(0, size()); }
+  [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const {
+    return hold_.table(first, count);
+  }
+
+  /// Moves the slots from `position` on into a batch of their own.
+  Batch split_off(std::size_t position) { return Batch{hold_.split_off(position)}; }
+  /// Makes the batch's fence cover this stream too.
+  void add_stream(Stream stream) { hold_.add_stream(stream); }
+
+ private:
+  friend Consumer;
+  friend Producer;
+
+  detail::Hold hold_;
+};
+
+using Slot = Lease<WriteView>;
+using Job = Lease<JobView>;
+using Result = Lease<ResultView>;
+using SlotBatch = Batch<WriteView>;
+using JobBatch = Batch<JobView>;
+using ResultBatch = Batch<ResultView>;
+
+/// A tensor that the owner wrote once and everyone reads. It keeps the pool mapped.
+class Constant {
+ public:
+  Constant(std::shared_ptr<const void> memory, const TensorInfo& tensor)
+      : memory_{std::move(memory)}, tensor_{tensor} {}
+
+  template <class T = void>
+  [[nodiscard]] const T* data() const noexcept {
+    return static_cast<const T*>(memory_.get());
+  }
+  [[nodiscard]] const TensorInfo& tensor() const noexcept { return tensor_; }
+
+ private:
+  std::shared_ptr<const void> memory_;
+  TensorInfo tensor_;
+};
+
+}  // namespace baton

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+namespace baton::limits {
+
+inline constexpr std::size_t name_length = 64;  ///< Of a channel or a constant.
+inline constexpr std::size_t slots = 65'536;
+inline constexpr std::size_t pool_bytes = std::size_t{1} << 44;
+inline constexpr std::size_t consumers = 254;
+inline constexpr std::size_t batch = 512;
+inline constexpr std::size_t constants = 64;
+inline constexpr std::size_t rank = 8;
+inline constexpr std::size_t user_bytes = 128;
+inline constexpr std::size_t message_bytes = 256;  ///< A longer failure message is cut.
+inline constexpr std::size_t retries = 255;
+
+}  // namespace baton::limits

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <baton/options.hpp>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+/// Totals since the channel was created. A job counts as ended when the producer has learnt of it.
+struct JobCounts {
+  std::uint64_t submitted = 0;
+  std::uint64_t done = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t lost = 0;
+  std::uint64_t cancelled = 0;
+  std::uint64_t retried = 0;
+  std::uint64_t overdue = 0;
+};
+
+struct SlotCounts {
+  std::size_t total = 0;
+  std::size_t free = 0;
+  std::size_t writing = 0;
+  std::size_t queued = 0;
+  std::size_t working = 0;
+  std::size_t done = 0;
+  std::size_t reading = 0;
+  std::size_t quarantined = 0;
+};
+
+enum class PeerState { starting, idle, working, stopped, faulted, zombie, dead, left };
+
+[[nodiscard]] std::string_view to_string(PeerState state);
+
+struct PeerStatus {
+  std::size_t seat = 0;
+  int pid = 0;
+  PeerState state = PeerState::dead;
+  std::uint64_t jobs = 0;               ///< Submitted by the owner, or completed by a consumer.
+  std::vector<std::size_t> held_slots;  ///< The slots that it has a lease on.
+  std::chrono::microseconds oldest_lease{};
+  std::uintptr_t pool_address = 0;  ///< Where the pool is in that process.
+  bool mps = false;
+};
+
+/// A channel at about one moment.
+struct ChannelStatus {
+  std::string name;
+  Backend backend = Backend::host;
+  std::string gpu_uuid;
+  Dispatch dispatch = Dispatch::adaptive;
+  std::size_t slot_bytes = 0;
+  bool owner_alive = false;
+  std::chrono::microseconds age{};
+  PeerStatus owner;
+  std::vector<PeerStatus> consumers;
+  std::uint64_t consumers_lost = 0;
+  SlotCounts slots;
+  JobCounts jobs;
+  double p50_us = 0;  ///< From `submit` to `collect`, over all done jobs.
+  double p99_us = 0;
+};
+
+// None of these starts CUDA or takes a seat.
+
+/// The names of the channels on this host, live or not, in order.
+[[nodiscard]] std::vector<std::string> list_channels();
+/// Empty if there is no such channel. Throws if its segment cannot be read.
+[[nodiscard]] std::optional<ChannelStatus> inspect(std::string_view name);
+/// Removes the channel if its owner is dead, and says whether it did.
+bool remove_if_dead(std::string_view name);
+
+}  // namespace baton

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <baton/error.hpp>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace baton {
+
+/// Zero or less looks once and does not wait.
+using Timeout = std::chrono::nanoseconds;
+inline constexpr Timeout forever = Timeout::max();
+
+/// How a wait ended.
+enum class Status {
+  ok,
+  timed_out,
+  closed,         ///< The channel was closed and nothing more will come.
+  owner_lost,     ///< The owner died.
+  collect_first,  ///< Only this thread's own `collect` could free a slot.
+  overdue,        ///< A job has passed its deadline: see `Producer::overdue`.
+};
+
+[[nodiscard]] std::string_view to_string(Status status);
+
+/// A value, or the reason why a wait gave none. Dereferencing an empty one throws that reason.
+template <class T>
+class [[nodiscard]] Maybe {
+ public:
+  Maybe(T value) : value_{std::move(value)} {}
+  Maybe(Status status) : status_{status} {}
+
+  explicit operator bool() const noexcept { return value_.has_value(); }
+  [[nodiscard]] Status status() const noexcept { return status_; }
+
+  T& operator*() & {
+    if (!value_) {
+      throw Error{ErrorCode::misuse, "the wait gave no value: " + std::string{to_string(status_)}};
+    }
+    return *value_;
+  }
+  T operator*() && { return std::move(**this); }
+  T* operator->() { return &**this; }
+
+ private:
+  std::optional<T> value_;
+  Status status_ = Status::ok;
+};
+
+}  // namespace baton

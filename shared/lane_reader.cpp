@@ -1,0 +1,96 @@
+#include "shared/lane_reader.hpp"
+
+#include <algorithm>
+
+#include "shared/step.hpp"
+
+namespace baton::detail {
+
+bool LaneReader::look(std::size_t wanted) {
+  skip_taken();
+  if (!has_ready(wanted)) {
+    step("look");
+    if (const std::uint64_t changes = board_.lane(lane_).changes.load(); changes != changes_seen_) {
+      changes_seen_ = changes;
+      scan();
+    }
+    promote_passed();
+    skip_taken();
+  }
+  return has_ready(1);
+}
+
+Slots LaneReader::claim(std::size_t most, SlotWord held) {
+  claimed_.clear();
+  for (; claimed_.size() < most && next_ready_ < ready_.size(); ++next_ready_) {
+    if (const Entry& entry = ready_[next_ready_]; board_.claim(entry.slot, entry.word, held)) {
+      claimed_.push_back(entry.slot);
+    }
+  }
+  board_.unlist(lane_, claimed_);
+  return claimed_;
+}
+
+void LaneReader::scan() {
+  ready_.clear();
+  next_ready_ = 0;
+  pending_.clear();
+  const std::uint64_t published = board_.lane(lane_).published.load();
+  board_.for_each_listed(lane_, [&](std::uint32_t slot) {
+    step("scan");
+    const SlotWord word = board_.word(slot);
+    const std::uint64_t ticket = board_.layout().marks[slot].ticket.load(std::memory_order_relaxed);
+    if (word.state == lane_ && ticket < published) {
+      pending_.push_back({ticket, word, slot});
+    }
+  });
+  if (!std::ranges::is_sorted(pending_, {}, &Entry::ticket)) {
+    std::ranges::sort(pending_, {}, &Entry::ticket);
+  }
+  groups_.clear();
+  for (const Entry& entry : pending_) {
+    if (groups_.empty() || groups_.back().word != entry.word) {
+      groups_.push_back({0, entry.word, false});
+    }
+    ++groups_.back().size;
+  }
+}
+
+void LaneReader::promote_passed() {
+  // Newest first: a stream's later fence must not be seen to pass before its earlier one.
+  bool any = false;
+  std::size_t end = pending_.size();
+  for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
+    const auto members = std::span{pending_}.subspan(end -= group->size, group->size);
+    // The fence of slots that the warden took away may never pass; they go too, to be skipped.
+    group->passed = fence_passed_(group->word) || std::ranges::none_of(members, [&](auto& entry) {
+                      return board_.word(entry.slot) == entry.word;
+                    });
+    any = any || group->passed;
+  }
+  if (!any) {
+    return;
+  }
+  std::size_t read = 0;
+  std::size_t kept = 0;
+  for (const Group& group : groups_) {
+    for (const std::size_t last = read + group.size; read < last; ++read) {
+      if (group.passed) {
+        ready_.push_back(pending_[read]);
+      } else {
+        pending_[kept++] = pending_[read];
+      }
+    }
+  }
+  pending_.resize(kept);
+  std::erase_if(groups_, [](const Group& group) { return group.passed; });
+}
+
+void LaneReader::skip_taken() {
+  while (next_ready_ < ready_.size() &&
+         board_.word(ready_[next_ready_].slot) != ready_[next_ready_].word) {
+    ++next_ready_;
+  }
+}
+
+}  // namespace baton::detail

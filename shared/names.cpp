@@ -1,0 +1,49 @@
+// How values are spelt for people.
+#include <array>
+#include <baton/options.hpp>
+#include <baton/slot_view.hpp>
+#include <baton/status.hpp>
+#include <iomanip>
+
+#include "shared/fail.hpp"
+
+namespace baton {
+
+namespace {
+template <class Enum, class... Names>
+std::string_view spell(Enum value, Names... names) {
+  return std::array<std::string_view, sizeof...(names)>{names...}.at(
+      static_cast<std::size_t>(value));
+}
+}  // namespace
+
+std::string_view to_string(Status status) {
+  return spell(status, "ok", "timed out", "closed", "owner lost",
+               "every slot holds a job, and only this thread's own collect can free one",
+               "a job is overdue");
+}
+
+std::string_view to_string(Backend backend) { return spell(backend, "cuda-ipc", "host"); }
+
+std::string_view to_string(Dispatch dispatch) { return spell(dispatch, "adaptive", "even"); }
+
+std::string_view to_string(Outcome outcome) {
+  return spell(outcome, "done", "failed", "lost", "cancelled");
+}
+
+std::string_view to_string(PeerState state) {
+  return spell(state, "starting", "idle", "working", "stopped", "faulted", "zombie", "dead",
+               "left");
+}
+
+std::string detail::readable_bytes(std::size_t bytes) {
+  constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024; amount /= 1024) {
+    ++unit;
+  }
+  return concat(std::fixed, std::setprecision(unit == 0 ? 0 : 1), amount, ' ', units.at(unit));
+}
+
+}  // namespace baton

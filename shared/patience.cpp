@@ -1,0 +1,51 @@
+#include "shared/patience.hpp"
+
+#include <thread>
+
+namespace baton::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Timeout spin_without_yielding = 3us;
+constexpr Timeout spin_for_bell = 50us;
+constexpr Timeout spin_for_fence = 2ms;
+constexpr Timeout shortest_nap = 100us;
+constexpr Timeout longest_nap = 1ms;
+constexpr Timeout longest_sleep = 25ms;
+
+void spin(Timeout quiet) {
+  // Yielding lets the peer run when there are more processes than cores.
+  if (quiet > spin_without_yielding) {
+    std::this_thread::yield();
+    return;
+  }
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+}  // namespace
+
+void Patience::pause(Awaiting what, Bell& bell, std::uint32_t rings) {
+  const Timeout quiet = now_ - active_;
+  const Timeout left = std::max<Timeout>(deadline_ - now_, 0ns);
+  const Timeout nap = std::min(std::clamp(quiet / 16, shortest_nap, longest_nap), left);
+  if (what == Awaiting::moment || (what == Awaiting::fence && quiet < spin_for_fence) ||
+      (what == Awaiting::bell && quiet < spin_for_bell)) {
+    spin(quiet);
+  } else if (what == Awaiting::fence) {
+    bell.sleep(rings, nap);
+  } else if (what == Awaiting::backlog) {
+    std::this_thread::sleep_for(nap);
+  } else {
+    bell.sleep(rings, std::min(longest_sleep, left));
+  }
+  look_at_clock();
+  if (bell.rings() != rings) {
+    active_ = now_;
+  }
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "shared/bell.hpp"
+#include "shared/clock.hpp"
+
+namespace baton::detail {
+
+/// What a waiter is waiting for, which decides how it passes the time.
+enum class Awaiting {
+  moment,   ///< Something due within microseconds: spin.
+  fence,    ///< A GPU wakes no futex: spin, then take ever longer naps.
+  bell,     ///< A peer's call: spin briefly, then sleep.
+  backlog,  ///< Work that another consumer should take: nap, without making peers wake us.
+  recall,   ///< Nothing soon: sleep.
+};
+
+/// Paces one blocking call. Every sleep is bounded, as the peer that should end it may die.
+class Patience {
+ public:
+  explicit Patience(Timeout timeout)
+      : now_{Clock::now()}, start_{now_}, active_{now_}, deadline_{deadline_after(timeout, now_)} {}
+
+  [[nodiscard]] Instant now() const { return now_; }
+  [[nodiscard]] Timeout waited() const { return now_ - start_; }
+  [[nodiscard]] bool expired() const { return now_ >= deadline_; }
+
+  void look_at_clock() { now_ = Clock::now(); }
+  /// `rings` is the bell's count from before the caller last looked.
+  void pause(Awaiting what, Bell& bell, std::uint32_t rings);
+
+ private:
+  Instant now_;
+  Instant start_;
+  Instant active_;  ///< When the bell last rang.
+  Instant deadline_;
+};
+
+}  // namespace baton::detail

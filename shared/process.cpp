@@ -1,0 +1,107 @@
+#include "shared/process.hpp"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <optional>
+#include <vector>
+
+#include "shared/fail.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+struct ProcStat {
+  ProcessState state;
+  std::uint64_t start_ticks;
+};
+
+std::optional<ProcStat> read_stat(const std::string& process) {
+  std::ifstream file{"/proc/" + process + "/stat"};
+  std::string line;
+  std::getline(file, line, '\0');
+  // The command name comes before the fields, and may hold spaces and brackets itself.
+  std::istringstream rest{line.substr(line.rfind(')') + 1)};
+  const std::vector<std::string> fields{std::istream_iterator<std::string>{rest}, {}};
+  constexpr std::size_t flags_field = 6;
+  constexpr std::size_t start_field = 19;
+  if (fields.size() <= start_field) {
+    return std::nullopt;
+  }
+  constexpr unsigned long exiting_flag = 4;
+  auto state = ProcessState::running;
+  if (fields[0] == "Z" || fields[0] == "X") {
+    state = ProcessState::zombie;
+  } else if ((std::stoul(fields[flags_field]) & exiting_flag) != 0) {
+    state = ProcessState::exiting;
+  } else if (fields[0] == "T" || fields[0] == "t") {
+    state = ProcessState::stopped;
+  }
+  return ProcStat{state, std::stoull(fields[start_field])};
+}
+
+std::uint64_t own_pid_namespace() {
+  struct stat info {};
+  if (stat("/proc/self/ns/pid", &info) != 0) {
+    fail_errno("Baton needs /proc to be mounted: cannot read /proc/self/ns/pid");
+  }
+  return info.st_ino;
+}
+
+}  // namespace
+
+ProcessId this_process() {
+  const std::uint64_t pid_namespace = own_pid_namespace();
+  const auto own = read_stat("self");
+  if (!own) {
+    fail_errno("cannot read /proc/self/stat");
+  }
+  return {getpid(), own->start_ticks, pid_namespace};
+}
+
+bool is_visible(const ProcessId& process) { return process.pid_namespace == own_pid_namespace(); }
+
+ProcessState state_of(const ProcessId& process) {
+  const auto found = read_stat(std::to_string(process.pid));
+  return found && found->start_ticks == process.start_ticks ? found->state : ProcessState::gone;
+}
+
+ExitWatch::ExitWatch(const ProcessId& process)
+    : pidfd_{static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0))} {
+  if (!pidfd_ && errno != ESRCH) {
+    fail_errno("cannot watch process ", process.pid, " (pidfd_open needs Linux 5.3)");
+  }
+  // The number may have passed to another process before it was opened.
+  if (const auto found = read_stat(std::to_string(process.pid));
+      found && found->start_ticks != process.start_ticks) {
+    pidfd_ = Descriptor{};
+  }
+}
+
+bool ExitWatch::exited() const {
+  pollfd watched{pidfd_.get(), POLLIN, 0};
+  return !pidfd_ || poll(&watched, 1, 0) > 0;
+}
+
+void remove_driver_files(std::int64_t pid) {
+  const auto holder = read_stat(std::to_string(pid));
+  if (holder && holder->state != ProcessState::zombie) {
+    return;
+  }
+  const std::string prefix = concat("cuda.shm.", std::hex, geteuid(), '.', pid, '.');
+  const std::string decimal = concat("cuda.shm.", geteuid(), '.', std::hex, pid, '.');
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator{"/dev/shm", ignored}) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(prefix) || name.starts_with(decimal)) {
+      std::filesystem::remove(entry, ignored);
+    }
+  }
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "shared/descriptor.hpp"
+
+namespace baton::detail {
+
+/// Names one process for good: its number alone may be reused.
+struct ProcessId {
+  std::int64_t pid;
+  std::uint64_t start_ticks;
+  std::uint64_t pid_namespace;
+
+  bool operator==(const ProcessId&) const = default;
+};
+
+enum class ProcessState { running, stopped, exiting, zombie, gone };
+
+ProcessId this_process();
+/// Whether this process can look the other one up by its number.
+bool is_visible(const ProcessId& process);
+ProcessState state_of(const ProcessId& process);
+
+/// Tells when a process has exited and released all that it had open.
+class ExitWatch {
+ public:
+  explicit ExitWatch(const ProcessId& process);
+
+  [[nodiscard]] bool exited() const;
+
+ private:
+  Descriptor pidfd_;
+};
+
+/// Removes the files that the CUDA driver keeps in /dev/shm for the IPC events of a process, if
+/// that process has ended and no other has its number.
+void remove_driver_files(std::int64_t pid);
+
+}  // namespace baton::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <baton/options.hpp>
+#include <memory>
+
+#include "shared/layout.hpp"
+#include "shared/segment_file.hpp"
+
+namespace baton::detail {
+
+/// A mapped segment whose charter has been checked. It keeps its own copy of what bounds depend on.
+class Segment {
+ public:
+  /// A new, unnamed segment with all its slots free.
+  static std::shared_ptr<Segment> create(std::string_view name, const Geometry& geometry,
+                                         Backend backend, Dispatch dispatch);
+  /// Throws `incompatible` if the file is of another version or is no segment at all.
+  static std::shared_ptr<Segment> adopt(SegmentFile file);
+
+  Segment(SegmentFile file, const Charter& charter);
+
+  [[nodiscard]] const std::string& name() const { return file_.name(); }
+  [[nodiscard]] const SegmentFile& file() const { return file_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] Header& header() const { return layout_.header; }
+  [[nodiscard]] Backend backend() const { return backend_; }
+  [[nodiscard]] Dispatch dispatch() const { return dispatch_; }
+  [[nodiscard]] bool owner_alive() const { return file_.is_locked(LockByte::owner); }
+
+  /// Removes what the driver left for those of the channel's processes that have ended.
+  void remove_dead_peers_files() const;
+
+ private:
+  SegmentFile file_;
+  Backend backend_;
+  Dispatch dispatch_;
+  std::shared_ptr<void> mapping_;
+  Layout layout_;
+};
+
+/// Removes a dead owner's channel, and throws `name_in_use` for a live one's.
+void clear_name(std::string_view name);
+
+}  // namespace baton::detail

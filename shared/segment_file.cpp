@@ -1,0 +1,201 @@
+#include "shared/segment_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <baton/limits.hpp>
+#include <boost/interprocess/file_mapping.hpp>
+#include <boost/interprocess/mapped_region.hpp>
+#include <boost/interprocess/shared_memory_object.hpp>
+#include <fstream>
+#include <iomanip>
+#include <limits>
+
+#include "shared/fail.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+namespace ipc = boost::interprocess;
+
+struct flock lock_request(short type, LockByte byte) {
+  struct flock request {};
+  request.l_type = type;
+  request.l_whence = SEEK_SET;
+  request.l_start = static_cast<long>(byte);
+  request.l_len = 1;
+  return request;
+}
+
+struct stat stat_of(const Descriptor& file) {
+  struct stat info {};
+  if (fstat(file.get(), &info) != 0) {
+    fail_errno("cannot examine a segment");
+  }
+  return info;
+}
+
+[[noreturn]] void fail_full(std::string_view name, std::size_t bytes) {
+  fail(ErrorCode::out_of_memory, "channel \"", name, "\" needs ", readable_bytes(bytes), " in ",
+       segment_folder, ", but only ", readable_bytes(available_shared_memory()),
+       " is free; use fewer or smaller slots, run `baton clean`, or enlarge ", segment_folder,
+       " (in Docker, --shm-size)");
+}
+
+}  // namespace
+
+bool is_valid_name(std::string_view name) {
+  constexpr std::string_view allowed =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
+  return !name.empty() && name.size() <= limits::name_length && name[0] != '.' && name[0] != '-' &&
+         name.find_first_not_of(allowed) == std::string_view::npos;
+}
+
+void require_valid_name(std::string_view name) {
+  if (!is_valid_name(name)) {
+    fail(ErrorCode::invalid_argument, std::quoted(name.substr(0, 2 * limits::name_length)),
+         " is not a valid name: use 1 to ", limits::name_length,
+         " letters, digits, '_', '.' and '-', not starting with '.' or '-'");
+  }
+}
+
+std::string segment_path(std::string_view name) {
+  return concat(segment_folder, '/', segment_prefix, name);
+}
+
+bool try_lock(int fd, LockByte byte) {
+  auto request = lock_request(F_WRLCK, byte);
+  if (fcntl(fd, F_OFD_SETLK, &request) == 0) {
+    return true;
+  }
+  if (errno != EAGAIN && errno != EACCES) {
+    fail_errno("cannot lock a segment");
+  }
+  return false;
+}
+
+void unlock(int fd, LockByte byte) {
+  auto request = lock_request(F_UNLCK, byte);
+  fcntl(fd, F_OFD_SETLK, &request);
+}
+
+SegmentFile SegmentFile::create(std::string_view name, std::size_t bytes) {
+  require_valid_name(name);
+  if (bytes > available_shared_memory()) {
+    fail_full(name, bytes);
+  }
+  constexpr mode_t private_mode = 0600;
+  Descriptor file{::open(segment_folder, O_TMPFILE | O_RDWR | O_CLOEXEC, private_mode)};
+  if (!file || fchmod(file.get(), private_mode) != 0) {
+    fail_errno("cannot create a segment in ", segment_folder);
+  }
+  // Without its pages, a full /dev/shm would show only later, as SIGBUS.
+  while (fallocate(file.get(), 0, 0, static_cast<off_t>(bytes)) != 0) {
+    if (errno == ENOSPC || errno == ENOMEM) {
+      fail_full(name, bytes);
+    }
+    if (errno != EINTR) {
+      fail_errno("cannot allocate ", readable_bytes(bytes), " in ", segment_folder);
+    }
+  }
+  return {name, std::move(file)};
+}
+
+std::optional<SegmentFile> SegmentFile::open(std::string_view name) {
+  require_valid_name(name);
+  try {
+    const ipc::shared_memory_object object{ipc::open_only, concat(segment_prefix, name).c_str(),
+                                           ipc::read_write};
+    Descriptor file{fcntl(object.get_mapping_handle().handle, F_DUPFD_CLOEXEC, 0)};
+    if (!file) {
+      fail_errno("cannot open ", segment_path(name));
+    }
+    return SegmentFile{name, std::move(file)};
+  } catch (const ipc::interprocess_exception& error) {
+    if (error.get_native_error() == ENOENT) {
+      return std::nullopt;
+    }
+    if (error.get_native_error() == EACCES) {
+      fail(ErrorCode::incompatible, "channel \"", name,
+           "\" belongs to another user; run as that user, or choose another name");
+    }
+    fail(ErrorCode::system, "cannot open ", segment_path(name), ": ", error.what());
+  }
+}
+
+std::size_t SegmentFile::size() const { return static_cast<std::size_t>(stat_of(file_).st_size); }
+
+unsigned SegmentFile::user() const { return stat_of(file_).st_uid; }
+
+std::shared_ptr<void> SegmentFile::map(std::size_t offset, std::size_t bytes) const {
+  try {
+    const ipc::file_mapping file{path_of_descriptor(file_.get()).c_str(), ipc::read_write};
+    auto region = std::make_shared<ipc::mapped_region>(file, ipc::read_write,
+                                                       static_cast<ipc::offset_t>(offset), bytes);
+    return {region, region->get_address()};
+  } catch (const ipc::interprocess_exception& error) {
+    fail(ErrorCode::system, "cannot map ", segment_path(name_), ": ", error.what());
+  }
+}
+
+Descriptor SegmentFile::reopen() const {
+  Descriptor again{::open(path_of_descriptor(file_.get()).c_str(), O_RDWR | O_CLOEXEC)};
+  if (!again) {
+    fail_errno("cannot open ", segment_path(name_));
+  }
+  return again;
+}
+
+bool SegmentFile::is_locked(LockByte byte) const {
+  auto request = lock_request(F_WRLCK, byte);
+  if (fcntl(file_.get(), F_OFD_GETLK, &request) != 0) {
+    fail_errno("cannot test a lock on ", segment_path(name_));
+  }
+  return request.l_type != F_UNLCK;
+}
+
+bool SegmentFile::link() const {
+  const std::string path = segment_path(name_);
+  if (linkat(AT_FDCWD, path_of_descriptor(file_.get()).c_str(), AT_FDCWD, path.c_str(),
+             AT_SYMLINK_FOLLOW) == 0) {
+    return true;
+  }
+  if (errno != EEXIST) {
+    fail_errno("cannot create ", path);
+  }
+  return false;
+}
+
+bool SegmentFile::unlink() const {
+  const std::string path = segment_path(name_);
+  struct stat named {};
+  if (lstat(path.c_str(), &named) != 0 || named.st_ino != stat_of(file_).st_ino) {
+    return false;
+  }
+  if (::unlink(path.c_str()) != 0 && errno != ENOENT) {
+    fail_errno("cannot remove ", path);
+  }
+  return true;
+}
+
+std::size_t available_shared_memory() {
+  struct statvfs folder {};
+  if (statvfs(segment_folder, &folder) != 0) {
+    fail_errno("Baton needs a tmpfs on ", segment_folder);
+  }
+  // A tmpfs without a size limit reports no blocks at all.
+  std::size_t bytes = folder.f_blocks == 0 ? std::numeric_limits<std::size_t>::max()
+                                           : folder.f_bavail * folder.f_frsize;
+  std::ifstream memory{"/proc/meminfo"};
+  for (std::string word; memory >> word;) {
+    if (std::size_t kibibytes = 0; word == "MemAvailable:" && memory >> kibibytes) {
+      bytes = std::min(bytes, kibibytes * 1024);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace baton::detail

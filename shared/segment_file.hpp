@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "shared/descriptor.hpp"
+
+namespace baton::detail {
+
+inline constexpr const char* segment_folder = "/dev/shm";
+inline constexpr std::string_view segment_prefix = "baton.";
+
+bool is_valid_name(std::string_view name);
+/// Throws `invalid_argument` unless `name` can name a channel.
+void require_valid_name(std::string_view name);
+std::string segment_path(std::string_view name);
+
+/// The bytes of a segment's file that are locked to say "I am alive". They are locks on an open
+/// file description, so the kernel releases them when the last process that has it ends.
+enum class LockByte : long { owner, removal, first_seat };
+
+constexpr LockByte seat_lock(std::size_t seat) {
+  return LockByte{static_cast<long>(LockByte::first_seat) + static_cast<long>(seat)};
+}
+
+bool try_lock(int fd, LockByte byte);
+void unlock(int fd, LockByte byte);
+
+/// The file in /dev/shm behind a segment, whatever it holds.
+class SegmentFile {
+ public:
+  /// A zeroed file with all its pages, mode 0600. It has no name yet, so a crash leaves nothing.
+  static SegmentFile create(std::string_view name, std::size_t bytes);
+  /// Empty if there is none.
+  static std::optional<SegmentFile> open(std::string_view name);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] unsigned user() const;
+  [[nodiscard]] std::shared_ptr<void> map(std::size_t offset, std::size_t bytes) const;
+  /// A new open file description, to hold a lock. A mapped one would keep the lock alive.
+  [[nodiscard]] Descriptor reopen() const;
+  [[nodiscard]] bool is_locked(LockByte byte) const;
+
+  /// Gives the file its name, unless another file has it.
+  [[nodiscard]] bool link() const;
+  /// Removes the name if it still refers to this file, and says whether it did.
+  bool unlink() const;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  SegmentFile(std::string_view name, Descriptor file) : name_{name}, file_{std::move(file)} {}
+
+  std::string name_;
+  Descriptor file_;
+};
+
+/// What a new segment can take of /dev/shm and of the host's memory.
+std::size_t available_shared_memory();
+
+}  // namespace baton::detail
