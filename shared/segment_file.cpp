@@ -56,9 +56,9 @@ bool is_valid_name(std::string_view name) {
 
 void require_valid_name(std::string_view name) {
   if (!is_valid_name(name)) {
-    fail(ErrorCode::invalid_argument, std::quoted(name.substr(0, 2 * limits::name_length)),
-         " is not a valid name: use 1 to ", limits::name_length,
-         " letters, digits, '_', '.' and '-', not starting with '.' or '-'");
+    fail(ErrorCode::invalid_argument, "not a valid name (use 1 to ", limits::name_length,
+         " letters, digits, '_', '.' and '-', not starting with '.' or '-'): ",
+         std::quoted(name.substr(0, 2 * limits::name_length)));
   }
 }
 

@@ -1,0 +1,8 @@
+if(BATON_WITH_CUDA)
+  foreach(baseline sample ring limit)
+    baton_program(bench_${baseline} ${baseline}.cu)
+    target_link_libraries(bench_${baseline} PRIVATE Boost::headers)
+  endforeach()
+  baton_program(bench_kernel_speed kernel_speed.cpp)
+  target_link_libraries(bench_kernel_speed PRIVATE baton_vector_add)
+endif()

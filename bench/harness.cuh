@@ -1,0 +1,192 @@
+// What the hand-written baselines share: the kernels and checking of `baton run`, and a way to
+// start processes. None of them uses Baton's protocol.
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "shared/vector_add/launch.cuh"
+#include "shared/vector_add/tiles.cuh"
+
+namespace baton::bench {
+
+using Clock = std::chrono::steady_clock;
+
+inline void check(cudaError_t error) { detail::check_cuda(error, "run the baseline"); }
+
+struct Settings {
+  std::size_t consumers;
+  std::size_t slots;
+  std::size_t elements;
+  std::chrono::duration<double> time;
+
+  /// In floats. The pool is `slots` of these, and then B.
+  [[nodiscard]] std::size_t stride() const { return detail::round_up(elements, 64); }
+  [[nodiscard]] std::size_t pool_bytes() const {
+    return detail::round_up((slots + 1) * stride() * sizeof(float), std::size_t{2} << 20);
+  }
+};
+
+static __device__ unsigned wrong_found;
+
+static __global__ void add_kernel(float* first, const float* b, std::size_t stride,
+                                  std::size_t elements) {
+  vector_add::add_tile(first + blockIdx.x * stride, b, elements, vector_add::batch_tile());
+}
+
+static __global__ void check_and_fill_kernel(float* first, std::size_t stride, std::size_t elements,
+                                             vector_add::Pass pass) {
+  pass.checked_job += blockIdx.x;
+  pass.filled_job += blockIdx.x;
+  if (!vector_add::check_and_fill_tile(first + blockIdx.x * stride, elements,
+                                       vector_add::batch_tile(), pass)) {
+    wrong_found = 1;
+  }
+}
+
+/// One process's stream, and its launches on a pool. Job `n` lives in slot `n % slots`.
+class Kernels {
+ public:
+  Kernels(const Settings& settings, void* pool)
+      : settings_{settings}, pool_{static_cast<float*>(pool)} {}
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+
+  void upload_b() const {
+    const auto b = vector_add::make_addend<float>(settings_.elements);
+    check(cudaMemcpy(slot(settings_.slots), b.data(), b.size() * sizeof(float), cudaMemcpyDefault));
+    check(cudaDeviceSynchronize());
+  }
+
+  /// Checks the results that are in the jobs' slots, and fills in the jobs.
+  void check_and_fill(std::uint64_t job, std::size_t count = 1) const {
+    const vector_add::Pass pass{static_cast<std::uint32_t>(job - settings_.slots),
+                                static_cast<std::uint32_t>(job), job >= settings_.slots, true};
+    vector_add::launch(check_and_fill_kernel, grid(count), block, stream(),
+                       slot(job % settings_.slots), settings_.stride(), settings_.elements, pass);
+  }
+
+  void add(std::uint64_t job, std::size_t count = 1) const {
+    vector_add::launch(add_kernel, grid(count), block, stream(), slot(job % settings_.slots),
+                       slot(settings_.slots), settings_.stride(), settings_.elements);
+  }
+
+ private:
+  static constexpr unsigned block = vector_add::largest_tuned_block;
+
+  [[nodiscard]] float* slot(std::size_t index) const { return pool_ + index * settings_.stride(); }
+  [[nodiscard]] dim3 grid(std::size_t jobs) const {
+    return vector_add::batch_grid(jobs, vector_add::tiles_for<float>(settings_.elements, block));
+  }
+
+  Settings settings_;
+  float* pool_;
+  detail::OwnedStream stream_ = detail::make_stream();
+};
+
+/// Times whole laps of the ring, after two to warm up.
+class Stopwatch {
+ public:
+  explicit Stopwatch(const Settings& settings) : settings_{settings} {}
+
+  /// Call with the number of jobs started so far.
+  bool running(std::uint64_t jobs) {
+    if (jobs % settings_.slots != 0 || jobs < warm_up()) {
+      return true;
+    }
+    end_ = Clock::now();
+    start_ = jobs == warm_up() ? end_ : start_;
+    timed_jobs_ = jobs - warm_up();
+    return end_ - start_ < settings_.time;
+  }
+
+  /// Prints the result, and returns the exit code.
+  [[nodiscard]] int report() const {
+    unsigned wrong = 0;
+    check(cudaDeviceSynchronize());
+    check(cudaMemcpyFromSymbol(&wrong, wrong_found, sizeof(wrong)));
+    std::printf(
+        "{\"jobs_per_second\": %.1f, \"wrong\": %u}\n",
+        static_cast<double>(timed_jobs_) / std::chrono::duration<double>{end_ - start_}.count(),
+        wrong);
+    return wrong == 0 ? 0 : 1;
+  }
+
+ private:
+  [[nodiscard]] std::uint64_t warm_up() const { return 2 * settings_.slots; }
+
+  Settings settings_;
+  Clock::time_point start_;
+  Clock::time_point end_;
+  std::uint64_t timed_jobs_ = 0;
+};
+
+/// Creates an interprocess event, and writes its handle where peers can read it.
+inline cudaEvent_t export_event(cudaIpcEventHandle_t& handle) {
+  cudaEvent_t event = detail::make_event(cudaEventInterprocess | cudaEventDisableTiming).release();
+  check(cudaIpcGetEventHandle(&handle, event));
+  return event;
+}
+
+inline cudaEvent_t open_event(const cudaIpcEventHandle_t& handle) {
+  cudaEvent_t event = nullptr;
+  check(cudaIpcOpenEventHandle(&event, handle));
+  return event;
+}
+
+inline void spin_until_passed(cudaEvent_t event) {
+  while (!detail::check_finished(cudaEventQuery(event), "query an event")) {
+  }
+}
+
+inline void wait_for_consumers() {
+  while (wait(nullptr) > 0) {
+  }
+}
+
+/// Runs `produce(settings, shared)` here and `consume(settings, shared, rank)` in child processes,
+/// with one zeroed `Shared` in memory that they all see.
+template <class Shared, class Produce, class Consume>
+int run_baseline(int argc, char** argv, Produce produce, Consume consume) {
+  try {
+    const std::vector<std::string> words{argv + 1, argv + argc};
+    if (words.size() != 4) {
+      throw std::invalid_argument{"arguments: CONSUMERS SLOTS ELEMENTS SECONDS"};
+    }
+    const Settings settings{std::stoul(words[0]), std::stoul(words[1]), std::stoul(words[2]),
+                            std::chrono::duration<double>{std::stod(words[3])}};
+    Shared::validate(settings);
+    auto& shared = *static_cast<Shared*>(
+        mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    // Forked before CUDA starts, which a child could not use otherwise.
+    for (std::size_t rank = 0; rank < settings.consumers; ++rank) {
+      if (fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        consume(settings, shared, rank);
+        return 0;
+      }
+    }
+    // A baseline has no answer to a dead peer but this.
+    alarm(static_cast<unsigned>(settings.time.count()) + 60);
+    return produce(settings, shared);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
+
+inline void require(bool condition, const char* rule) {
+  if (!condition) {
+    throw std::invalid_argument{rule};
+  }
+}
+
+}  // namespace baton::bench

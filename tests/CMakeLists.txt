@@ -1,0 +1,27 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(test_support STATIC support/processes.cpp support/work.cpp)
+if(BATON_WITH_CUDA)
+  target_sources(test_support PRIVATE support/gpu_queue.cu)
+endif()
+baton_configure(test_support)
+target_link_libraries(test_support PUBLIC baton_vector_add GTest::gtest_main)
+
+# A test's name starts with its program's, and ends in /gpu if it needs one.
+function(baton_tests suite)
+  baton_program(test_${suite} ${ARGN})
+  target_link_libraries(test_${suite} PRIVATE test_support)
+  gtest_discover_tests(test_${suite} TEST_PREFIX ${suite}. NO_PRETTY_VALUES
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1200)
+endfunction()
+
+baton_tests(unit unit/kernel_test.cpp unit/values_test.cpp)
+baton_tests(channel
+  channel/consumer_crash_test.cpp channel/dispatch_test.cpp channel/fence_test.cpp
+  channel/flow_test.cpp channel/lifetime_test.cpp channel/owner_crash_test.cpp
+  channel/step_kill_test.cpp)
+baton_tests(chaos chaos/chaos_test.cpp)
+
+baton_program(faulty_consumer command/faulty_consumer.cpp)
+target_link_libraries(faulty_consumer PRIVATE baton_vector_add)

@@ -1,0 +1,35 @@
+// A consumer that gets one job wrong, to show that `baton run` notices.
+// Arguments: NAME skip|repeat|botch|fail
+#include <baton/consumer.hpp>
+#include <iostream>
+
+#include "consumer/vector_add/adder.hpp"
+#include "shared/vector_add/pattern.hpp"
+
+using namespace baton;
+using namespace baton::vector_add;
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> arguments{argv, argv + argc};
+  const std::string& fault = arguments.at(2);
+  Consumer consumer{arguments.at(1), {}, std::chrono::seconds{30}};
+  const auto bench = Workbench::open({consumer.backend(), consumer.device()});
+  const auto adder = Adder::make(consumer.backend(), bench->stream(), {});
+  const Constant addend = consumer.constant(addend_name);
+  const TensorInfo& tensor = addend.tensor();
+  for (int count = 1; auto jobs = consumer.receive_batch(bench->stream(), 1); ++count) {
+    const std::string now = count == 3 ? fault : "";
+    for (int adds = now == "skip" ? 0 : (now == "repeat" ? 2 : 1); adds > 0; --adds) {
+      adder->add(tensor.dtype(), {jobs->table(), tensor.elements(), addend.data(), 0});
+    }
+    if (now == "botch") {
+      bench->copy((*jobs)[0].data<char>() + tensor.bytes() - 1, "\xff", 1);
+    } else if (now == "fail") {
+      (*jobs)[0].fail("out of luck\nforged line");
+    }
+    consumer.complete(std::move(*jobs));
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

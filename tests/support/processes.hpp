@@ -1,0 +1,137 @@
+// Every role in a test is a forked process. The test's own process never starts CUDA, which is what
+// lets its children use it.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <baton/consumer.hpp>
+#include <baton/producer.hpp>
+#include <csignal>
+#include <functional>
+#include <thread>
+
+namespace baton::test {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// For a wait that should succeed: long, since only a failing test sits it out.
+inline constexpr Timeout patience = 30s;
+
+/// Polls until `condition` holds, and says whether it did in time.
+bool eventually(const std::function<bool()>& condition, Timeout timeout = patience);
+
+std::shared_ptr<void> map_shared(std::size_t bytes);
+
+/// A zeroed `T` that processes forked later share.
+template <class T>
+std::shared_ptr<T> shared() {
+  return std::static_pointer_cast<T>(map_shared(sizeof(T)));
+}
+
+/// A count by which processes tell each other how far they are.
+class Flag {
+ public:
+  void raise() const { ++*count_; }
+  [[nodiscard]] int count() const { return *count_; }
+  /// Throws if it is not raised that often in time.
+  void await(int count = 1) const;
+
+ private:
+  std::shared_ptr<std::atomic<int>> count_ = shared<std::atomic<int>>();
+};
+
+/// Runs `body` in a child. On destruction waits for it, and fails the test if it failed an
+/// expectation, threw, or died in a way that was not expected.
+class Process {
+ public:
+  explicit Process(const std::function<void()>& body, std::chrono::seconds limit = 90s);
+  Process(Process&& other) noexcept;
+  Process& operator=(Process&&) = delete;
+  ~Process() { join(); }
+
+  [[nodiscard]] int pid() const { return pid_; }
+  /// From any process of the test.
+  void signal(int number) const;
+  /// Returns whether it died of SIGKILL, which is the one death that tests cause.
+  bool join();
+
+ private:
+  int pid_;
+  bool joined_ = false;
+  bool killed_ = false;
+};
+
+[[noreturn]] void die();
+/// Sleeps until the process is killed.
+[[noreturn]] void linger();
+
+/// A name that no other test has. Its channel, if dead, is removed with it.
+class ChannelName {
+ public:
+  ChannelName();
+  ChannelName(const ChannelName&) = delete;
+  ChannelName& operator=(const ChannelName&) = delete;
+  ~ChannelName() { remove_if_dead(text); }
+
+  const std::string text;
+};
+
+/// Empty if there is a GPU.
+const std::string& why_no_gpu();
+std::size_t count_descriptors();
+/// The driver's files in /dev/shm that belong to this process number.
+std::size_t count_driver_files(int pid);
+
+/// Passes if `action` throws an Error with this code, whose message has `words` in it.
+testing::AssertionResult throws(ErrorCode code, std::string_view words,
+                                const std::function<void()>& action);
+
+/// The fixture of tests that run on each back end.
+class OnBackend : public testing::TestWithParam<Backend> {
+ protected:
+  static constexpr std::size_t words = 1024;  ///< 32-bit words in a slot.
+
+  void SetUp() override;
+  [[nodiscard]] static bool on_gpu() { return GetParam() != Backend::host; }
+  [[nodiscard]] static ChannelOptions options(std::size_t slots) {
+    return {.slots = slots, .slot_bytes = words * 4, .backend = GetParam(), .drain_timeout = 0s};
+  }
+  [[nodiscard]] const std::string& name() const { return name_.text; }
+  [[nodiscard]] Consumer attach(const ConsumerOptions& given = {}) const {
+    return Consumer{name(), given, patience};
+  }
+  /// A consumer's whole life: adds 1 to every word of every job until the channel ends.
+  void serve(const ConsumerOptions& given = {}) const;
+
+ private:
+  ChannelName name_;
+};
+
+inline std::string backend_label(const testing::TestParamInfo<Backend>& info) {
+  return info.param == Backend::host ? "host" : "gpu";
+}
+
+#define BATON_ON_EACH_BACKEND(Suite)                                                   \
+  class Suite : public OnBackend {};                                                   \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Backend::host, Backend::cuda_ipc), \
+                           backend_label)
+
+#define BATON_ON_GPU(Suite)          \
+  class Suite : public OnBackend {}; \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Backend::cuda_ipc), backend_label)
+
+}  // namespace baton::test
+
+namespace baton {
+inline void PrintTo(Backend value, std::ostream* out) {
+  *out << to_string(value);
+}  // NOLINT(*-naming)
+inline void PrintTo(Status value, std::ostream* out) {
+  *out << to_string(value);
+}  // NOLINT(*-naming)
+inline void PrintTo(Outcome value, std::ostream* out) {
+  *out << to_string(value);
+}  // NOLINT(*-naming)
+}  // namespace baton
