@@ -176,6 +176,7 @@ int run_baseline(int argc, char** argv, Produce produce, Consume consume) {
     }
     // A baseline has no answer to a dead peer but this.
     alarm(static_cast<unsigned>(settings.time.count()) + 60);
+    detail::remove_own_driver_files_at_exit();
     return produce(settings, shared);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

@@ -177,6 +177,11 @@ class CommandLine {
     add_kernel_options(consumer, worker_.kernel);
     add_worker_options(consumer, worker_);
     consumer.add_flag("--stay", worker_.stay, "Wait for the next owner when the channel closes");
+    consumer
+        .add_option_function<double>(
+            "--drain", [this](double limit) { worker_.drain = vector_add::Seconds{limit}; },
+            "After a stop signal, go on until no job comes, for at most this many seconds")
+        ->transform(between(0.0, 1e9));
     consumer.add_flag("--json", json_, "Print the number of jobs done as JSON");
   }
 

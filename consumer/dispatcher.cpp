@@ -100,7 +100,9 @@ std::size_t Dispatcher::fair_share() const {
   for (std::size_t seat = owner_seat + 1; seat < layout.seats_used(); ++seat) {
     if (layout.seats[seat].state.load() == SeatState::serving) {
       ++consumers;
-      jobs += layout.seats[seat].held.load(std::memory_order_relaxed);
+      // Slow jobs are shared out from the queue alone: the shares then shrink as it empties, and
+      // the consumers finish together.
+      jobs += even_ ? layout.seats[seat].held.load(std::memory_order_relaxed) : 0;
     }
   }
   return std::max<std::size_t>(1, (jobs + consumers - 1) / std::max<std::size_t>(consumers, 1));

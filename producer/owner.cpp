@@ -14,6 +14,8 @@ using namespace std::chrono_literals;
 
 /// How long `acquire` gives another thread to show up and collect, or to drop a lease.
 constexpr Timeout other_threads_grace = 250ms;
+/// And how long for a quarantine to end, as one normally does within this time.
+constexpr Timeout quarantine_grace = 3s;
 
 const std::shared_ptr<const void>& this_threads_token() {
   thread_local const std::shared_ptr<const void> token = std::make_shared<char>();
@@ -102,10 +104,12 @@ bool Owner::must_collect_first(const Patience& patience) {
   if (collector && collector != this_threads_token()) {
     return false;
   }
-  const bool certain =
-      collector && seat_->leased() == 0 && seat_->board().count_listed(SlotState::quarantined) == 0;
+  Timeout grace = collector && seat_->leased() == 0 ? 0s : other_threads_grace;
+  if (seat_->board().count_listed(SlotState::quarantined) != 0) {
+    grace = quarantine_grace;
+  }
   // A slot may have been freed since the caller looked.
-  return (certain || patience.expired() || patience.waited() > other_threads_grace) &&
+  return (patience.expired() || patience.waited() >= grace) &&
          seat_->board().count_listed(SlotState::free) == 0;
 }
 

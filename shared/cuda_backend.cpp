@@ -191,6 +191,7 @@ std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal) 
   cudaIpcMemHandle_t handle{};
   check_cuda(cudaIpcGetMemHandle(&handle, pool.get()), "export the pool");
 
+  remove_own_driver_files_at_exit();
   Charter& charter = segment.header().charter;
   charter.pool = std::bit_cast<IpcHandle>(handle);
   charter.gpu = uuid_of_gpu(ordinal);

@@ -9,15 +9,16 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Timeout spin_without_yielding = 3us;
+constexpr unsigned spins_per_yield = 128;
 constexpr Timeout spin_for_bell = 50us;
 constexpr Timeout spin_for_fence = 2ms;
 constexpr Timeout shortest_nap = 100us;
 constexpr Timeout longest_nap = 1ms;
 constexpr Timeout longest_sleep = 25ms;
 
-void spin(Timeout quiet) {
+void spin(bool yield) {
   // Yielding lets the peer run when there are more processes than cores.
-  if (quiet > spin_without_yielding) {
+  if (yield) {
     std::this_thread::yield();
     return;
   }
@@ -34,7 +35,8 @@ void Patience::pause(Awaiting what, Bell& bell, std::uint32_t rings) {
   const Timeout nap = std::min(std::clamp(quiet / 16, shortest_nap, longest_nap), left);
   if (what == Awaiting::moment || (what == Awaiting::fence && quiet < spin_for_fence) ||
       (what == Awaiting::bell && quiet < spin_for_bell)) {
-    spin(quiet);
+    // A GPU needs no core to pass its fence, and a yield would often be what notices it late.
+    spin(what == Awaiting::fence ? ++spins_ % spins_per_yield == 0 : quiet > spin_without_yielding);
   } else if (what == Awaiting::fence) {
     bell.sleep(rings, nap);
   } else if (what == Awaiting::backlog) {

@@ -33,6 +33,7 @@ class Patience {
   Instant start_;
   Instant active_;  ///< When the bell last rang.
   Instant deadline_;
+  unsigned spins_ = 0;
 };
 
 }  // namespace baton::detail

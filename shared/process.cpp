@@ -53,6 +53,18 @@ std::uint64_t own_pid_namespace() {
   return info.st_ino;
 }
 
+void unlink_driver_files(std::int64_t pid) {
+  const std::string prefix = concat("cuda.shm.", std::hex, geteuid(), '.', pid, '.');
+  const std::string decimal = concat("cuda.shm.", geteuid(), '.', std::hex, pid, '.');
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator{"/dev/shm", ignored}) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(prefix) || name.starts_with(decimal)) {
+      std::filesystem::remove(entry, ignored);
+    }
+  }
+}
+
 }  // namespace
 
 ProcessId this_process() {
@@ -90,18 +102,13 @@ bool ExitWatch::exited() const {
 
 void remove_driver_files(std::int64_t pid) {
   const auto holder = read_stat(std::to_string(pid));
-  if (holder && holder->state != ProcessState::zombie) {
-    return;
+  if (!holder || holder->state == ProcessState::zombie) {
+    unlink_driver_files(pid);
   }
-  const std::string prefix = concat("cuda.shm.", std::hex, geteuid(), '.', pid, '.');
-  const std::string decimal = concat("cuda.shm.", geteuid(), '.', std::hex, pid, '.');
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator{"/dev/shm", ignored}) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(prefix) || name.starts_with(decimal)) {
-      std::filesystem::remove(entry, ignored);
-    }
-  }
+}
+
+void remove_own_driver_files_at_exit() {
+  [[maybe_unused]] static const int registered = std::atexit([] { unlink_driver_files(getpid()); });
 }
 
 }  // namespace baton::detail

@@ -34,9 +34,11 @@ class Shift {
 
   /// Returns why it ended; `ok` for a stop signal.
   Status work(std::uint64_t& jobs_done) {
-    while (stop_signal() == 0) {
+    bool busy = false;
+    while (stop_signal() == 0 || (busy && may_drain())) {
       auto jobs = consumer_.receive_batch(bench_->stream(), batch_limit(), stop_check_period);
-      if (jobs) {
+      busy = static_cast<bool>(jobs);
+      if (busy) {
         jobs_done += jobs->size();
         serve(*jobs);
         consumer_.complete(std::move(*jobs));
@@ -49,6 +51,12 @@ class Shift {
 
  private:
   static bool is_addable(DType dtype) { return std::ranges::count(element_types, dtype) != 0; }
+
+  bool may_drain() {
+    const auto now = detail::Clock::now();
+    stopping_since_ = std::min(stopping_since_, now);
+    return now - stopping_since_ < options_.drain;
+  }
 
   /// Small enough that a stop signal is answered soon, and the watchdog is fed.
   [[nodiscard]] std::size_t batch_limit() const {
@@ -104,6 +112,7 @@ class Shift {
   std::unique_ptr<Adder> adder_;
   Consumer consumer_;
   std::optional<Constant> addend_;
+  detail::Instant stopping_since_ = detail::Instant::max();
 };
 
 }  // namespace

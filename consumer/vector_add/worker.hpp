@@ -12,6 +12,7 @@ struct WorkerOptions {
   KernelChoice kernel;
   std::chrono::microseconds work{};  ///< Slept for each job, standing in for CPU work.
   std::size_t max_held = limits::slots;
+  Seconds drain{};    ///< After a stop signal, how long to go on while jobs keep coming.
   bool stay = false;  ///< Wait for the next owner after a clean close too.
 };
 
