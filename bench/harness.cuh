@@ -39,15 +39,17 @@ static __device__ unsigned wrong_found;
 
 static __global__ void add_kernel(float* first, const float* b, std::size_t stride,
                                   std::size_t elements) {
-  vector_add::add_tile(first + blockIdx.x * stride, b, elements, vector_add::batch_tile());
+  const auto [tile, job] = vector_add::tile_going_backward();
+  vector_add::add_tile(first + job * stride, b, elements, tile);
 }
 
 static __global__ void check_and_fill_kernel(float* first, std::size_t stride, std::size_t elements,
                                              vector_add::Pass pass) {
-  pass.checked_job += blockIdx.x;
-  pass.filled_job += blockIdx.x;
-  if (!vector_add::check_and_fill_tile(first + blockIdx.x * stride, elements,
-                                       vector_add::batch_tile(), pass)) {
+  const auto [tile, job] = vector_add::tile_going_forward();
+  pass.checked_job += job;
+  pass.filled_job += job;
+  if (!vector_add::check_and_fill_tile(first + job * stride, elements,
+                                       tile, pass)) {
     wrong_found = 1;
   }
 }

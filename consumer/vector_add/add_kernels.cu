@@ -40,8 +40,8 @@ __global__ void add_sections(T* a, const T* b, std::size_t elements) {
 
 template <class T>
 __global__ void add_tuned(const __grid_constant__ Addition addition) {
-  add_tile(addition.jobs.data<T>(blockIdx.x), addition.addend_of<T>(blockIdx.x), addition.elements,
-           batch_tile());
+  const auto [tile, job] = tile_going_backward();
+  add_tile(addition.jobs.data<T>(job), addition.addend_of<T>(job), addition.elements, tile);
 }
 
 template <class T>

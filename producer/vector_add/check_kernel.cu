@@ -17,9 +17,10 @@ struct Tally {
 template <class T>
 __global__ void check_and_fill_batch(const __grid_constant__ BatchPass pass, std::size_t elements,
                                      unsigned long long launch, Tally* tally, volatile int* alarm) {
-  if (!check_and_fill_tile(pass.slots.data<T>(blockIdx.x), elements, batch_tile(),
-                           pass.of(blockIdx.x)) &&
-      atomicExch(&tally->counted_in[blockIdx.x], launch) != launch) {
+  const auto [tile, job] = tile_going_forward();
+  if (!check_and_fill_tile(pass.slots.data<T>(job), elements, tile,
+                           pass.of(job)) &&
+      atomicExch(&tally->counted_in[job], launch) != launch) {
     atomicAdd(&tally->wrong_jobs, 1ULL);
     *alarm = 1;
   }

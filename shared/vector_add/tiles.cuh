@@ -2,6 +2,8 @@
 // `data` and `addend` must be aligned to 16 bytes.
 #pragma once
 
+#include <algorithm>
+
 #include "shared/vector_add/pattern.hpp"
 
 namespace baton::vector_add {
@@ -64,16 +66,29 @@ __device__ bool check_and_fill_tile(T* data, std::size_t elements, std::size_t t
   return right;
 }
 
-/// A grid for a whole batch. Jobs vary fastest, so blocks that run together share their tile of B.
+/// A grid for a whole batch: x is the tile within a stretch, y the job and z the stretch. Long
+/// stretches suit DRAM, and each job then finds its stretch of B still in L2.
 inline dim3 batch_grid(std::size_t jobs, std::size_t tiles) {
-  constexpr std::size_t longest_side = 65'535;
-  const std::size_t layers = (tiles + longest_side - 1) / longest_side;
-  return {static_cast<unsigned>(jobs), static_cast<unsigned>((tiles + layers - 1) / layers),
-          static_cast<unsigned>(layers)};
+  constexpr std::size_t most_tiles = 2048;
+  constexpr std::size_t most_stretches = 65'535;
+  const std::size_t stretches = std::min((tiles + most_tiles - 1) / most_tiles, most_stretches);
+  return {static_cast<unsigned>((tiles + stretches - 1) / stretches), static_cast<unsigned>(jobs),
+          static_cast<unsigned>(stretches)};
 }
 
-__device__ inline std::size_t batch_tile() {
-  return std::size_t{blockIdx.z} * gridDim.y + blockIdx.y;
+struct TileOfJob {
+  std::size_t tile;
+  unsigned job;
+};
+
+__device__ inline TileOfJob tile_going_forward() {
+  return {std::size_t{blockIdx.z} * gridDim.x + blockIdx.x, blockIdx.y};
+}
+
+/// The add goes this way, so that it and the fill each start on what the other left in L2.
+__device__ inline TileOfJob tile_going_backward() {
+  const TileOfJob forward = tile_going_forward();
+  return {std::size_t{gridDim.z} * gridDim.x - 1 - forward.tile, gridDim.y - 1 - forward.job};
 }
 
 }  // namespace baton::vector_add
