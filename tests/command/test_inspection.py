@@ -1,0 +1,189 @@
+"""`baton status`, `clean`, `doctor` and `devices`."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from harness import assert_refused, wait_for
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def holder(baton, owner):
+    """A consumer that sits on one job, while the other three wait."""
+    consumer = baton("consume NAME --work-us 100000000")
+    baton.status_when(
+        lambda status: (status["slots"]["working"], status["slots"]["queued"]) == (1, 3)
+    )
+    return consumer
+
+
+def test_json_status_says_who_holds_what(baton, owner, holder):
+    status = baton("status NAME --json").json()
+    assert (status["owner_pid"], status["backend"], status["mps"]) == (owner.pid, "host", False)
+    slots = status["slots"]
+    assert (slots.pop("total"), sum(slots.values()), slots["free"]) == (4, 4, 0)
+    [peer] = status["consumers"]
+    assert (peer["pid"], peer["jobs"], peer["state"]) == (holder.pid, 0, "working")
+    assert len(peer["held_slots"]) == 1
+    assert 0 < peer["oldest_lease_seconds"] < status["age_seconds"]
+
+
+def test_text_status_says_who_holds_what(baton, owner, holder):
+    text = baton("status NAME").output()
+    assert text.startswith(f"{baton.name}: host, adaptive dispatch, up ")
+    assert "queued 3  working 1" in text
+    assert re.search(rf"owner +pid {owner.pid} ", text)
+    assert re.search(rf"consumer +pid {holder.pid} +working +0 jobs, holds 1 slot", text)
+
+
+def test_prometheus_status_is_well_formed(baton, holder):
+    samples, declared = {}, []
+    for line in baton("status NAME --prometheus").output().splitlines():
+        if match := re.fullmatch(r"# TYPE (\w+) (counter|gauge)", line):
+            declared.append(match[1])
+        elif not line.startswith("# HELP "):
+            name, labels, value = re.fullmatch(
+                r'(\w+)\{((?:\w+="[^"]*",?)+)\} (\S+)', line
+            ).groups()
+            assert name == declared[-1]
+            samples[name + labels.removeprefix(f'channel="{baton.name}"')] = float(value)
+    assert len(declared) == len(set(declared))
+    assert samples["baton_up"] == 1
+    assert samples['baton_slots,state="queued"'] == 3
+    assert samples['baton_jobs_total,event="submitted"'] == 4
+
+
+def test_status_shows_rates_latency_and_losses(baton, holder):
+    holder.stop(signal.SIGKILL)
+    baton("consume NAME --work-us 1000")
+    status = baton.status_when(lambda status: status["jobs_per_second"] > 0 < status["p50_us"])
+    assert status["p50_us"] <= status["p99_us"]
+    assert (status["consumers_lost"], status["jobs"]["lost"]) == (1, 1)
+
+
+def test_a_stopped_or_zombie_consumer_is_never_shown_as_healthy(baton, owner, holder):
+    def shown_as(state):
+        baton.status_when(lambda status: [peer["state"] for peer in status["consumers"]] == [state])
+
+    os.kill(holder.pid, signal.SIGSTOP)
+    shown_as("stopped")
+    assert "stopped" in baton("status NAME").output()
+    os.kill(holder.pid, signal.SIGCONT)
+    shown_as("working")
+    os.kill(owner.pid, signal.SIGSTOP)  # Or it would take the seat back at once.
+    baton.status_when(lambda status: status["owner"]["state"] == "stopped")
+    os.kill(holder.pid, signal.SIGKILL)
+    shown_as("zombie")
+
+
+def test_watch_waits_for_a_channel_and_repeats(baton):
+    watch = baton("status NAME --watch --json")
+    wait_for(lambda: "there is no channel" in watch.err)
+    baton.produce("--slots 1")
+    wait_for(lambda: watch.out.count("\n") >= 2)
+    watch.stop(signal.SIGINT)
+    first, second, *_ = map(json.loads, watch.out.splitlines())
+    assert first["age_seconds"] < second["age_seconds"]
+
+
+@pytest.mark.parametrize("form", ["", "--json", "--prometheus"])
+def test_status_of_an_absent_channel_fails(baton, form):
+    assert_refused(baton(f"status NAME {form}"), "there is no channel", baton.name)
+
+
+@pytest.mark.parametrize(
+    ("form", "shown"),
+    [("", "OWNER DEAD"), ("--json", '"owner_alive":false'), ("--prometheus", r"baton_up\S+ 0")],
+)
+def test_status_of_a_dead_owner_fails_and_says_so(baton, owner, form, shown):
+    owner.stop(signal.SIGKILL)
+    status = baton(f"status NAME {form}")
+    assert status.wait() == 1
+    assert re.search(shown, status.out)
+
+
+def test_clean_removes_a_channel_only_once_its_owner_is_dead(baton, owner):
+    os.kill(owner.pid, signal.SIGSTOP)
+    assert baton("clean NAME").output() == ""
+    assert baton.segment.exists()
+    owner.stop(signal.SIGKILL)
+    assert baton("clean NAME").output() == f"removed {baton.name}\n"
+    assert baton("clean NAME").output() == ""
+    assert baton.leftovers() == []
+
+
+def test_without_a_name_status_and_clean_cover_every_channel(baton, private_shm):
+    assert baton("status").output() == "no channels\n"
+    assert baton("status --json").json() == []
+    owners = [baton(f"produce {name} --device host --slots 1") for name in ["dead", "live"]]
+    wait_for(lambda: all("is open" in owner.err for owner in owners))
+    (baton.shm / "unrelated").touch()
+    owners[0].stop(signal.SIGKILL)
+    listed = [(seen["name"], seen["owner_alive"]) for seen in baton("status --json").json(code=1)]
+    assert listed == [("dead", False), ("live", True)]
+    assert baton("clean").output() == "removed dead\n"
+    assert sorted(file.name for file in baton.shm.iterdir()) == ["baton.live", "unrelated"]
+    assert baton("status").output().startswith("live: ")
+
+
+def test_status_and_clean_do_not_load_the_cuda_driver(baton, owner):
+    for line in ["status NAME", "clean NAME"]:
+        traced = baton(line, env={"LD_DEBUG": "libs"})
+        assert traced.wait() == 0
+        assert "libc.so" in traced.err
+        assert "libcuda.so" not in traced.err
+
+
+def test_doctor_makes_a_real_handoff(baton, device):
+    doctor = baton(f"doctor --device {device}")
+    where = "the host" if device == "host" else device
+    assert re.search(f"^ok +handoff on {where}: ", doctor.output(), re.M)
+    assert "FAIL" not in doctor.out
+    assert baton.processes() == []
+    assert not Path(f"/dev/shm/baton.doctor-{doctor.pid}").exists()
+
+
+def test_doctor_explains_a_missing_gpu(baton):
+    doctor = baton("doctor", env=NO_GPU)
+    assert doctor.wait() == 1
+    assert re.search("^ok +handoff on the host", doctor.out, re.M)
+    assert re.search("^FAIL +driver: .*; (install|unset)", doctor.out, re.M)
+
+
+def test_doctor_tells_whether_a_channel_can_be_joined(baton, owner):
+    def finding(code):
+        doctor = baton("doctor NAME --device host")
+        assert doctor.wait() == code
+        return re.search(f"channel {baton.name}: (.*)", doctor.out)[1]
+
+    assert "can attach" in finding(0)
+    owner.stop(signal.SIGKILL)
+    assert f"pid {owner.pid}, is dead" in finding(1)
+    baton("clean NAME").output()
+    assert "no such channel" in finding(1)
+
+
+@pytest.mark.parametrize("form", ["", "--json"])
+def test_devices_without_a_gpu_gives_the_remedy(baton, form):
+    devices = baton(f"devices {form}", env=NO_GPU)
+    assert_refused(devices)
+    assert re.search("error: .*; (install|unset)", devices.err)
+
+
+@pytest.mark.gpu
+def test_devices_describes_each_gpu(baton):
+    gpus, text = baton("devices --json").json(), baton("devices").output()
+    assert [gpu["ordinal"] for gpu in gpus] == list(range(max(len(gpus), 1)))
+    for gpu in gpus:
+        assert re.fullmatch(r"GPU-[0-9a-f-]{36}", gpu["uuid"])
+        assert gpu["memory_bytes"] > 2**30
+        assert (gpu["ipc"], gpu["unified_addressing"]) == (True, True)
+        assert len(gpu["peer_access"]) == len(gpus)
+        for key in ["name", "uuid", "compute_capability"]:
+            assert gpu[key] in text
+    assert text.partition("Peer access")[2].count("self") == len(gpus)
