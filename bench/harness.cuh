@@ -10,6 +10,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,11 +23,15 @@ using Clock = std::chrono::steady_clock;
 
 inline void check(cudaError_t error) { detail::check_cuda(error, "run the baseline"); }
 
+/// How the processes are joined. `consumers` counts a pipeline's stages, or the producers of many.
+enum class Shape { queue, pipeline, broadcast, producers };
+
 struct Settings {
   std::size_t consumers;
   std::size_t slots;
   std::size_t elements;
   std::chrono::duration<double> time;
+  Shape shape;
 
   /// In floats. The pool is `slots` of these, and then B.
   [[nodiscard]] std::size_t stride() const { return detail::round_up(elements, 64); }
@@ -48,8 +53,7 @@ static __global__ void check_and_fill_kernel(float* first, std::size_t stride, s
   const auto [tile, job] = vector_add::tile_going_forward();
   pass.checked_job += job;
   pass.filled_job += job;
-  if (!vector_add::check_and_fill_tile(first + job * stride, elements,
-                                       tile, pass)) {
+  if (!vector_add::check_and_fill_tile(first + job * stride, elements, tile, pass)) {
     wrong_found = 1;
   }
 }
@@ -70,10 +74,19 @@ class Kernels {
 
   /// Checks the results that are in the jobs' slots, and fills in the jobs.
   void check_and_fill(std::uint64_t job, std::size_t count = 1) const {
-    const vector_add::Pass pass{static_cast<std::uint32_t>(job - settings_.slots),
-                                static_cast<std::uint32_t>(job), job >= settings_.slots, true};
+    const vector_add::Pass pass{
+        static_cast<std::uint32_t>(job - settings_.slots), static_cast<std::uint32_t>(job),
+        job >= settings_.slots && settings_.shape != Shape::broadcast, true,
+        static_cast<std::uint8_t>(settings_.shape == Shape::pipeline ? settings_.consumers : 1)};
     vector_add::launch(check_and_fill_kernel, grid(count), block, stream(),
                        slot(job % settings_.slots), settings_.stride(), settings_.elements, pass);
+  }
+
+  /// Checks a job as it was filled, and changes nothing.
+  void check_only(std::uint64_t job) const {
+    vector_add::launch(check_and_fill_kernel, grid(1), block, stream(), slot(job % settings_.slots),
+                       settings_.stride(), settings_.elements,
+                       vector_add::Pass{static_cast<std::uint32_t>(job), 0, true, false, 0});
   }
 
   void add(std::uint64_t job, std::size_t count = 1) const {
@@ -94,6 +107,19 @@ class Kernels {
   detail::OwnedStream stream_ = detail::make_stream();
 };
 
+inline bool found_wrong() {
+  unsigned wrong = 0;
+  check(cudaDeviceSynchronize());
+  check(cudaMemcpyFromSymbol(&wrong, wrong_found, sizeof(wrong)));
+  return wrong != 0;
+}
+
+/// Prints the result, and returns the exit code.
+inline int report(double jobs_per_second, bool wrong) {
+  std::printf("{\"jobs_per_second\": %.1f, \"wrong\": %d}\n", jobs_per_second, wrong ? 1 : 0);
+  return wrong ? 1 : 0;
+}
+
 /// Times whole laps of the ring, after two to warm up.
 class Stopwatch {
  public:
@@ -110,16 +136,8 @@ class Stopwatch {
     return end_ - start_ < settings_.time;
   }
 
-  /// Prints the result, and returns the exit code.
-  [[nodiscard]] int report() const {
-    unsigned wrong = 0;
-    check(cudaDeviceSynchronize());
-    check(cudaMemcpyFromSymbol(&wrong, wrong_found, sizeof(wrong)));
-    std::printf(
-        "{\"jobs_per_second\": %.1f, \"wrong\": %u}\n",
-        static_cast<double>(timed_jobs_) / std::chrono::duration<double>{end_ - start_}.count(),
-        wrong);
-    return wrong == 0 ? 0 : 1;
+  [[nodiscard]] double rate() const {
+    return static_cast<double>(timed_jobs_) / std::chrono::duration<double>{end_ - start_}.count();
   }
 
  private:
@@ -160,11 +178,17 @@ template <class Shared, class Produce, class Consume>
 int run_baseline(int argc, char** argv, Produce produce, Consume consume) {
   try {
     const std::vector<std::string> words{argv + 1, argv + argc};
-    if (words.size() != 4) {
-      throw std::invalid_argument{"arguments: CONSUMERS SLOTS ELEMENTS SECONDS"};
+    const std::map<std::string, Shape> shapes{{"queue", Shape::queue},
+                                              {"pipeline", Shape::pipeline},
+                                              {"broadcast", Shape::broadcast},
+                                              {"producers", Shape::producers}};
+    if (words.size() != 5 || !shapes.contains(words[4])) {
+      throw std::invalid_argument{
+          "arguments: CONSUMERS SLOTS ELEMENTS SECONDS queue|pipeline|broadcast|producers"};
     }
     const Settings settings{std::stoul(words[0]), std::stoul(words[1]), std::stoul(words[2]),
-                            std::chrono::duration<double>{std::stod(words[3])}};
+                            std::chrono::duration<double>{std::stod(words[3])},
+                            shapes.at(words[4])};
     Shared::validate(settings);
     auto& shared = *static_cast<Shared*>(
         mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));

@@ -38,7 +38,7 @@ int produce(const Settings& settings, Shared& shared) {
   }
   shared.stop = true;
   wait_for_consumers();
-  return stopwatch.report();
+  return report(stopwatch.rate(), found_wrong());
 }
 
 void consume(const Settings& settings, Shared& shared, std::size_t /*rank*/) {

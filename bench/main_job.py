@@ -58,8 +58,11 @@ class Runner:
         flags = (f"--{name.replace('_', '-')}={value}" for name, value in settings.items())
         return self.rate(self.command, "run", "--quiet", "--json", *flags)
 
-    def _baseline(self, name: str, consumers: int, slots: int, elements: int) -> float:
-        return self.rate(self.programs / f"bench_{name}", consumers, slots, elements, self.seconds)
+    def _baseline(
+        self, name: str, peers: int, slots: int, elements: int, shape: str = "queue"
+    ) -> float:
+        program = self.programs / f"bench_{name}"
+        return self.rate(program, peers, slots, elements, self.seconds, shape)
 
     def best_ring(self, slots: int, elements: int) -> float:
         return max(self.baseline("ring", n, slots, elements) for n in (1, 4) if n <= slots)
@@ -110,6 +113,28 @@ def cpu_work(run: Runner) -> Iterator[Row]:
     yield compare("`--work-us 2000`", four, "one consumer", one, 3.6)
 
 
+def shapes(run: Runner) -> Iterator[Row]:
+    sizes = [("4 KiB", 256, 1024), ("50,000 floats", 256, SMALL), ("6.2 MB", 64, FRAME)]
+    for size, slots, elements in [*sizes, ("256 MiB", 8, LARGE)]:
+        for shape, peers, name, options in (
+            ("pipeline", 3, "3 stages", {"stages": 3, "consumers": 1}),
+            ("broadcast", 4, "4 subscribers", {"broadcast": "true"}),
+            ("producers", 4, "4 producers", {"producers": 4, "consumers": 1}),
+        ):
+            ours = run.baton(slots, elements, **options)
+            ring = run.baseline("ring", peers, slots, elements, shape)
+            target = 2 if elements == SMALL else 1
+            yield compare(f"{name}, {size}, {slots} slots", ours, "ring", ring, target)
+
+
+def weights(run: Runner) -> Iterator[Row]:
+    real, tiny = (output_of(run.programs / "bench_weights", *size) for size in ([], ["tiny"]))
+    used = real["pool"] + real["workers"] - tiny["workers"]
+    beside = f"their contexts {tiny['workers']:,} MiB"
+    work = "8 workers, 2 versions of 4 GiB"
+    yield Row(work, f"{used:,} MiB", beside, "", "8,192 MiB + 1%", used < 8192 * 1.01)
+
+
 def cpu_seconds(pid: int) -> float:
     threads = Path(f"/proc/{pid}/task").iterdir()
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
@@ -145,6 +170,8 @@ SECTIONS: list[Callable[[Runner], Iterator[Row]]] = [
     kernel_alone,
     cpu_work,
     idle_consumer,
+    shapes,
+    weights,
 ]
 
 

@@ -49,7 +49,7 @@ int produce(const Settings& settings, Shared& shared) {
   }
   wait_for_consumers();
   check(cudaFree(pool));
-  return stopwatch.report();
+  return report(stopwatch.rate(), found_wrong());
 }
 
 void consume(const Settings& settings, Shared& shared, std::size_t rank) {

@@ -46,8 +46,21 @@ int checked_fork() {
   return pid;
 }
 
+/// Signals each process group of a session, and says whether it has any.
+bool signal_session(int session, int number) {
+  std::set<int> groups{session};
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
+    const auto pid = static_cast<int>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
+    if (const int group = pid > 0 && getsid(pid) == session ? getpgid(pid) : 0; group > 0) {
+      groups.insert(group);
+    }
+  }
+  return std::ranges::count_if(groups, [&](int group) { return kill(-group, number) == 0; }) != 0;
+}
+
 [[noreturn]] void become(Program program, int parent) {
-  setpgid(0, 0);
+  setsid();
   // Covers the moment before the guardian knows of this process.
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != parent) {
@@ -56,8 +69,6 @@ int checked_fork() {
   for (const int number : {SIGPIPE, SIGINT, SIGQUIT, SIGTERM}) {
     std::signal(number, SIG_DFL);
   }
-  // Outside the terminal's foreground group, reading it or writing to it could stop the child.
-  std::signal(SIGTTOU, SIG_IGN);
   if (isatty(STDIN_FILENO) != 0) {
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   }
@@ -80,24 +91,24 @@ int checked_fork() {
 [[noreturn]] void guard(int pipe, const std::function<void()>& epilogue) {
   setsid();
   prctl(PR_SET_NAME, "baton-guardian");
-  std::set<int> groups;
+  std::set<int> sessions;
   for (int message = 0; read(pipe, &message, sizeof(message)) == sizeof(message);) {
     if (message > 0) {
-      groups.insert(message);
+      sessions.insert(message);
     } else {
-      groups.erase(-message);
+      sessions.erase(-message);
     }
   }
-  if (groups.empty()) {
+  if (sessions.empty()) {
     _exit(0);
   }
   const auto signal_all = [&](int number) {
-    std::erase_if(groups, [&](int group) { return kill(-group, number) != 0; });
+    std::erase_if(sessions, [&](int session) { return !signal_session(session, number); });
   };
   signal_all(SIGCONT);
   for (const int number : {SIGTERM, SIGKILL}) {
     const auto deadline = detail::deadline_after(2s);
-    for (signal_all(number); !groups.empty() && detail::Clock::now() < deadline; signal_all(0)) {
+    for (signal_all(number); !sessions.empty() && detail::Clock::now() < deadline; signal_all(0)) {
       std::this_thread::sleep_for(10ms);
     }
   }
@@ -133,13 +144,15 @@ Child::Child(const Program& program) : sink_{program.sink} {
     }
     become(program, parent);
   }
-  // On both sides, so that the group exists whichever runs first.
-  setpgid(pid_, pid_);
+  // Until the session exists, it cannot be signalled.
+  while (getsid(pid_) == getsid(0)) {
+    std::this_thread::yield();
+  }
 }
 
-void Child::signal(int number) const { kill(-pid_, number); }
+void Child::signal(int number) const { signal_session(pid_, number); }
 
-bool Child::group_exists() const { return kill(-pid_, 0) == 0; }
+bool Child::session_exists() const { return signal_session(pid_, 0); }
 
 std::vector<int> Child::open_pipes() const {
   std::vector<int> open;

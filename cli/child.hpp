@@ -22,7 +22,7 @@ struct Program {
 /// This very `baton`, even if its file has since been replaced.
 Program baton_program(std::vector<std::string> arguments);
 
-/// A program in a process group of its own, so that a signal reaches all that it starts, and a
+/// A program in a session of its own, so that a signal reaches all that it starts, and a
 /// terminal's Ctrl-C reaches only the launcher.
 class Child {
  public:
@@ -30,8 +30,8 @@ class Child {
 
   [[nodiscard]] int pid() const { return pid_; }
   void signal(int number) const;
-  /// Whether any process of the group is left, unreaped ones included.
-  [[nodiscard]] bool group_exists() const;
+  /// Whether any process of the session is left, unreaped ones included.
+  [[nodiscard]] bool session_exists() const;
 
   [[nodiscard]] std::vector<int> open_pipes() const;
   /// Passes on the output that has arrived; with `last`, an unfinished line too.
@@ -49,7 +49,7 @@ class Child {
   std::vector<Pipe> pipes_;
 };
 
-/// A small process that ends the children's groups if the launcher is killed outright.
+/// A small process that ends the children's sessions if the launcher is killed outright.
 class Guardian {
  public:
   /// `epilogue` runs in that process, once it has had to end them.
@@ -58,8 +58,8 @@ class Guardian {
   Guardian& operator=(const Guardian&) = delete;
   ~Guardian();
 
-  void watch(int group) const { tell(group); }
-  void forget(int group) const { tell(-group); }
+  void watch(int session) const { tell(session); }
+  void forget(int session) const { tell(-session); }
 
  private:
   void tell(int message) const;

@@ -13,7 +13,12 @@ namespace baton::cli {
 struct ProduceOptions {
   std::string name;
   std::string device = "auto";
-  std::size_t consumers = 1;
+  std::size_t consumers = 1;  ///< To wait for, in each stage.
+  std::size_t stages = 1;
+  std::size_t producers = 1;
+  std::size_t rank = 0;  ///< Which share of `jobs` is this producer's.
+  bool broadcast = false;
+  bool attach = false;
   std::optional<std::size_t> elements;
   std::optional<std::size_t> slots;
   std::optional<std::uint64_t> jobs;
@@ -29,6 +34,14 @@ struct ProduceOptions {
   bool explain = false;
 };
 
+struct ServeOptions {
+  ProduceOptions job;  ///< The name and place, and the vector-add job unless `slot_bytes` is given.
+  std::optional<std::size_t> slot_bytes;
+  std::size_t max_producers = 0;
+  bool no_results = false;
+  bool retain = false;
+};
+
 struct StatusOptions {
   std::optional<std::string> name;
   bool watch = false;
@@ -42,6 +55,8 @@ struct RunOptions {
   std::string name;
   std::size_t consumers = 4;
   std::size_t max_restarts = 10;
+  std::size_t stages = 1;
+  std::size_t producers = 1;
   Arguments producer_arguments;
   Arguments consumer_arguments;
 };
@@ -59,6 +74,7 @@ struct LaunchOptions {
 int run(const RunOptions& options);
 int launch(const LaunchOptions& options);
 int produce(const ProduceOptions& options);
+int serve(const ServeOptions& options);
 int consume(const vector_add::WorkerOptions& options, bool json);
 int devices(bool json);
 int status(const StatusOptions& options);

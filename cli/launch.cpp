@@ -5,6 +5,8 @@
 
 #include <baton/status.hpp>
 
+#include "cli/tally.hpp"
+#include "shared/fail.hpp"
 #include "shared/segment.hpp"
 
 namespace baton::cli {
@@ -12,7 +14,9 @@ namespace baton::cli {
 namespace {
 
 Program shell_program(const std::string& command, const std::string& label, bool prefixed) {
-  Program program{"/bin/sh", {"sh", "-c", command}};
+  // The shell gets the signals too. It must outlive the command, and end with its exit code.
+  Program program{"/bin/sh",
+                  {"sh", "-c", "trap 'exit $?' INT TERM HUP QUIT; trap : USR1 USR2; " + command}};
   if (prefixed) {
     program.sink = [label](int stream, std::string_view line) {
       std::FILE* out = stream == STDOUT_FILENO ? stdout : stderr;
@@ -31,14 +35,29 @@ Crew vector_add_crew(const RunOptions& options) {
     command.insert(command.end(), given.begin(), given.end());
     return baton_program(std::move(command));
   };
-  Crew crew{half({"produce", options.name}, options.producer_arguments),
-            {options.consumers,
-             half({"consume", options.name, "--stay", "--quiet"}, options.consumer_arguments)},
-            options.max_restarts};
+  Crew crew{half({"produce", options.name}, options.producer_arguments), {}, options.max_restarts};
+  for (std::size_t stage = 0; stage < options.stages; ++stage) {
+    crew.consumers.insert(
+        crew.consumers.end(), options.consumers,
+        half({"consume", options.name, "--stay", "--quiet", fmt::format("--stage={}", stage)},
+             options.consumer_arguments));
+  }
+  for (std::size_t rank = 1; rank < options.producers; ++rank) {
+    Program& client = crew.clients.emplace_back(
+        half({"produce", options.name, "--attach", fmt::format("--rank={}", rank)},
+             options.producer_arguments));
+    // The first producer reports for all.
+    client.sink = [](int stream, std::string_view line) {
+      if (stream == STDERR_FILENO) {
+        fmt::print(stderr, "{}\n", line);
+      }
+    };
+  }
   crew.consumers_stay = true;
   crew.clean_up = [name = options.name] {
     try {
       remove_if_dead(name);
+      remove_if_dead(tally_name(name));
     } catch (const Error& error) {
       spdlog::warn("{}", error.what());
     }
@@ -47,6 +66,11 @@ Crew vector_add_crew(const RunOptions& options) {
 }
 
 int run(const RunOptions& options) {
+  if (const std::size_t peers = options.consumers * options.stages + options.producers - 1;
+      peers > limits::peers) {
+    detail::fail(ErrorCode::invalid_argument, "a channel has at most ", limits::peers,
+                 " peers, not ", peers, "; lower --consumers, --stages or --producers");
+  }
   // Asked here too, or our consumers would take the other owner's jobs.
   detail::clear_name(options.name);
   return supervise(vector_add_crew(options));

@@ -45,7 +45,7 @@ class SyslogPriority final : public spdlog::custom_flag_formatter {
 
 bool stderr_is_journal() {
   const char* journal = std::getenv("JOURNAL_STREAM");
-  struct stat info {};
+  struct stat info{};
   return journal != nullptr && fstat(STDERR_FILENO, &info) == 0 &&
          journal == fmt::format("{}:{}", info.st_dev, info.st_ino);
 }

@@ -55,13 +55,35 @@ void add_kernel_options(CLI::App& app, vector_add::KernelChoice& kernel) {
       ->transform(count(1, 1024));
 }
 
-void add_producer_options(CLI::App& app, ProduceOptions& options, bool is_run) {
+/// The options that shape a vector-add channel.
+void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   app.add_option("--device", options.device, "auto, host or cuda:N (auto)");
   app.add_option("--elements", options.elements, "Elements in a job (50000; for files, 1048576)")
       ->transform(count(1, most_elements));
   app.add_option("--slots", options.slots,
                  "Jobs in flight (256, fewer if memory is short; for files, 16)")
       ->transform(count(1, limits::slots));
+  std::map<std::string, DType> types;
+  for (const DType dtype : vector_add::element_types) {
+    types.emplace(to_string(dtype), dtype);
+  }
+  add_choice(app, "--dtype", options.dtype, types, "The element type (float32)");
+  add_choice(app, "--dispatch", options.dispatch,
+             {{"adaptive", Dispatch::adaptive}, {"even", Dispatch::even}},
+             fmt::format("adaptive is fastest; even shares all work out ({})",
+                         is_run ? "even" : "adaptive"));
+  auto* stages =
+      app.add_option("--stages", options.stages, "Pipeline stages, each with its own consumers (1)")
+          ->transform(count(1, limits::stages));
+  app.add_flag("--broadcast", options.broadcast, "Every consumer reads every buffer")
+      ->excludes(stages);
+}
+
+void add_producer_options(CLI::App& app, ProduceOptions& options, bool is_run) {
+  add_channel_options(app, options, is_run);
+  app.add_option("--producers", options.producers,
+                 "Producers, the first of which owns the channel (1)")
+      ->transform(count(1, limits::peers));
   auto* jobs = app.add_option("--jobs", options.jobs, "Stop after this many jobs")
                    ->transform(count(1, std::size_t{1} << 62));
   auto* duration =
@@ -72,22 +94,14 @@ void add_producer_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   app.add_option("--deadline", options.deadline_seconds,
                  "Report jobs that are unfinished after this many seconds")
       ->transform(seconds());
-  std::map<std::string, DType> types;
-  for (const DType dtype : vector_add::element_types) {
-    types.emplace(to_string(dtype), dtype);
-  }
-  auto* dtype = add_choice(app, "--dtype", options.dtype, types, "The element type (float32)");
-  add_choice(app, "--dispatch", options.dispatch,
-             {{"adaptive", Dispatch::adaptive}, {"even", Dispatch::even}},
-             fmt::format("adaptive is fastest; even shares all work out ({})",
-                         is_run ? "even" : "adaptive"));
   auto* a = app.add_option("--a", options.a, "Add real data: a .npy file or a number");
   auto* b = app.add_option("--b", options.b, "The other .npy file or number")->needs(a);
   auto* out = app.add_option("--out", options.out, "The .npy file for their sum")->needs(a);
-  a->needs(b, out)->excludes(jobs, duration, dtype);
+  a->needs(b, out)->excludes(jobs, duration, "--dtype", "--stages", "--broadcast", "--producers");
   add_kernel_options(app, options.kernel);
   app.add_flag("--explain", options.explain,
                "First follow one job, and show that nothing is copied");
+  app.get_option("--explain")->excludes("--broadcast", "--producers");
   app.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 
@@ -101,8 +115,8 @@ void add_worker_options(CLI::App& app, vector_add::WorkerOptions& options) {
 }
 
 void add_crew_options(CLI::App& app, std::size_t& consumers, std::size_t& max_restarts) {
-  app.add_option("-n,--consumers", consumers, "Consumer processes (4)")
-      ->transform(count(1, limits::consumers));
+  app.add_option("-n,--consumers", consumers, "Consumer processes, in each stage (4)")
+      ->transform(count(1, limits::peers));
   app.add_option("--max-restarts", max_restarts,
                  "Give up when a process has failed this often with no 10 s of health between (10)")
       ->transform(count(0, 1'000'000'000));
@@ -126,6 +140,7 @@ class CommandLine {
     app_.set_version_flag("--version", "baton " BATON_VERSION);
     app_.require_subcommand(1);
     add_demo_commands();
+    add_serve();
     add_launch();
     add_inspection_commands();
   }
@@ -168,12 +183,22 @@ class CommandLine {
     producer.add_option("NAME", produce_.name, "The channel")->required();
     producer
         .add_option("--consumers", produce_.consumers, "Consumers to wait for at the start (1)")
-        ->transform(count(0, limits::consumers));
+        ->transform(count(0, limits::peers));
     add_producer_options(producer, produce_, false);
+    producer
+        .add_flag("--attach", produce_.attach,
+                  "Join a channel that another owns, whose options then hold")
+        ->excludes("--a", "--explain");
+    producer
+        .add_option("--rank", produce_.rank,
+                    "Which of --producers this is, for its share of --jobs (0)")
+        ->transform(count(0, limits::peers - 1));
 
     auto& consumer = add_command("consume", "Do the vector-add jobs of a channel",
                                  [this] { return consume(worker_, json_); });
     consumer.add_option("NAME", worker_.channel, "The channel")->required();
+    consumer.add_option("--stage", worker_.stage, "The stage of a pipeline to work in (0)")
+        ->transform(count(0, limits::stages - 1));
     add_kernel_options(consumer, worker_.kernel);
     add_worker_options(consumer, worker_);
     consumer.add_flag("--stay", worker_.stay, "Wait for the next owner when the channel closes");
@@ -202,7 +227,27 @@ class CommandLine {
     std::erase_if(run_.consumer_arguments, [](const std::string& argument) {
       return argument.starts_with("--json") || argument.starts_with("--quiet");
     });
+    run_.stages = produce_.stages;
+    run_.producers = produce_.producers;
     return run(run_);
+  }
+
+  void add_serve() {
+    auto& command = add_command("serve", "Own a channel for producers that attach to it",
+                                [this] { return serve(serve_); });
+    command.add_option("NAME", serve_.job.name, "The channel")->required();
+    add_channel_options(command, serve_.job, false);
+    command
+        .add_option("--slot-bytes", serve_.slot_bytes,
+                    "The size of a slot, for jobs other than vector add")
+        ->transform(count(1, limits::pool_bytes))
+        ->excludes("--elements", "--dtype");
+    command.add_option("--max-producers", serve_.max_producers, "Producers attached at once (64)")
+        ->transform(count(1, limits::peers));
+    command.add_flag("--no-results", serve_.no_results,
+                     "Free finished jobs instead of returning them");
+    command.add_flag("--retain", serve_.retain, "Keep the last buffer for those who join later")
+        ->needs("--broadcast");
   }
 
   void add_launch() {
@@ -246,6 +291,7 @@ class CommandLine {
   std::map<const CLI::App*, std::function<int()>> actions_;
   RunOptions run_;
   LaunchOptions launch_;
+  ServeOptions serve_;
   ProduceOptions produce_;
   vector_add::WorkerOptions worker_;
   StatusOptions status_;
@@ -262,7 +308,7 @@ class CommandLine {
 int main(int argc, char** argv) {
   try {
     const int code = baton::cli::CommandLine{}.execute(argc, argv);
-    if (std::fflush(stdout) != 0) {
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
       baton::detail::fail_errno("cannot write the result");
     }
     return code;

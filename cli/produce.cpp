@@ -1,16 +1,16 @@
-// `baton produce` and `baton consume`: the two halves of the vector-add job.
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
-#include <algorithm>
+#include <baton/service.hpp>
 
-#include "cli/commands.hpp"
+#include "cli/channel_setup.hpp"
 #include "cli/explain.hpp"
 #include "cli/report.hpp"
+#include "cli/tally.hpp"
 #include "producer/vector_add/file_workload.hpp"
 #include "shared/clock.hpp"
-#include "shared/layout.hpp"
 #include "shared/segment_file.hpp"
-#include "shared/vector_add/elements.hpp"
+#include "shared/vector_add/pattern.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::cli {
@@ -19,158 +19,236 @@ namespace {
 
 using namespace vector_add;
 using namespace std::chrono_literals;
-using detail::readable_bytes;
+using detail::Clock;
 
 /// The inputs and the output of a sum of files.
 struct Files {
-  explicit Files(const ProduceOptions& options)
-      : operands{options.a.value(), options.b}, output{options.out, operands.result()} {}
+  Files(const std::string& a, const ProduceOptions& options)
+      : operands{a, options.b}, output{options.out, operands.result()} {}
 
   npy::Operands operands;
   npy::OutputFile output;
 };
 
-/// Also refuses what cannot fit, before any time is spent on making its data.
-std::size_t choose_slots(const ProduceOptions& options, const Place& place,
-                         const Workload& workload) {
-  const std::size_t job_bytes =
-      detail::round_up(workload.job_tensor().bytes(), detail::slot_alignment);
-  const std::size_t slot_bytes = options.a ? 2 * job_bytes : job_bytes;
-  const std::size_t free_bytes = available_memory(place.backend, place.device);
-  const std::size_t usual =
-      std::min<std::uint64_t>(options.a ? 16 : 256, workload.job_count().value_or(256));
-  const std::size_t slots = options.slots.value_or(
-      std::max<std::size_t>(1, std::min(usual, free_bytes / 2 / slot_bytes)));
-  if (const std::size_t needed = slots * slot_bytes + (options.a ? 0 : job_bytes);
-      needed > free_bytes) {
-    detail::fail(ErrorCode::out_of_memory, "a pool of ", slots, " x ", readable_bytes(slot_bytes),
-                 " needs ", readable_bytes(needed), " of memory, but only ",
-                 readable_bytes(free_bytes), " is free ",
-                 place.backend == Backend::host ? "in /dev/shm" : "on the GPU",
-                 "; lower --slots or --elements, or free some");
-  }
-  return slots;
-}
-
-Producer open_channel(const ProduceOptions& options, const Place& place, Workload& workload) {
-  ChannelOptions channel{.slots = choose_slots(options, place, workload),
-                         .backend = place.backend,
-                         .device = place.device,
-                         .dispatch = options.dispatch,
-                         .notify_systemd = true};
-  // A dead consumer keeps its seat for a moment, while its replacement needs one.
-  channel.max_consumers =
-      std::clamp(2 * options.consumers, channel.max_consumers, limits::consumers);
-  if (options.deadline_seconds) {
-    channel.job_deadline = duration_cast<Timeout>(Seconds{*options.deadline_seconds});
-  }
-  workload.shape_channel(channel);
-  Producer producer{options.name, channel};
-  workload.channel_is_open();
-  spdlog::info("channel \"{}\" is open: {} slots of {}", options.name, channel.slots,
-               readable_bytes(channel.slot_bytes));
-  return producer;
-}
-
-void await_consumers(Producer& producer, const ProduceOptions& options) {
-  const auto start = detail::Clock::now();
-  bool told = false;
-  while (!producer.wait_for_consumers(options.consumers, stop_check_period) && stop_signal() == 0) {
-    const auto waited = detail::Clock::now() - start;
-    if (waited > 30s && producer.consumers() != 0) {
-      spdlog::warn("starting with {} of {} consumers", producer.consumers(), options.consumers);
-      return;
+/// One `baton produce`, from opening or joining its channel to its report.
+class Production {
+ public:
+  explicit Production(const ProduceOptions& options) : options_{options} {
+    if (options.a) {
+      files_.emplace(*options.a, options);
     }
-    if (waited > 3s && !std::exchange(told, true)) {
-      spdlog::info("waiting for consumers; start one with `baton consume {}`", options.name);
+    if (options.seconds) {
+      duration_ = Seconds{*options.seconds};
     }
   }
-}
 
-int judge(const Report& report, bool complete) {
-  if (report.wrong != 0) {
-    spdlog::error("{} jobs came back wrong: a consumer skipped, repeated or botched an add",
-                  report.wrong);
+  int run() {
+    auto producer = options_.attach ? join() : open();
+    if (!producer) {
+      return exit_code_for_signal(stop_signal());
+    }
+    await_peers(*producer);
+    if (options_.explain && stop_signal() == 0) {
+      explain_one_job(*producer, *workload_, *bench_, options_.json ? stderr : stdout);
+      std::fflush(stdout);
+    }
+    feed(*producer);
+    producer.reset();
+    desk_.reset();
+    return conclude();
   }
-  if (report.wrong != 0 || report.progress.failed != 0) {
-    return 1;
+
+ private:
+  [[nodiscard]] std::optional<std::uint64_t> own_jobs() const {
+    if (!options_.jobs) {
+      return std::nullopt;
+    }
+    return *options_.jobs / options_.producers +
+           (options_.rank < *options_.jobs % options_.producers ? 1 : 0);
   }
-  if (!complete) {
-    spdlog::warn("stopped by a signal before the end");
+
+  std::optional<Producer> open() {
+    place_ = choose_place(options_.device);
+    bench_ = Workbench::open(place_);
+    workload_ =
+        files_ ? std::make_unique<FileWorkload>(place_.backend, *bench_, files_->operands,
+                                                files_->output, options_.elements.value_or(1 << 20))
+               : make_checked_workload(place_.backend, *bench_, generated_job(options_), own_jobs(),
+                                       options_.stages);
+    const ChannelOptions channel = plan_channel(options_, place_, *workload_);
+    Producer producer{options_.name, channel};
+    workload_->channel_is_open();
+    if (options_.broadcast || options_.producers > 1) {
+      desk_.emplace(options_.name);
+    }
+    log_opening(options_.name, channel);
+    return producer;
   }
-  return complete ? 0 : exit_code_for_signal(stop_signal());
-}
+
+  std::optional<Producer> join() {
+    while (stop_signal() == 0) {
+      if (auto producer =
+              Producer::attach(options_.name, {.notify_systemd = true}, stop_check_period)) {
+        const ChannelStatus status = producer->status();
+        place_ = {status.backend, producer->device()};
+        bench_ = Workbench::open(place_);
+        workload_ =
+            make_checked_workload(place_.backend, *bench_, producer->constant(addend_name).tensor(),
+                                  own_jobs(), status.stages);
+        return *std::move(producer);
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_open(Producer& producer) const {
+    const Status status = producer.acquire(bench_->stream(), 0s).status();
+    return status != Status::closed && status != Status::owner_lost;
+  }
+
+  void await_peers(Producer& producer) const {
+    const std::size_t consumers = options_.consumers * options_.stages;
+    const auto start = Clock::now();
+    bool told = false;
+    while (!(producer.wait_for_consumers(consumers, stop_check_period) &&
+             producer.wait_for_producers(options_.producers, stop_check_period)) &&
+           stop_signal() == 0 && is_open(producer)) {
+      const auto waited = Clock::now() - start;
+      if (waited > 30s && producer.consumers() != 0) {
+        spdlog::warn("starting with {} of {} consumers", producer.consumers(), consumers);
+        return;
+      }
+      if (waited > 3s && !std::exchange(told, true)) {
+        spdlog::info("waiting for consumers; start one with `baton consume {}`", options_.name);
+      }
+    }
+  }
+
+  void feed(Producer& producer) {
+    const auto first_peers = producer.status().consumers;
+    Progress& progress = report_.progress;
+    {
+      ProgressBar bar{workload_->job_count(), duration_};
+      const std::uint64_t first_job =
+          options_.attach ? static_cast<std::uint64_t>(getpid()) * 0x9e3779b1U : 0;
+      progress = Feeder{producer, *workload_, bench_->stream(), first_job}.run(
+          duration_, [&](const Progress& now) { bar.show(now); });
+    }
+    // A producer with no limit is a service, and a stop signal its normal end.
+    complete_ = !progress.cut_off &&
+                (workload_->job_count() ? progress.finished == workload_->job_count()
+                                        : !duration_ || progress.elapsed >= *duration_);
+    report_.wrong = workload_->count_wrong_jobs();
+    report_.channel = producer.status();
+    report_.checked = files_ || report_.channel.broadcast ? 0 : progress.finished;
+    if (options_.attach) {
+      send_tally(options_.name,
+                 {getpid(), Role::producer, progress.started, progress.finished, report_.wrong,
+                  progress.failed, progress.lost, progress.elapsed.count()});
+    }
+    if (desk_ || options_.attach) {
+      producer.finish();
+    }
+    if (desk_) {
+      gather_tallies(producer, *desk_);
+    }
+    // Results name only the last stage's consumer, and only this producer's.
+    for (const auto& peers : {first_peers, report_.channel.consumers}) {
+      for (const PeerStatus& peer : peers) {
+        auto& jobs = progress.jobs_by_pid[peer.pid];
+        jobs = options_.stages > 1 || desk_ ? std::max(jobs, peer.jobs) : jobs;
+      }
+    }
+    producer.close(options_.attach && report_.channel.broadcast ? 10s : 0s);
+  }
+
+  void gather_tallies(const Producer& producer, TallyDesk& desk) {
+    Progress& progress = report_.progress;
+    std::size_t readers = 0;
+    const auto awaited = [&] {
+      return report_.producers < options_.producers ||
+             (options_.broadcast && readers < producer.consumers());
+    };
+    for (auto give_up_at = detail::Instant::max(); awaited() && Clock::now() < give_up_at;) {
+      service::alive();
+      if (stop_signal() != 0) {
+        give_up_at = std::min(give_up_at, Clock::now() + 1s);
+      }
+      const auto tally = desk.receive(stop_check_period);
+      if (!tally) {
+        continue;
+      }
+      report_.wrong += tally->wrong;
+      if (tally->role == Role::subscriber) {
+        ++readers;
+        report_.checked = std::max(report_.checked, tally->finished);
+        continue;
+      }
+      ++report_.producers;
+      report_.checked += options_.broadcast ? 0 : tally->finished;
+      progress.started += tally->started;
+      progress.finished += tally->finished;
+      progress.failed += tally->failed;
+      progress.lost += tally->lost;
+      progress.elapsed = std::max(progress.elapsed, Seconds{tally->seconds});
+    }
+    complete_ = complete_ && (!awaited() || (!duration_ && !options_.jobs));
+    report_.channel = producer.status();
+  }
+
+  int conclude() {
+    if (files_ && !complete_) {
+      spdlog::error("the sum is unfinished, so {} was not written", options_.out);
+      return judge();
+    }
+    if (files_) {
+      files_->output.commit();
+      report_.output = options_.out;
+    }
+    report_.job = workload_->job_tensor();
+    report_.device = place_.backend == Backend::host
+                         ? "the CPU"
+                         : list_gpus().at(static_cast<std::size_t>(place_.device)).name;
+    if (!options_.json && !options_.attach && !files_ && stop_signal() == 0) {
+      report_.one_sum = time_one_sum(place_.backend, *bench_, report_.job, options_.kernel);
+    }
+    (options_.json ? print_json : print_text)(report_);
+    return judge();
+  }
+
+  [[nodiscard]] int judge() const {
+    if (report_.wrong != 0) {
+      spdlog::error("{} jobs came back wrong: a consumer skipped, repeated or botched an add",
+                    report_.wrong);
+    }
+    if (report_.wrong != 0 || report_.progress.failed != 0) {
+      return 1;
+    }
+    if (complete_) {
+      return 0;
+    }
+    spdlog::warn(stop_signal() != 0 ? "stopped by a signal before the end"
+                                    : "the channel ended before this producer did");
+    return stop_signal() != 0 ? exit_code_for_signal(stop_signal()) : 1;
+  }
+
+  const ProduceOptions& options_;
+  std::optional<Files> files_;
+  std::optional<Seconds> duration_;
+  Place place_;
+  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<Workload> workload_;
+  std::optional<TallyDesk> desk_;
+  Report report_;
+  bool complete_ = false;
+};
 
 }  // namespace
 
 int produce(const ProduceOptions& options) {
   catch_stop_signals();
   detail::require_valid_name(options.name);
-  std::optional<Files> files;
-  if (options.a) {
-    files.emplace(options);
-  }
-  const Place place = choose_place(options.device);
-  const auto bench = Workbench::open(place);
-  const auto elements = static_cast<std::int64_t>(options.elements.value_or(50'000));
-  const std::unique_ptr<Workload> workload =
-      files
-          ? std::make_unique<FileWorkload>(place.backend, *bench, files->operands, files->output,
-                                           options.elements.value_or(1 << 20))
-          : make_checked_workload(place.backend, *bench, {options.dtype, {elements}}, options.jobs);
-
-  Report report;
-  report.job = workload->job_tensor();
-  report.device = place.backend == Backend::host
-                      ? "the CPU"
-                      : list_gpus().at(static_cast<std::size_t>(place.device)).name;
-  const auto duration = options.seconds ? std::optional{Seconds{*options.seconds}} : std::nullopt;
-  {
-    Producer producer = open_channel(options, place, *workload);
-    await_consumers(producer, options);
-    if (options.explain && stop_signal() == 0) {
-      explain_one_job(producer, *workload, *bench, options.json ? stderr : stdout);
-      std::fflush(stdout);
-    }
-    const auto peers = producer.status().consumers;
-    ProgressBar bar{workload->job_count(), duration};
-    report.progress = Feeder{producer, *workload, bench->stream()}.run(
-        duration, [&](const Progress& progress) { bar.show(progress); });
-    for (const PeerStatus& peer : peers) {
-      report.progress.jobs_by_pid.try_emplace(peer.pid, 0);
-    }
-    report.wrong = workload->count_wrong_jobs();
-    report.channel = producer.status();
-    producer.close(0s);
-  }
-
-  // A producer with no limit is a service, and a stop signal its normal end.
-  const bool complete = workload->job_count() ? report.progress.finished == *workload->job_count()
-                                              : !duration || report.progress.elapsed >= *duration;
-  if (files && !complete) {
-    spdlog::error("the sum is unfinished, so {} was not written", options.out);
-    return judge(report, complete);
-  }
-  if (files) {
-    files->output.commit();
-    report.output = options.out;
-  }
-  if (!options.json && !files && stop_signal() == 0) {
-    report.one_sum = time_one_sum(place.backend, *bench, report.job, options.kernel);
-  }
-  (options.json ? print_json : print_text)(report);
-  return judge(report, complete);
-}
-
-int consume(const WorkerOptions& options, bool json) {
-  catch_stop_signals();
-  detail::require_valid_name(options.channel);
-  const std::uint64_t jobs = run_worker(options);
-  spdlog::info("did {} jobs", jobs);
-  if (json) {
-    fmt::print("{{\"pid\":{},\"jobs\":{}}}\n", getpid(), jobs);
-  }
-  return 0;
+  return Production{options}.run();
 }
 
 }  // namespace baton::cli

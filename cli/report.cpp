@@ -20,9 +20,7 @@ double gigabytes_per_second(const Report& report) {
 }
 
 std::uint64_t verified(const Report& report) {
-  return report.output
-             ? 0
-             : report.progress.finished - std::min(report.wrong, report.progress.finished);
+  return report.checked - std::min(report.wrong, report.checked);
 }
 
 double microseconds(vector_add::Seconds time) { return time.count() * 1e6; }
@@ -50,6 +48,11 @@ void print_text(const Report& report) {
              detail::readable_bytes(report.job.bytes()), progress.elapsed.count(), report.device,
              to_string(report.channel.backend), report.channel.slots.total,
              to_string(report.channel.dispatch));
+  if (report.channel.stages > 1 || report.channel.broadcast || report.producers > 1) {
+    fmt::print(
+        "  shape               producers: {}, {}\n", report.producers,
+        report.channel.broadcast ? "broadcast" : fmt::format("stages: {}", report.channel.stages));
+  }
   for (const auto& [pid, jobs] : progress.jobs_by_pid) {
     fmt::print("  consumer {:<10} {} jobs\n", pid, jobs);
   }
@@ -80,6 +83,9 @@ void print_json(const Report& report) {
               {"dtype", to_string(report.job.dtype())},
               {"elements", report.job.elements()},
               {"slots", report.channel.slots.total},
+              {"stages", report.channel.stages},
+              {"broadcast", report.channel.broadcast},
+              {"producers", report.producers},
               {"jobs", progress.finished},
               {"verified", verified(report)},
               {"wrong", report.wrong},

@@ -14,7 +14,9 @@ struct Report {
   TensorInfo job;
   vector_add::Progress progress;
   ChannelStatus channel;
+  std::uint64_t checked = 0;
   std::uint64_t wrong = 0;
+  std::size_t producers = 1;
   std::optional<std::string>
       output;  ///< Set for a sum of files, whose jobs have nothing to be checked against.
   std::optional<OneSum> one_sum;

@@ -73,7 +73,7 @@ int status(const StatusOptions& options) {
     std::this_thread::sleep_for(100ms);
     survey = take_survey(options.name, survey);
   }
-  for (; options.watch && std::fflush(stdout) == 0; survey = take_survey(options.name, survey)) {
+  for (; options.watch && std::ferror(stdout) == 0; survey = take_survey(options.name, survey)) {
     if (isatty(STDOUT_FILENO) != 0 && !options.json) {
       fmt::print("\x1b[H\x1b[2J");
       std::fflush(stdout);

@@ -14,13 +14,10 @@ namespace {
 using Counts = std::vector<std::pair<std::string_view, std::uint64_t>>;
 
 Counts slot_counts(const SlotCounts& slots) {
-  return {{"free", slots.free},
-          {"writing", slots.writing},
-          {"queued", slots.queued},
-          {"working", slots.working},
-          {"done", slots.done},
-          {"reading", slots.reading},
-          {"quarantined", slots.quarantined}};
+  return {{"free", slots.free},           {"writing", slots.writing},
+          {"queued", slots.queued},       {"working", slots.working},
+          {"done", slots.done},           {"reading", slots.reading},
+          {"published", slots.published}, {"quarantined", slots.quarantined}};
 }
 
 Counts job_counts(const JobCounts& jobs) {
@@ -58,7 +55,7 @@ std::string spell_slots(const std::vector<std::size_t>& slots) {
 void print_peer(std::string_view role, const PeerStatus& peer) {
   fmt::print("  {:9} pid {:<8} {:9} {} jobs", role, peer.pid, to_string(peer.state), peer.jobs);
   if (!peer.held_slots.empty()) {
-    fmt::print(", holds {} slots ({}) for up to {:.3f} s", peer.held_slots.size(),
+    fmt::print(", holds {} of the slots ({}) for up to {:.3f} s", peer.held_slots.size(),
                spell_slots(peer.held_slots), seconds(peer.oldest_lease));
   }
   fmt::print("\n");
@@ -69,9 +66,19 @@ Json to_json(const PeerStatus& peer) {
           {"jobs", peer.jobs},
           {"state", to_string(peer.state)},
           {"seat", peer.seat},
+          {"role", to_string(peer.role)},
+          {peer.role == Role::subscriber ? "subscription" : "stage", peer.stage},
           {"mps", peer.mps},
           {"held_slots", peer.held_slots},
           {"oldest_lease_seconds", seconds(peer.oldest_lease)}};
+}
+
+Json to_json(const SubscriptionStatus& subscription) {
+  return {{"index", subscription.index},
+          {"group", subscription.group},
+          {"delivery", to_string(subscription.delivery)},
+          {"queued", subscription.queued},
+          {"missed", subscription.missed}};
 }
 
 Json to_json(const Counts& counts, Json object = Json::object()) {
@@ -83,10 +90,13 @@ Json to_json(const Counts& counts, Json object = Json::object()) {
 
 Json to_json(const Observation& observation) {
   const ChannelStatus& channel = observation.channel;
-  Json consumers = Json::array();
-  for (const PeerStatus& consumer : channel.consumers) {
-    consumers.push_back(to_json(consumer));
-  }
+  const auto list = [](const auto& items) {
+    Json array = Json::array();
+    for (const auto& item : items) {
+      array.push_back(to_json(item));
+    }
+    return array;
+  };
   return {{"name", channel.name},
           {"backend", to_string(channel.backend)},
           {"gpu", channel.gpu_uuid.empty() ? Json() : Json(channel.gpu_uuid)},
@@ -103,7 +113,11 @@ Json to_json(const Observation& observation) {
           {"p99_us", channel.p99_us},
           {"consumers_lost", channel.consumers_lost},
           {"owner", to_json(channel.owner)},
-          {"consumers", consumers}};
+          {"stages", channel.stages},
+          {"broadcast", channel.broadcast},
+          {"consumers", list(channel.consumers)},
+          {"clients", list(channel.clients)},
+          {"subscriptions", list(channel.subscriptions)}};
 }
 
 /// Collects samples by metric, as the format wants each metric's lines together. Label values are
@@ -151,6 +165,11 @@ void add_channel(Metrics& metrics, const ChannelStatus& channel) {
   metrics.add("latency_p99_seconds", "99th percentile of that time.", own, channel.p99_us / 1e6);
   metrics.add("consumers_lost_total", "Consumers that died or faulted.", own,
               channel.consumers_lost);
+  metrics.add("clients", "Producers other than the owner.", own, channel.clients.size());
+  for (const SubscriptionStatus& group : channel.subscriptions) {
+    metrics.add("missed_total", "Buffers that a subscription did not get.",
+                with("subscription", group.index), group.missed);
+  }
   for (const PeerStatus& peer : channel.consumers) {
     const std::string labels = fmt::format("{},pid=\"{}\"", with("seat", peer.seat), peer.pid);
     metrics.add("consumer_state", "1 for the state that the consumer is in.",
@@ -185,7 +204,18 @@ void print_status_text(std::span<const Observation> observations) {
                rate, channel.p50_us, channel.p99_us, channel.consumers_lost);
     print_peer("owner", channel.owner);
     for (const PeerStatus& consumer : channel.consumers) {
-      print_peer("consumer", consumer);
+      const bool placed = channel.broadcast || channel.stages > 1;
+      print_peer(placed
+                     ? fmt::format("{} {}", channel.broadcast ? "reader" : "stage", consumer.stage)
+                     : "consumer",
+                 consumer);
+    }
+    for (const PeerStatus& client : channel.clients) {
+      print_peer("producer", client);
+    }
+    for (const SubscriptionStatus& group : channel.subscriptions) {
+      fmt::print("  subscription {} {:?}: {}, {} queued, {} missed\n", group.index, group.group,
+                 to_string(group.delivery), group.queued, group.missed);
     }
   }
 }

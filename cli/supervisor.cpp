@@ -71,8 +71,9 @@ class Signals {
 struct Member {
   std::string name;
   const Program* program;
+  bool stays = false;
   std::optional<Child> child = {};
-  std::optional<int> wait_status = {};  ///< Of the child itself; its group may outlast it.
+  std::optional<int> wait_status = {};  ///< Of the child itself; its session may outlast it.
   Instant started = {};
   Instant start_at = {};
   Instant terminate_at = never;
@@ -96,7 +97,11 @@ class Supervisor {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     members_.push_back({"the producer", &crew.producer});
     for (const Program& consumer : crew.consumers) {
-      members_.push_back({fmt::format("consumer {}", members_.size() - 1), &consumer});
+      members_.push_back(
+          {fmt::format("consumer {}", members_.size() - 1), &consumer, crew.consumers_stay});
+    }
+    for (std::size_t client = 0; client < crew.clients.size(); ++client) {
+      members_.push_back({fmt::format("producer {}", client + 1), &crew.clients[client]});
     }
     producer().terminate_at = detail::deadline_after(crew.time_limit);
   }
@@ -223,7 +228,7 @@ class Supervisor {
       }
       return;
     }
-    const bool gone = member.wait_status && !member.child->group_exists();
+    const bool gone = member.wait_status && !member.child->session_exists();
     member.child->relay(gone);
     if (gone) {
       guardian_.forget(member.child->pid());
@@ -242,9 +247,8 @@ class Supervisor {
   void consider_restart(Member& member, Instant now) {
     const bool is_producer = &member == &producer();
     // While the producer drains, it still needs its consumers.
-    const bool wanted = is_producer
-                            ? crew_.restart_producer && !stopping_ && member.exit_code != 0
-                            : !producer().over() && (crew_.consumers_stay || member.exit_code != 0);
+    const bool wanted = is_producer ? crew_.restart_producer && !stopping_ && member.exit_code != 0
+                                    : !producer().over() && (member.stays || member.exit_code != 0);
     member.failures = now - member.started >= healthy_after ? 1 : member.failures + 1;
     if (wanted && member.failures <= crew_.max_restarts) {
       const auto doublings = std::min<std::size_t>(member.failures - 1, 16);

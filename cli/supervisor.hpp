@@ -14,6 +14,8 @@ struct Crew {
   /// The consumers never end by themselves: any exit is a failure to restart from, and only the
   /// producer's exit code counts.
   bool consumers_stay = false;
+  /// Further producers. They end by themselves, and are otherwise treated as consumers.
+  std::vector<Program> clients = {};
   Timeout stop_timeout = std::chrono::seconds{15};
   Timeout time_limit = forever;
   /// Runs after the last process has ended, even if the launcher was killed.

@@ -1,3 +1,6 @@
+if(BATON_FUZZ)
+  set(BATON_SANITIZE address,undefined,fuzzer-no-link)
+endif()
 if(BATON_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BATON_SANITIZE};-fno-sanitize-recover=all;-g>")

@@ -1,57 +1,83 @@
-#include <baton/consumer.hpp>
+#include <baton/subscriber.hpp>
 
-#include "consumer/admission.hpp"
 #include "consumer/receiver.hpp"
+#include "shared/admission.hpp"
 #include "shared/fail.hpp"
 
 namespace baton {
 
 namespace {
 
-Consumer attach_or_throw(std::string_view name, const ConsumerOptions& options, Timeout timeout) {
-  auto consumer = Consumer::attach(name, options, timeout);
-  if (!consumer) {
-    detail::fail(ErrorCode::timed_out, "no owner of channel \"", name, "\" answered within ",
-                 std::chrono::duration<double>{timeout}.count(),
-                 " s; start its producer, or check the name with `baton status`");
+using namespace detail;
+
+template <class Peer>
+Peer or_throw(Maybe<Peer> peer, std::string_view name, Timeout timeout) {
+  if (!peer) {
+    fail(ErrorCode::timed_out, "no owner of channel \"", name, "\" answered within ",
+         std::chrono::duration<double>{timeout}.count(),
+         " s; start its producer, or check the name with `baton status`");
   }
-  return *std::move(consumer);
+  return *std::move(peer);
+}
+
+std::uint32_t checked_max_held(std::size_t max_held) {
+  if (max_held == 0) {
+    fail(ErrorCode::invalid_argument, "max_held must be at least 1");
+  }
+  return static_cast<std::uint32_t>(std::min(max_held, limits::slots));
+}
+
+template <class Peer>
+Maybe<Peer> attach_as(std::string_view name, const Wish& wish, Timeout timeout) {
+  auto seat = take_seat(name, wish, timeout);
+  if (!seat) {
+    return Status::timed_out;
+  }
+  return Peer{make_process_bound<Receiver>(std::move(seat), wish.request)};
 }
 
 }  // namespace
 
-Consumer::Consumer(std::string_view name, const ConsumerOptions& options, Timeout timeout)
-    : Consumer{attach_or_throw(name, options, timeout)} {}
-
-Maybe<Consumer> Consumer::attach(std::string_view name, const ConsumerOptions& options,
-                                 Timeout timeout) {
-  auto seat = detail::take_seat(name, options, timeout);
-  if (!seat) {
-    return Status::timed_out;
-  }
-  return Consumer{detail::make_process_bound<detail::Receiver>(std::move(seat), options)};
-}
-
-Consumer::Consumer(std::shared_ptr<detail::Receiver> receiver) : receiver_{std::move(receiver)} {}
-Consumer::Consumer(Consumer&&) noexcept = default;
-Consumer& Consumer::operator=(Consumer&&) noexcept = default;
-Consumer::~Consumer() = default;
-
-detail::Receiver& Consumer::receiver() const {
+Receiver& Reader::receiver() const {
   if (!receiver_) {
-    detail::fail(ErrorCode::misuse, "the consumer was moved from");
+    fail(ErrorCode::misuse, "the consumer or subscriber was moved from");
   }
   receiver_->birthplace().require_here();
   return *receiver_;
 }
 
-Maybe<Job> Consumer::receive(Stream stream, Timeout timeout) {
-  return detail::lease_from<Job>(receiver().receive(stream, 1, timeout));
+Constant Reader::constant(std::string_view name) const { return receiver().seat()->constant(name); }
+
+bool Reader::has_constant(std::string_view name) const {
+  return receiver().seat()->find_constant(name).has_value();
 }
 
-Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout timeout) {
-  return detail::lease_from<JobBatch>(
-      receiver().receive(stream, detail::batch_size(most), timeout));
+Backend Reader::backend() const { return receiver().backend(); }
+
+int Reader::device() const { return receiver().device(); }
+
+Consumer::Consumer(std::string_view name, const ConsumerOptions& options, Timeout timeout)
+    : Consumer{or_throw(attach(name, options, timeout), name, timeout)} {}
+
+Maybe<Consumer> Consumer::attach(std::string_view name, const ConsumerOptions& options,
+                                 Timeout timeout) {
+  const SeatRequest request{
+      Role::consumer, 0, checked_max_held(options.max_held), options.stage, {}};
+  return attach_as<Consumer>(name, {request, options.placement, options.notify_systemd}, timeout);
+}
+
+Maybe<Job> Consumer::receive(Stream stream, Timeout timeout) {
+  return lease_from<Job>(receiver().receive(stream, 1, timeout));
+}
+
+Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout timeout,
+                                        Timeout linger) {
+  return lease_from<JobBatch>(receiver().receive(stream, batch_size(most), timeout, linger));
+}
+
+Stacked Consumer::stack(JobBatch& jobs) {
+  receiver().seat()->require_own(jobs.hold_);
+  return jobs.hold_.stack();
 }
 
 void Consumer::complete(Job&& job) {
@@ -67,16 +93,31 @@ void Consumer::fail(Job&& job, std::string_view message) {
   complete(std::move(job));
 }
 
-Constant Consumer::constant(std::string_view name) const {
-  return receiver().seat()->constant(name);
+Subscriber::Subscriber(std::string_view name, const SubscriberOptions& options, Timeout timeout)
+    : Subscriber{or_throw(attach(name, options, timeout), name, timeout)} {}
+
+Maybe<Subscriber> Subscriber::attach(std::string_view name, const SubscriberOptions& options,
+                                     Timeout timeout) {
+  const bool latest = options.delivery == Delivery::latest;
+  const std::size_t usual = latest ? 1 : limits::slots;
+  SeatRequest request{Role::subscriber,
+                      latest,
+                      checked_max_held(options.max_held == 0 ? usual : options.max_held),
+                      0,
+                      {}};
+  if (!options.group.empty()) {
+    require_valid_name(options.group);
+    store_text(request.group, options.group);
+  }
+  return attach_as<Subscriber>(name, {request, options.placement, options.notify_systemd}, timeout);
 }
 
-bool Consumer::has_constant(std::string_view name) const {
-  return receiver().seat()->find_constant(name).has_value();
+Maybe<Sample> Subscriber::receive(Stream stream, Timeout timeout) {
+  return lease_from<Sample>(receiver().receive(stream, 1, timeout));
 }
 
-Backend Consumer::backend() const { return receiver().backend(); }
-
-int Consumer::device() const { return receiver().device(); }
+Maybe<SampleBatch> Subscriber::receive_batch(Stream stream, std::size_t most, Timeout timeout) {
+  return lease_from<SampleBatch>(receiver().receive(stream, batch_size(most), timeout));
+}
 
 }  // namespace baton

@@ -15,16 +15,17 @@ constexpr Timeout standby_vigil = 5ms;
 
 }  // namespace
 
-Dispatcher::Dispatcher(Seat& seat, std::size_t max_held)
+Dispatcher::Dispatcher(Seat& seat, std::size_t max_held, bool latest)
     : seat_{seat},
-      lane_{seat.board().lane(SlotState::queued)},
-      reader_{seat.reader(SlotState::queued)},
+      lane_{seat.board().lane(seat.queue())},
+      reader_{seat.reader(seat.board(), seat.queue())},
       max_held_{max_held},
       even_{seat.segment().dispatch() == Dispatch::even},
+      latest_{latest},
       switch_cost_{seat.device().traits().switch_cost},
       served_at_{seat.index()} {}
 
-Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Instant now) {
+Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now) {
   const std::uint32_t rings = lane_.bell.rings();
   const std::uint32_t recalls = lane_.reserve_bell.rings();
   const auto wait = [&](Awaiting what) { return Advice{0, what, lane_.bell, rings}; };
@@ -37,15 +38,24 @@ Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Instant now) {
   if (Counter& waiting = seat_.record().waiting; even_ && waiting.load() != served_at_) {
     waiting.store(served_at_);
   }
-  if (reader_.look(wanted)) {
+  if (reader_.look(latest_ ? limits::slots : wanted)) {
+    if (reader_.ready() < wanted && linger > 0s) {
+      lingering_since_ = lingering_since_.value_or(now);
+      if (now - *lingering_since_ < linger) {
+        return wait(linger - (now - *lingering_since_) < 1ms ? Awaiting::moment : Awaiting::fence);
+      }
+    }
     if (even_ ? holds_back_for_turn(now) : holds_back_for_last(now)) {
       return wait(Awaiting::moment);
     }
-    // Until its jobs have been timed, a consumer cannot know that they are light.
-    const bool shares = even_ || seat_.service_time() == forever || work_is_heavy();
+    // Until its jobs have been timed, a consumer cannot know that they are light. One that
+    // lingers has asked for full batches.
+    const bool shares =
+        linger <= 0s && (even_ || seat_.service_time() == forever || work_is_heavy());
     return {shares && wanted > 1 ? std::min(wanted, fair_share()) : wanted, Awaiting::moment,
             lane_.bell, rings};
   }
+  lingering_since_.reset();
   holding_back_since_.reset();
   if (even_ || !is_understudy()) {
     return wait(reader_.fence_pending() || seat_.fence_pending() ? Awaiting::fence
@@ -62,7 +72,10 @@ Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Instant now) {
 }
 
 Hold Dispatcher::take(std::size_t count, Stream stream, Instant now) {
-  Hold hold = seat_.claim(reader_, count, HoldKind::job, stream, now);
+  const HoldKind kind = seat_.role() == Role::subscriber ? HoldKind::sample : HoldKind::job;
+  Hold hold = seat_.take(kind, stream, now, [&](SlotWord held) {
+    return reader_.claim(latest_ ? limits::slots : count, held);
+  });
   if (hold.seat() != nullptr) {
     served_at_ = to_nanoseconds(now);
     if (!even_ && lane_.last_seat.load() != seat_.index()) {
@@ -76,6 +89,7 @@ Hold Dispatcher::take(std::size_t count, Stream stream, Instant now) {
 }
 
 void Dispatcher::withdraw() {
+  lingering_since_.reset();
   if (even_) {
     seat_.record().waiting.store(0);
     holding_back_since_.reset();
@@ -89,16 +103,15 @@ void Dispatcher::withdraw() {
 bool Dispatcher::work_is_heavy() const {
   // Spreading a batch over N consumers saves at most its own time, and costs N switches.
   const Timeout service = seat_.service_time();
-  return service != forever &&
-         service > switch_cost_ * (seat_.layout().header.consumers.load() + 1L);
+  return service != forever && service > switch_cost_ * (lane_.consumers.load() + 1L);
 }
 
 std::size_t Dispatcher::fair_share() const {
   const Layout& layout = seat_.layout();
-  std::size_t jobs = seat_.board().count_listed(SlotState::queued);
+  std::size_t jobs = seat_.board().count_listed(seat_.queue());
   std::size_t consumers = 0;
   for (std::size_t seat = owner_seat + 1; seat < layout.seats_used(); ++seat) {
-    if (layout.seats[seat].state.load() == SeatState::serving) {
+    if (is_colleague(layout.seats[seat])) {
       ++consumers;
       // Slow jobs are shared out from the queue alone: the shares then shrink as it empties, and
       // the consumers finish together.
@@ -114,7 +127,8 @@ bool Dispatcher::holds_back_for_turn(Instant now) {
   std::uint64_t earliest = served_at_;
   for (std::size_t seat = owner_seat + 1; seat < layout.seats_used(); ++seat) {
     Counter& waiting = layout.seats[seat].waiting;
-    if (const std::uint64_t since = waiting.load(); since != 0 && since < earliest) {
+    if (const std::uint64_t since = waiting.load();
+        since != 0 && since < earliest && is_colleague(layout.seats[seat])) {
       earliest = since;
       first = &waiting;
     }
@@ -144,6 +158,11 @@ bool Dispatcher::holds_back_for_last(Instant now) {
 bool Dispatcher::is_understudy() const {
   const std::uint32_t last = lane_.last_seat.load();
   return last != 0 && last != seat_.index() && !work_is_heavy();
+}
+
+bool Dispatcher::is_colleague(const SeatRecord& peer) const {
+  return peer.state.load() == SeatState::serving && peer.request.role == seat_.role() &&
+         peer.place.load() == seat_.place();
 }
 
 bool Dispatcher::becomes_standby() {

@@ -25,10 +25,14 @@ class Dispatcher {
     std::uint32_t rings;
   };
 
-  Dispatcher(Seat& seat, std::size_t max_held);
+  /// With `latest`, `take` claims all that is ready, for the caller to keep the newest.
+  Dispatcher(Seat& seat, std::size_t max_held, bool latest);
 
-  Advice advise(std::size_t wanted, Instant now);
+  /// Until `linger` after it first saw a job, it waits for `wanted` of them.
+  Advice advise(std::size_t wanted, Timeout linger, Instant now);
   Hold take(std::size_t count, Stream stream, Instant now);
+  /// Whether the last look saw a job, ready or not.
+  [[nodiscard]] bool sees_work() const { return reader_.ready() != 0 || reader_.fence_pending(); }
   /// Call when the consumer stops waiting.
   void withdraw();
 
@@ -39,14 +43,17 @@ class Dispatcher {
   bool holds_back_for_last(Instant now);
   [[nodiscard]] bool is_understudy() const;
   bool becomes_standby();
+  [[nodiscard]] bool is_colleague(const SeatRecord& peer) const;
 
   Seat& seat_;
   Lane& lane_;
   LaneReader reader_;
   std::size_t max_held_;
   bool even_;
+  bool latest_;
   Timeout switch_cost_;
   std::uint64_t served_at_;
+  std::optional<Instant> lingering_since_;
   std::optional<Instant> holding_back_since_;
   std::uint64_t held_back_for_ = 0;
   std::uint32_t rings_seen_ = 0;

@@ -1,22 +1,20 @@
 #include "consumer/receiver.hpp"
 
-#include <baton/service.hpp>
-#include <thread>
+#include <algorithm>
 
 #include "shared/fail.hpp"
-#include "shared/step.hpp"
 
 namespace baton::detail {
 
-Receiver::Receiver(std::shared_ptr<Seat> seat, const ConsumerOptions& options)
+Receiver::Receiver(std::shared_ptr<Seat> seat, const SeatRequest& request)
     : backend_{seat->segment().backend()},
       device_{seat->device().traits().ordinal},
-      notify_systemd_{options.notify_systemd},
+      latest_{request.latest != 0},
       mapped_{seat},
       seat_{std::move(seat)},
-      dispatcher_{std::in_place, *seat_, options.max_held} {}
+      dispatcher_{std::in_place, *seat_, request.max_held, latest_} {}
 
-Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout) {
+Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger) {
   Patience patience{timeout};
   // By the wall clock and in slices, which is the one timed lock that ThreadSanitizer understands.
   std::unique_lock lock{receiving_, std::try_to_lock};
@@ -29,10 +27,10 @@ Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout) 
   if (!seat_) {
     return ending_;
   }
-  if (!serving_) {
-    start_serving();
+  if (!std::exchange(serving_, true)) {
+    seat_->start_serving();
   }
-  auto jobs = wait_for_jobs(stream, most, patience);
+  auto jobs = wait_for_jobs(stream, most, linger, patience);
   dispatcher_->withdraw();
   if (jobs.status() == Status::closed || jobs.status() == Status::owner_lost) {
     // A mapping keeps the pool allocated, and the next owner needs that memory.
@@ -43,35 +41,28 @@ Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout) 
   return jobs;
 }
 
-void Receiver::start_serving() {
-  step("seat.serve");
-  auto admitted = SeatState::admitted;
-  seat_->record().state.compare_exchange_strong(admitted, SeatState::serving);
-  seat_->layout().header.warden_bell.ring();
-  serving_ = true;
-  if (notify_systemd_) {
-    service::ready("receiving from channel " + seat_->segment().name());
-  }
-}
-
-Maybe<Hold> Receiver::wait_for_jobs(Stream stream, std::size_t most, Patience& patience) {
-  const Segment& segment = seat_->segment();
+Maybe<Hold> Receiver::wait_for_jobs(Stream stream, std::size_t most, Timeout linger,
+                                    Patience& patience) {
   for (;;) {
+    const Instant now = patience.now();
     // Asked first: an owner closes the channel before it exits.
-    const bool orphaned = owner_check_.due(patience.now()) && !segment.owner_alive();
-    if (segment.header().closed.load() != 0) {
+    const bool orphaned = seat_->orphaned(now);
+    if (seat_->layout().header.phase.load() == Phase::closed) {
       return Status::closed;
     }
     if (orphaned) {
       return Status::owner_lost;
     }
-    seat_->tend(patience.now());
-    const auto advice = dispatcher_->advise(most, patience.now());
+    seat_->tend(now);
+    const auto advice = dispatcher_->advise(most, patience.expired() ? Timeout{} : linger, now);
     if (advice.count != 0) {
-      if (Hold hold = dispatcher_->take(advice.count, stream, patience.now());
+      if (Hold hold = sift(dispatcher_->take(advice.count, stream, now), now);
           hold.seat() != nullptr) {
         return hold;
       }
+    }
+    if (!dispatcher_->sees_work() && has_reached_the_end()) {
+      return Status::finished;
     }
     // Ready jobs are worth the moment that it takes to learn whose they are.
     if (patience.expired() && advice.awaiting != Awaiting::moment) {
@@ -81,10 +72,85 @@ Maybe<Hold> Receiver::wait_for_jobs(Stream stream, std::size_t most, Patience& p
   }
 }
 
+Hold Receiver::sift(Hold taken, Instant now) {
+  const Layout& layout = seat_->layout();
+  const bool subscribes = seat_->role() == Role::subscriber;
+  if (taken.seat() == nullptr || (!subscribes && layout.header.has_expiries.load() == 0)) {
+    return taken;
+  }
+  Hold stale = taken.split_off_if([&, newest = taken.slots().back()](std::uint32_t slot) {
+    return (latest_ && slot != newest) || is_stale(slot, now);
+  });
+  if (stale.seat() != nullptr) {
+    discard(stale);
+  }
+  if (subscribes && taken.seat() != nullptr) {
+    SubscriptionRecord& subscription = layout.subscriptions[seat_->place()];
+    for (const std::uint32_t slot : taken.slots()) {
+      seat_->missed_before(slot) = 0;
+    }
+    const std::uint64_t missed = subscription.missed.load();
+    seat_->missed_before(taken.slots().front()) =
+        missed - std::min(missed, raise_to(subscription.missed_told, missed));
+    raise_to(subscription.taken_up_to, layout.records[taken.slots().back()].sequence.load() + 1);
+  }
+  return taken;
+}
+
+bool Receiver::is_stale(std::uint32_t slot, Instant now) const {
+  const Layout& layout = seat_->layout();
+  const SlotRecord& record = layout.records[slot];
+  return is_overtaken(slot) ||
+         (layout.header.has_expiries.load() != 0 && has_outlived(record, record.expiry_ns, now));
+}
+
+bool Receiver::is_overtaken(std::uint32_t slot) const {
+  const Layout& layout = seat_->layout();
+  return (layout.marks[slot].late_readers.load() >> seat_->place() & 1U) != 0 &&
+         seat_->role() == Role::subscriber &&
+         layout.records[slot].sequence.load() <
+             layout.subscriptions[seat_->place()].taken_up_to.load();
+}
+
+void Receiver::discard(Hold& stale) {
+  const Layout& layout = seat_->layout();
+  const Instant now = Clock::now();
+  for (const std::uint32_t slot : stale.slots()) {
+    if (has_outlived(layout.records[slot], layout.records[slot].expiry_ns, now)) {
+      auto so_far = Outcome::done;
+      layout.marks[slot].outcome.compare_exchange_strong(so_far, Outcome::cancelled);
+    }
+    if (seat_->role() == Role::subscriber && !is_overtaken(slot)) {
+      layout.subscriptions[seat_->place()].missed.fetch_add(1);
+    }
+  }
+  seat_->complete(stale, {});
+}
+
+bool Receiver::has_reached_the_end() {
+  const Layout& layout = seat_->layout();
+  const std::uint32_t endings = layout.header.endings.load();
+  if (endings % 2 == 0 || endings == ending_told_) {
+    return false;
+  }
+  // Slots only move on, so one that is seen past this stage is past it for good.
+  for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
+    const SlotWord word = seat_->board().word(slot);
+    const std::uint8_t stage = seat_->queue().address;
+    if ((word.state == SlotState::queued && word.address <= stage) ||
+        (word.state == SlotState::working && word.address < stage) ||
+        word.state == SlotState::retrying || word.state == SlotState::repairing) {
+      return false;
+    }
+  }
+  ending_told_ = endings;
+  return true;
+}
+
 void Receiver::complete(Hold& hold) const {
   const auto own = seat();
   own->require_own(hold);
-  own->hand_over(hold, SlotState::done, hold.streams());
+  own->complete(hold, hold.streams());
 }
 
 std::shared_ptr<Seat> Receiver::seat() const {

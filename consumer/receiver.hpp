@@ -7,12 +7,12 @@
 
 namespace baton::detail {
 
-/// What a Consumer does, in terms of holds.
+/// What a Consumer or a Subscriber does, in terms of holds.
 class Receiver {
  public:
-  Receiver(std::shared_ptr<Seat> seat, const ConsumerOptions& options);
+  Receiver(std::shared_ptr<Seat> seat, const SeatRequest& request);
 
-  Maybe<Hold> receive(Stream stream, std::size_t most, Timeout timeout);
+  Maybe<Hold> receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger = {});
   void complete(Hold& hold) const;
 
   /// Throws once the pool has been unmapped.
@@ -22,13 +22,19 @@ class Receiver {
   [[nodiscard]] const Birthplace& birthplace() const { return birthplace_; }
 
  private:
-  Maybe<Hold> wait_for_jobs(Stream stream, std::size_t most, Patience& patience);
-  void start_serving();
+  Maybe<Hold> wait_for_jobs(Stream stream, std::size_t most, Timeout linger, Patience& patience);
+  /// Keeps what is worth delivering.
+  Hold sift(Hold taken, Instant now);
+  [[nodiscard]] bool is_stale(std::uint32_t slot, Instant now) const;
+  /// Whether it is a retained buffer that reached this subscription after a newer one, or twice.
+  [[nodiscard]] bool is_overtaken(std::uint32_t slot) const;
+  void discard(Hold& stale);
+  bool has_reached_the_end();
 
   Birthplace birthplace_;
   Backend backend_;
   int device_;
-  bool notify_systemd_;
+  bool latest_;
   std::weak_ptr<Seat> mapped_;
 
   std::timed_mutex receiving_;  ///< Guards what follows: a seat waits in line once.
@@ -36,7 +42,7 @@ class Receiver {
   std::optional<Dispatcher> dispatcher_;
   bool serving_ = false;
   Status ending_ = Status::ok;
-  Ticker owner_check_{std::chrono::milliseconds{5}};
+  std::uint32_t ending_told_ = 0;
 };
 
 }  // namespace baton::detail

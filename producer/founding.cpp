@@ -29,9 +29,34 @@ std::size_t checked_bytes(const std::vector<ConstantSource>& constants) {
   return bytes;
 }
 
+Rules rules_of(const ChannelOptions& options, bool owner_produces) {
+  constexpr std::size_t usual_clients = 64;
+  return {.backend = static_cast<std::uint64_t>(options.backend),
+          .dispatch = static_cast<std::uint64_t>(options.dispatch),
+          .slots = options.slots,
+          .slot_bytes = options.slot_bytes,
+          .stages = options.stages,
+          .max_peers = options.max_peers,
+          .max_producers = options.max_producers != 0 ? options.max_producers
+                                                      : (owner_produces ? 1 : usual_clients),
+          .expected_producers = options.expected_producers,
+          .slots_per_producer = options.slots_per_producer,
+          .user_bytes = options.user_bytes,
+          .description_bytes = options.description_bytes,
+          .constants = options.constants.size(),
+          .constant_bytes = checked_bytes(options.constants),
+          .job_deadline_ns = options.job_deadline.count(),
+          .job_expiry_ns = options.job_expiry.count(),
+          .results = options.results && !options.broadcast,
+          .ordered = options.ordered,
+          .broadcast = options.broadcast,
+          .retain = options.retain,
+          .drop_oldest = options.when_full == WhenFull::drop_oldest};
+}
+
 void write_constants(const std::vector<ConstantSource>& constants, const Layout& layout,
                      Device& device) {
-  const std::size_t start = layout.geometry.slots * layout.geometry.slot_stride;
+  const std::size_t start = layout.slots() * layout.geometry.slot_stride;
   std::size_t offset = 0;
   auto record = layout.constants.begin();
   for (const ConstantSource& constant : constants) {
@@ -48,20 +73,20 @@ void write_constants(const std::vector<ConstantSource>& constants, const Layout&
 
 }  // namespace
 
-std::shared_ptr<Seat> found_channel(std::string_view name, const ChannelOptions& options) {
+std::shared_ptr<Seat> found_channel(std::string_view name, const ChannelOptions& options,
+                                    bool owner_produces) {
   require_valid_name(name);
-  const Geometry geometry{options.slots, options.slot_bytes, options.max_consumers + 1,
-                          options.constants.size(), checked_bytes(options.constants)};
+  const Geometry geometry{rules_of(options, owner_produces)};
   // Before allocating: a refusal is then quick, and a dead owner's memory is free again.
   clear_name(name);
   step("found.segment");
-  auto segment = Segment::create(name, geometry, options.backend, options.dispatch);
+  auto segment = Segment::create(name, geometry);
   auto device = create_device(*segment, options.device);
   write_constants(options.constants, segment->layout(), *device);
   SeatRecord& record = segment->layout().seats[owner_seat];
   record.process = this_process();
-  record.state.store(SeatState::serving);
-  return make_process_bound<Seat>(std::move(segment), std::move(device), owner_seat,
+  record.state.store(SeatState::admitted);
+  return make_process_bound<Seat>(std::move(segment), std::move(device), owner_seat, Role::producer,
                                   options.notify_systemd);
 }
 

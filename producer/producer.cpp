@@ -1,6 +1,8 @@
 #include <baton/producer.hpp>
 
-#include "producer/owner.hpp"
+#include "producer/accounts.hpp"
+#include "producer/sender.hpp"
+#include "shared/admission.hpp"
 #include "shared/fail.hpp"
 #include "shared/snapshot.hpp"
 
@@ -10,72 +12,94 @@ using detail::batch_size;
 using detail::lease_from;
 
 Producer::Producer(std::string_view name, const ChannelOptions& options)
-    : owner_{detail::make_process_bound<detail::Owner>(name, options)} {}
+    : sender_{detail::make_process_bound<detail::Sender>(name, options)} {}
 
-Producer::Producer(Producer&&) noexcept = default;
-Producer& Producer::operator=(Producer&&) noexcept = default;
-Producer::~Producer() = default;
+Maybe<Producer> Producer::attach(std::string_view name, const ClientOptions& options,
+                                 Timeout timeout) {
+  if (options.placement.copy) {
+    detail::fail(ErrorCode::invalid_argument, "a producer cannot work on a copy of the pool");
+  }
+  auto seat = detail::take_seat(
+      name, {{Role::producer, 0, 0, 0, {}}, options.placement, options.notify_systemd}, timeout);
+  if (!seat) {
+    return Status::timed_out;
+  }
+  return Producer{detail::make_process_bound<detail::Sender>(std::move(seat), options)};
+}
 
-detail::Owner& Producer::owner() const {
-  if (!owner_) {
+detail::Sender& Producer::sender() const {
+  if (!sender_) {
     detail::fail(ErrorCode::misuse, "the producer was moved from");
   }
-  owner_->seat().birthplace().require_here();
-  return *owner_;
+  sender_->seat().birthplace().require_here();
+  return *sender_;
+}
+
+Maybe<Slot> Producer::acquire(Stream stream, std::size_t bytes, Timeout timeout) {
+  return lease_from<Slot>(sender().acquire(stream, 1, bytes, timeout));
 }
 
 Maybe<Slot> Producer::acquire(Stream stream, Timeout timeout) {
-  return lease_from<Slot>(owner().acquire(stream, 1, timeout));
+  return acquire(stream, 0, timeout);
 }
 
 Maybe<SlotBatch> Producer::acquire_batch(Stream stream, std::size_t most, Timeout timeout) {
-  return lease_from<SlotBatch>(owner().acquire(stream, batch_size(most), timeout));
+  return lease_from<SlotBatch>(sender().acquire(stream, batch_size(most), 0, timeout));
 }
 
 void Producer::submit(Slot&& slot) {
-  owner().submit(slot.hold_);
+  sender().submit(slot.hold_);
   slot.surrender();
 }
 
 void Producer::submit(Result&& result) {
-  owner().submit(result.hold_);
+  sender().submit(result.hold_);
   result.surrender();
 }
 
-void Producer::submit(SlotBatch&& slots) { owner().submit(slots.hold_); }
+void Producer::submit(SlotBatch&& slots) { sender().submit(slots.hold_); }
 
-void Producer::submit(ResultBatch&& results) { owner().submit(results.hold_); }
+void Producer::submit(ResultBatch&& results) { sender().submit(results.hold_); }
 
 Maybe<Result> Producer::collect(Stream stream, Timeout timeout) {
-  return lease_from<Result>(owner().collect(stream, 1, timeout));
+  return lease_from<Result>(sender().collect(stream, 1, timeout));
 }
 
 Maybe<ResultBatch> Producer::collect_batch(Stream stream, std::size_t most, Timeout timeout) {
-  return lease_from<ResultBatch>(owner().collect(stream, batch_size(most), timeout));
+  return lease_from<ResultBatch>(sender().collect(stream, batch_size(most), timeout));
 }
 
-std::size_t Producer::close() { return close(owner().drain_timeout()); }
+std::size_t Producer::close() { return close(sender().drain_timeout()); }
 
-std::size_t Producer::close(Timeout drain_timeout) { return owner().close(drain_timeout); }
+std::size_t Producer::close(Timeout drain_timeout) { return sender().close(drain_timeout); }
+
+std::size_t Producer::cancel(std::uint64_t tag) {
+  const auto records = sender().seat().layout().records;
+  return sender().cancel([&](std::uint32_t slot) { return records[slot].tag.load() == tag; });
+}
+
+void Producer::finish() { sender().finish(); }
 
 bool Producer::wait_for_consumers(std::size_t count, Timeout timeout) {
-  if (const std::size_t seats = owner().seat().layout().seats.size() - 1; count > seats) {
-    detail::fail(ErrorCode::invalid_argument, "cannot wait for ", count,
-                 " consumers on a channel with ", seats, " seats; raise max_consumers");
-  }
-  return owner().wait_for_consumers(count, timeout);
+  return sender().wait_until(sender().seat().layout().header.consumers, count, timeout);
 }
 
-std::size_t Producer::consumers() const { return owner().seat().layout().header.consumers.load(); }
+bool Producer::wait_for_producers(std::size_t count, Timeout timeout) {
+  return sender().wait_until(sender().seat().layout().header.producers, count, timeout);
+}
 
-std::size_t Producer::outstanding() const { return owner().ledger().outstanding(); }
+int Producer::device() const { return sender().seat().device().traits().ordinal; }
+
+std::size_t Producer::consumers() const { return sender().seat().layout().header.consumers.load(); }
+
+std::size_t Producer::outstanding() const { return sender().outstanding(); }
 
 std::vector<OverdueJob> Producer::overdue() const {
-  return owner().ledger().overdue(detail::Clock::now());
+  return detail::overdue_jobs(sender().seat(), detail::Clock::now());
 }
 
-Constant Producer::constant(std::string_view name) const { return owner().seat().constant(name); }
+Constant Producer::constant(std::string_view name) const { return sender().seat().constant(name); }
 
-ChannelStatus Producer::status() const { return detail::take_snapshot(owner().seat().segment()); }
+ChannelStatus Producer::status() const { return detail::take_snapshot(sender().seat().segment()); }
 
 }  // namespace baton

@@ -1,110 +1,152 @@
 #include "producer/repairs.hpp"
 
-#include <algorithm>
-
 namespace baton::detail {
 
-void Repairs::take_over(std::uint8_t seat, const std::string& cause) {
-  const Layout& layout = board_.layout();
-  std::vector<std::uint32_t> finished;
-  for (std::uint32_t slot = 0; slot < layout.words.size(); ++slot) {
-    const SlotWord word = board_.word(slot);
-    if (word.seat != seat) {
+void Repairs::take_over(std::uint8_t seat, Role role, const std::string& cause) {
+  for (std::size_t subscription = 0; subscription < layout_.subscriptions.size(); ++subscription) {
+    take_over_deliveries(seat, subscription);
+  }
+  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+    // A failed claim means that a peer moved the slot, perhaps only to cancel it behind this fence.
+    SlotWord word = board_.word(slot);
+    bool seized = false;
+    while (word.seat == seat && !vouch(board_, slot, word) &&
+           !(seized = seize(board_, slot, word))) {
+      word = board_.word(slot);
+    }
+    if (!seized) {
       continue;
     }
-    if (word.state == SlotState::done && fence_passed_(word)) {
-      // Its events are about to be retired, so vouch for the fence in the seat's stead.
-      if (word.event < events_per_seat) {
-        Counter& passed = layout.seats[seat].events[word.event].passed;
-        passed.store(reached(passed.load(), word.stamp) ? passed.load() : word.stamp);
-      }
-      finished.push_back(slot);
-    } else if (seize(slot, word)) {
+    if (role == Role::consumer) {
       lose(slot, seat, cause);
+      continue;
     }
-  }
-  board_.relist(SlotState::done, finished);
-}
-
-void Repairs::lose(std::uint32_t slot, std::uint8_t seat, const std::string& cause) {
-  const Layout& layout = board_.layout();
-  // It may have died between its claim and clearing the hint.
-  board_.unlist(SlotState::queued, {&slot, 1});
-  SlotRecord& record = layout.records[slot];
-  record.culprit_seat = seat;
-  record.culprit_incarnation = layout.seats[seat].incarnation.load();
-  store_text(record.message, cause);
-  layout.marks[slot].consumer_pid.store(static_cast<std::int32_t>(layout.seats[seat].process.pid));
-  rest(slot, record.retries_used < record.retries_allowed ? SlotState::retrying : SlotState::lost);
-}
-
-void Repairs::end_quarantines() {
-  const Layout& layout = board_.layout();
-  for (const SlotState lane : {SlotState::quarantined, SlotState::retrying}) {
-    for (const auto& [slot, word] : resting(lane)) {
-      SlotRecord& record = layout.records[slot];
-      const bool unsafe =
-          record.culprit_seat < layout.seats.size() &&
-          layout.seats[record.culprit_seat].incarnation.load() == record.culprit_incarnation;
-      if (unsafe || !seize(slot, word)) {
-        continue;
-      }
-      if (lane == SlotState::retrying) {
-        ++record.retries_used;
-        layout.marks[slot].outcome.store(Outcome::done);
-        layout.header.retried.fetch_add(1);
-      }
-      rest(slot, lane == SlotState::retrying ? SlotState::queued : SlotState::free);
+    if (is_resting(word.state) && word.state != SlotState::free) {
+      layout_.header.ended[static_cast<std::size_t>(Outcome::lost)].fetch_add(1);
     }
+    // It may have been freeing a lost job, whose consumer's kernel can outlast its own.
+    const SlotRecord& record = layout_.records[slot];
+    const bool blamed =
+        word.state == SlotState::reading && layout_.marks[slot].outcome.load() == Outcome::lost &&
+        layout_.rules().broadcast == 0 && record.culprit_seat < layout_.seats.size();
+    if (!blamed) {
+      blame(slot, seat);
+    }
+    rest(board_, slot, {SlotState::quarantined});
   }
 }
 
-std::size_t Repairs::cancel_queued() {
-  for (const auto& [slot, word] : resting(SlotState::retrying)) {
-    if (seize(slot, word)) {
-      rest(slot, SlotState::lost);
-    }
-  }
-  std::size_t cancelled = 0;
-  for (const auto& [slot, word] : resting(SlotState::queued)) {
-    if (seize(slot, word)) {
-      board_.layout().marks[slot].outcome.store(Outcome::cancelled);
-      board_.layout().marks[slot].consumer_pid.store(0);
-      // The producer's own work on the slot may still run, so its fence stays.
-      board_.hand_over({&slot, 1}, word.in(SlotState::done));
-      ++cancelled;
-    }
-  }
-  return cancelled;
-}
-
-bool Repairs::seize(std::uint32_t slot, SlotWord seen) const {
-  if (!board_.claim(slot, seen, Board::held_by(warden_seat, SlotState::repairing, Clock::now()))) {
+bool Repairs::vouch(const Board& board, std::uint32_t slot, SlotWord word) {
+  if (!is_resting(word.state) || !fence_passed_(word)) {
     return false;
   }
-  if (seen.state < SlotState::writing) {
-    board_.unlist(seen.state, {&slot, 1});
+  // Its events are about to be retired, so publish that the fence passed in the seat's stead.
+  if (word.event < events_per_seat) {
+    Counter& passed = layout_.seats[word.seat].events[word.event].passed;
+    passed.store(reached(passed.load(), word.stamp) ? passed.load() : word.stamp);
   }
+  board.relist(word.lane(), {&slot, 1});
   return true;
 }
 
-void Repairs::rest(std::uint32_t slot, SlotState lane) {
-  board_.hand_over({&slot, 1}, {lane, warden_seat, no_event, ++stamp_});
-}
-
-std::vector<std::pair<std::uint32_t, SlotWord>> Repairs::resting(SlotState lane) const {
-  std::vector<std::pair<std::uint64_t, std::uint32_t>> listed;
-  board_.for_each_listed(lane, [&](std::uint32_t slot) {
-    listed.emplace_back(board_.layout().marks[slot].ticket.load(), slot);
-  });
-  std::ranges::sort(listed);
-  std::vector<std::pair<std::uint32_t, SlotWord>> found;
-  for (const auto& [ticket, slot] : listed) {
-    if (const SlotWord word = board_.word(slot); word.state == lane) {
-      found.emplace_back(slot, word);
+void Repairs::take_over_deliveries(std::uint8_t seat, std::size_t subscription) {
+  const Board board{layout_, subscription};
+  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+    const SlotWord word = board.word(slot);
+    if (word.seat != seat || word.state == SlotState::free ||
+        (word.state == SlotState::queued && vouch(board, slot, word))) {
+      continue;
+    }
+    // A reader's kernels write nothing, so there is no need to wait for them. The word is swapped
+    // rather than stored: if it is done, the slot may be published anew at any moment.
+    if (word.state == SlotState::done) {
+      static_cast<void>(
+          board.claim(slot, word, {SlotState::free, 0, warden_seat, no_event, ++stamp_}));
+    } else if (seize(board, slot, word)) {
+      board.unlist({SlotState::queued}, {&slot, 1});
+      layout_.subscriptions[subscription].missed.fetch_add(1);
+      rest(board, slot, {SlotState::free});
     }
   }
-  return found;
+}
+
+void Repairs::blame(std::uint32_t slot, std::uint8_t seat) const {
+  layout_.records[slot].culprit_seat = seat;
+  layout_.records[slot].culprit_incarnation = layout_.seats[seat].incarnation.load();
+}
+
+void Repairs::lose(std::uint32_t slot, std::uint8_t seat, const std::string& cause) {
+  SlotRecord& record = layout_.records[slot];
+  record.retry_stage = static_cast<std::uint8_t>(layout_.seats[seat].place.load());
+  // It may have died between its claim and clearing the hint.
+  board_.unlist({SlotState::queued, record.retry_stage}, {&slot, 1});
+  blame(slot, seat);
+  store_text(record.message, cause);
+  layout_.marks[slot].consumer_pid.store(
+      static_cast<std::int32_t>(layout_.seats[seat].process.pid));
+  layout_.marks[slot].outcome.store(Outcome::lost);
+  rest(board_, slot,
+       record.retries_used < record.retries_allowed
+           ? LaneId{SlotState::retrying}
+           : LaneId{SlotState::lost, layout_.collector_of(slot)});
+}
+
+void Repairs::end_quarantines() {
+  for (const SlotState state : {SlotState::quarantined, SlotState::retrying}) {
+    for (const auto& [ticket, word, slot] : board_.resting({state})) {
+      SlotRecord& record = layout_.records[slot];
+      const bool unsafe =
+          record.culprit_seat < layout_.seats.size() &&
+          layout_.seats[record.culprit_seat].incarnation.load() == record.culprit_incarnation;
+      if (unsafe || !seize(board_, slot, word)) {
+        continue;
+      }
+      if (state == SlotState::retrying) {
+        ++record.retries_used;
+        layout_.marks[slot].outcome.store(Outcome::done);
+        layout_.header.retried.fetch_add(1);
+        rest(board_, slot, {SlotState::queued, record.retry_stage});
+      } else if (layout_.rules().broadcast != 0) {
+        // Its publisher may have died when some subscriptions already had it.
+        layout_.marks[slot].outcome.store(Outcome::failed);
+        rest(board_, slot, {SlotState::published});
+      } else {
+        rest(board_, slot, {SlotState::free});
+      }
+    }
+  }
+}
+
+void Repairs::give_up_retries() {
+  for (const auto& [ticket, word, slot] : board_.resting({SlotState::retrying})) {
+    if (seize(board_, slot, word)) {
+      rest(board_, slot, {SlotState::lost, layout_.collector_of(slot)});
+    }
+  }
+}
+
+bool Repairs::deliver_late(const Board::Resting& buffer, std::size_t subscription) {
+  if (!seize(board_, buffer.slot, buffer.word)) {
+    return false;
+  }
+  const Board deliveries{layout_, subscription};
+  const SlotWord word = deliveries.word(buffer.slot);
+  if (word.state == SlotState::free || (word.state == SlotState::done && fence_passed_(word))) {
+    layout_.marks[buffer.slot].readers.fetch_or(1U << subscription);
+    layout_.marks[buffer.slot].late_readers.fetch_or(1U << subscription);
+    rest(deliveries, buffer.slot, {SlotState::queued});
+  }
+  rest(board_, buffer.slot, {SlotState::published});
+  return true;
+}
+
+bool Repairs::seize(const Board& board, std::uint32_t slot, SlotWord seen) {
+  return board.seize(slot, seen, Board::held_by(warden_seat, {SlotState::repairing}, Clock::now()));
+}
+
+void Repairs::rest(const Board& board, std::uint32_t slot, LaneId lane) {
+  board.hand_over({&slot, 1},
+                  SlotWord{SlotState::free, 0, warden_seat, no_event, ++stamp_}.in(lane));
 }
 
 }  // namespace baton::detail

@@ -2,35 +2,40 @@
 
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "shared/board.hpp"
 
 namespace baton::detail {
 
-/// The moves that the owner makes on other seats' behalf. Not thread-safe.
+/// The moves that the owner makes on dead seats' behalf. Not thread-safe.
 class Repairs {
  public:
   using FencePassed = std::function<bool(SlotWord)>;
 
-  Repairs(const Board& board, FencePassed fence_passed)
-      : board_{board}, fence_passed_{std::move(fence_passed)} {}
+  Repairs(const Layout& layout, FencePassed fence_passed)
+      : layout_{layout}, board_{layout}, fence_passed_{std::move(fence_passed)} {}
 
-  /// Settles every slot that names a seat which will move none again. Jobs whose fence has passed
-  /// stay done; the rest are lost, with `cause` as their message, or wait to be retried.
-  void take_over(std::uint8_t seat, const std::string& cause);
+  /// Settles every slot that names a seat which will move none again. What it handed on behind a
+  /// fence that has passed stays so. A consumer's other jobs are lost, with `cause` as their
+  /// message, or wait to be retried; a producer's slots are quarantined; a subscriber's released.
+  void take_over(std::uint8_t seat, Role role, const std::string& cause);
   /// Lets slots out of quarantine once their culprit's seat has a new incarnation.
   void end_quarantines();
-  /// Cancels queued jobs, and gives up on those that wait for a retry. Returns the former's number.
-  std::size_t cancel_queued();
+  /// Reports as lost the jobs that wait for a retry.
+  void give_up_retries();
+  /// Queues a published buffer for a subscription that began after it.
+  bool deliver_late(const Board::Resting& buffer, std::size_t subscription);
 
  private:
-  [[nodiscard]] bool seize(std::uint32_t slot, SlotWord seen) const;
+  /// Says whether the word may stay as it is, and if so makes sure that it can be found.
+  bool vouch(const Board& board, std::uint32_t slot, SlotWord word);
+  void take_over_deliveries(std::uint8_t seat, std::size_t subscription);
+  void blame(std::uint32_t slot, std::uint8_t seat) const;
   void lose(std::uint32_t slot, std::uint8_t seat, const std::string& cause);
-  void rest(std::uint32_t slot, SlotState lane);
-  /// The slots that rest in `lane`, oldest first.
-  [[nodiscard]] std::vector<std::pair<std::uint32_t, SlotWord>> resting(SlotState lane) const;
+  [[nodiscard]] static bool seize(const Board& board, std::uint32_t slot, SlotWord seen);
+  void rest(const Board& board, std::uint32_t slot, LaneId lane);
 
+  const Layout& layout_;
   Board board_;
   FencePassed fence_passed_;
   std::uint64_t stamp_ = 0;

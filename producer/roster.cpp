@@ -1,37 +1,48 @@
 #include "producer/roster.hpp"
 
 #include <algorithm>
+#include <map>
 
+#include "producer/cancel.hpp"
 #include "shared/fail.hpp"
 #include "shared/step.hpp"
 
 namespace baton::detail {
 
-Roster::Roster(Seat& owner, Repairs& repairs)
-    : owner_{owner}, layout_{owner.layout()}, repairs_{repairs}, tenants_(layout_.seats.size()) {}
+namespace {
+
+/// How long after a dead process has let go of everything its kernels might still write. The last
+/// write was measured 12 ms after a kill; see docs/architecture.md.
+constexpr Timeout gpu_settle_time = std::chrono::milliseconds{250};
+
+}  // namespace
+
+Roster::Roster(Seat& owner, bool owner_produces, Repairs& repairs, Subscriptions& subscriptions)
+    : owner_{owner},
+      owner_produces_{owner_produces},
+      layout_{owner.layout()},
+      repairs_{repairs},
+      subscriptions_{subscriptions},
+      tenants_(layout_.seats.size()) {
+  publish_counts();
+}
 
 void Roster::review(Instant now) {
   const bool test_lock = lock_test_.due(now);
-  std::uint32_t serving = 0;
-  for (std::size_t index = owner_seat + 1; index < tenants_.size(); ++index) {
-    const auto seat = static_cast<std::uint8_t>(index);
+  // Departures first, as they may make room.
+  for (std::size_t seat = owner_seat + 1; seat < tenants_.size(); ++seat) {
     if (tenants_[seat]) {
-      check(seat, now, test_lock);
-    } else if (layout_.seats[seat].state.load() != SeatState::vacant) {
-      admit(seat);
+      check(static_cast<std::uint8_t>(seat), now, test_lock);
     }
-    serving += layout_.seats[seat].state.load() == SeatState::serving ? 1 : 0;
   }
-  if (layout_.header.consumers.exchange(serving) != serving) {
-    layout_.header.roster_bell.ring();
-  }
-  std::erase_if(departed_, [](const Tenant& tenant) {
-    const bool exited = tenant.exit.exited();
-    if (exited) {
-      remove_driver_files(tenant.process.pid);
+  for (std::size_t seat = owner_seat + 1; seat < tenants_.size(); ++seat) {
+    if (!tenants_[seat] && layout_.seats[seat].state.load() != SeatState::vacant) {
+      admit(static_cast<std::uint8_t>(seat));
     }
-    return exited;
-  });
+  }
+  publish_counts();
+  publish_ending();
+  owner_.fences().destroy_unused();
 }
 
 bool Roster::has_importers() const {
@@ -50,17 +61,25 @@ void Roster::admit(std::uint8_t seat) {
     }
     return;
   }
-  if (layout_.header.closed.load() != 0) {
+  if (layout_.header.phase.load() == Phase::closed) {
     return;
   }
   auto answer = SeatState::admitted;
   try {
-    Tenant tenant{record.process, ExitWatch{record.process}};
+    Tenant tenant{record.process, record.request, ExitWatch{record.process}};
     owner_.fences().create(seat);
-    tenants_[seat] = std::move(tenant);
+    tenant.place = grant(tenant.request);
+    record.place.store(static_cast<std::uint32_t>(tenant.place));
+    record.finished.store(0);
     record.jobs.store(0);
+    record.overdue.store(0);
+    tenants_[seat] = std::move(tenant);
     layout_.header.seats_used.store(std::max(layout_.header.seats_used.load(), seat + 1U));
+    publish_counts();
+    publish_ending();
   } catch (const Error& error) {
+    owner_.fences().retire(seat);
+    record.refusal_code = error.code();
     store_text(record.refusal, error.what());
     answer = SeatState::refused;
   }
@@ -69,69 +88,169 @@ void Roster::admit(std::uint8_t seat) {
   layout_.header.roster_bell.ring();
 }
 
+std::size_t Roster::grant(const SeatRequest& request) {
+  const Rules& rules = layout_.rules();
+  if (request.role == Role::producer) {
+    if (count_producers() >= rules.max_producers) {
+      fail(ErrorCode::channel_full, "it has ", rules.max_producers,
+           " already; raise the owner's max_producers");
+    }
+    return 0;
+  }
+  if ((request.role == Role::subscriber) != (rules.broadcast != 0) ||
+      request.role > Role::subscriber) {
+    fail(ErrorCode::invalid_argument, rules.broadcast != 0
+                                          ? "it is a broadcast; attach a subscriber"
+                                          : "it is no broadcast; attach a consumer");
+  }
+  if (request.stage >= rules.stages) {
+    fail(ErrorCode::invalid_argument, "it has no stage ", request.stage, ", only 0 to ",
+         rules.stages - 1);
+  }
+  return request.role == Role::subscriber ? subscriptions_.join(request) : request.stage;
+}
+
 void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
-  Tenant& tenant = *tenants_[seat];
+  Tenant& tenant = tenants_[seat].value();
   const bool exited = tenant.exit.exited();
   // The lock is free before the exit only after an exec, or part-way through exiting.
   const bool unlocked =
       (test_lock || tenant.ended || exited) && !owner_.segment().file().is_locked(seat_lock(seat));
   // Read last: a process announces that it has left before it unlocks or exits.
   const SeatState state = layout_.seats[seat].state.load();
-  if (!tenant.ended &&
-      (exited || unlocked || state == SeatState::left || state == SeatState::faulted)) {
+  const bool left = state == SeatState::left;
+  if (!tenant.ended && (exited || unlocked || left || state == SeatState::faulted)) {
     end(seat, state);
     tenant.ended = true;
   }
-  if (state == SeatState::left) {
-    vacate(seat);
-    return;
-  }
   // A dying process's kernels run on until it, and every forked child that shares the lock and the
   // driver's descriptors, has released them all.
-  if (!tenant.let_go_at && unlocked &&
-      (exited || state_of(tenant.process) <= ProcessState::stopped)) {
+  if (!tenant.let_go_at &&
+      (left || (unlocked && (exited || state_of(tenant.process) <= ProcessState::stopped)))) {
     tenant.let_go_at = now;
   }
-  if (tenant.let_go_at && now - *tenant.let_go_at >= owner_.device().traits().settle_time) {
+  const bool cleared =
+      tenant.ended && (tenant.request.role != Role::producer || clear_results(seat, now));
+  const Timeout settle_time = layout_.seats[seat].on_gpu.load() != 0 ? gpu_settle_time : Timeout{};
+  if (cleared && tenant.let_go_at && (left || now - *tenant.let_go_at >= settle_time)) {
     vacate(seat);
   }
 }
 
 void Roster::end(std::uint8_t seat, SeatState state) {
   SeatRecord& record = layout_.seats[seat];
-  if (state != SeatState::left) {
-    layout_.header.consumers_lost.fetch_add(1);
-    if (state != SeatState::faulted) {
-      record.state.store(SeatState::dead);
-    }
+  const Tenant& tenant = tenants_[seat].value();
+  const Role role = tenant.request.role;
+  if (state != SeatState::left && state != SeatState::faulted) {
+    record.state.store(SeatState::dead);
   }
-  const auto pid = tenants_[seat]->process.pid;
-  repairs_.take_over(seat, state == SeatState::faulted
-                               ? concat("the GPU work of consumer ", pid, " faulted or hung")
-                               : concat("consumer ", pid, " died"));
+  const auto pid = tenant.process.pid;
+  repairs_.take_over(seat, role,
+                     state == SeatState::faulted
+                         ? concat("the GPU work of consumer ", pid, " faulted or hung")
+                         : concat("consumer ", pid, " died"));
   owner_.fences().retire(seat);
   record.held.store(0);
   record.waiting.store(0);
-  Lane& lane = owner_.board().lane(SlotState::queued);
-  for (auto* role : {&lane.last_seat, &lane.standby_seat}) {
+  if (role == Role::producer) {
+    ++producers_gone_;
+    one_gone_had_finished_ = one_gone_had_finished_ || record.finished.load() != 0;
+    return;
+  }
+  layout_.header.consumers_lost.fetch_add(state == SeatState::left ? 0 : 1);
+  Lane& lane = queue_of(tenant);
+  for (auto* duty : {&lane.last_seat, &lane.standby_seat}) {
     std::uint32_t holder = seat;
-    role->compare_exchange_strong(holder, 0);
+    duty->compare_exchange_strong(holder, 0);
   }
   lane.bell.ring();
   lane.reserve_bell.ring();
+  if (role == Role::subscriber) {
+    subscriptions_.leave(tenant.place, tenant.request);
+  }
+}
+
+bool Roster::clear_results(std::uint8_t seat, Instant now) {
+  if (layout_.rules().results == 0) {
+    return true;
+  }
+  const auto is_its_own = [&](std::uint32_t slot) {
+    return layout_.marks[slot].origin.load() == seat;
+  };
+  cancel_queued(owner_, is_its_own);
+  Inbox{owner_, seat, false}.discard(now);
+  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+    const SlotState state = owner_.board().word(slot).state;
+    const bool on_its_way = state == SlotState::retrying || state == SlotState::working ||
+                            (is_resting(state) && state >= SlotState::queued);
+    if (on_its_way && is_its_own(slot)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 void Roster::vacate(std::uint8_t seat) {
-  if (auto tenant = std::exchange(tenants_[seat], std::nullopt);
-      tenant && owner_.segment().backend() == Backend::cuda_ipc &&
-      std::ranges::count(departed_, tenant->process, &Tenant::process) == 0) {
-    departed_.push_back(std::move(*tenant));
-  }
+  tenants_[seat].reset();
   SeatRecord& record = layout_.seats[seat];
+  std::ranges::fill(record.imports, 0);
+  record.on_gpu.store(0);
+  record.pool_address.store(0);
   step("vacate");
   record.incarnation.fetch_add(1);
   record.state.store(SeatState::vacant);
   layout_.header.roster_bell.ring();
+}
+
+Lane& Roster::queue_of(const Tenant& tenant) const {
+  return tenant.request.role == Role::subscriber
+             ? Board{layout_, tenant.place}.lane({SlotState::queued})
+             : owner_.board().lane({SlotState::queued, static_cast<std::uint8_t>(tenant.place)});
+}
+
+std::uint32_t Roster::count_producers() const {
+  return (owner_produces_ ? 1 : 0) +
+         static_cast<std::uint32_t>(std::ranges::count_if(tenants_, [](const auto& tenant) {
+           return tenant && !tenant->ended && tenant->request.role == Role::producer;
+         }));
+}
+
+void Roster::publish_counts() {
+  std::map<Lane*, std::uint32_t> by_lane;
+  std::uint32_t consumers = 0;
+  for (std::size_t seat = 0; seat < tenants_.size(); ++seat) {
+    if (const auto& tenant = tenants_[seat]; tenant && tenant->request.role != Role::producer) {
+      const std::uint32_t serving = layout_.seats[seat].state.load() == SeatState::serving ? 1 : 0;
+      by_lane[&queue_of(*tenant)] += serving;
+      consumers += serving;
+    }
+  }
+  for (const auto& [lane, count] : by_lane) {
+    lane->consumers.store(count);
+  }
+  Header& header = layout_.header;
+  const std::uint32_t producers = count_producers();
+  if (header.consumers.load() != consumers || header.producers.load() != producers) {
+    header.consumers.store(consumers);
+    header.producers.store(producers);
+    header.roster_bell.ring();
+  }
+}
+
+void Roster::publish_ending() {
+  std::size_t finished = owner_produces_ ? owner_.record().finished.load() : 0;
+  for (std::size_t seat = 0; seat < tenants_.size(); ++seat) {
+    finished += tenants_[seat] && !tenants_[seat]->ended ? layout_.seats[seat].finished.load() : 0;
+  }
+  // Producers that only leave or die end nothing: a server's clients do that all the time.
+  const bool ended = finished == count_producers() && (finished != 0 || one_gone_had_finished_) &&
+                     finished + producers_gone_ >= layout_.rules().expected_producers;
+  SmallCounter& endings = layout_.header.endings;
+  if (ended != (endings.load() % 2 == 1)) {
+    one_gone_had_finished_ = ended && one_gone_had_finished_;
+    endings.fetch_add(1);
+    ring_every_bell(layout_);
+  }
 }
 
 }  // namespace baton::detail

@@ -2,6 +2,11 @@
 
 #include <csignal>
 
+#include "producer/accounts.hpp"
+#include "producer/broadcast.hpp"
+#include "producer/cancel.hpp"
+#include "producer/roster.hpp"
+
 namespace baton::detail {
 
 namespace {
@@ -26,12 +31,15 @@ std::thread start_without_signals(Function function) {
 }  // namespace
 
 struct Warden::Duties {
-  Duties(std::shared_ptr<Seat> owner, std::shared_ptr<Ledger> jobs, bool keep_results)
+  Duties(std::shared_ptr<Seat> owner, bool produces)
       : seat{std::move(owner)},
-        ledger{std::move(jobs)},
-        results{keep_results},
-        repairs{seat->board(), [this](SlotWord fence) { return passed(fence); }},
-        roster{*seat, repairs} {}
+        owner_produces{produces},
+        layout{seat->layout()},
+        repairs{layout, [this](SlotWord fence) { return passed(fence); }},
+        subscriptions{*seat, repairs},
+        roster{*seat, owner_produces, repairs, subscriptions},
+        unwanted{*seat, owner_seat, false},
+        reported(layout.slots()) {}
 
   [[nodiscard]] bool passed(SlotWord fence) const {
     try {
@@ -45,13 +53,47 @@ struct Warden::Duties {
     const std::lock_guard lock{mutex};
     const Instant now = Clock::now();
     roster.review(now);
-    if (seat->layout().header.closed.load() != 0) {
-      repairs.cancel_queued();
+    if (!owner_produces) {
+      // There is no other work loop to feed the watchdog.
+      seat->tend(now);
     }
     repairs.end_quarantines();
-    ledger->watch_deadlines(now);
-    if (!results) {
-      ledger->discard_ended(now);
+    subscriptions.tend(now);
+    if (layout.header.phase.load() == Phase::closed) {
+      cancel_all();
+    } else if (layout.header.has_expiries.load() != 0) {
+      cancel_queued(
+          *seat,
+          [&](std::uint32_t slot) {
+            return has_outlived(layout.records[slot], layout.records[slot].expiry_ns, now);
+          },
+          limits::slots, true);
+    }
+    if (layout.header.has_deadlines.load() != 0) {
+      report_overdue(now);
+    }
+    if (layout.rules().broadcast != 0) {
+      reclaim_published(*seat, now);
+    } else if (layout.rules().results == 0) {
+      unwanted.discard(now);
+    }
+  }
+
+  std::size_t cancel_all() {
+    repairs.give_up_retries();
+    return cancel_queued(*seat, [](std::uint32_t) { return true; }, limits::slots, true);
+  }
+
+  void report_overdue(Instant now) {
+    for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
+      const std::uint64_t job = layout.records[slot].sequence.load() + 1;
+      if (reported[slot] != job && is_overdue(*seat, slot, now)) {
+        reported[slot] = job;
+        const std::uint8_t collector = layout.collector_of(slot);
+        layout.header.overdue.fetch_add(1);
+        layout.seats[collector].overdue.store(1);
+        seat->board().lane({SlotState::done, collector}).bell.ring();
+      }
     }
   }
 
@@ -79,16 +121,19 @@ struct Warden::Duties {
   }
 
   std::shared_ptr<Seat> seat;
-  std::shared_ptr<Ledger> ledger;
-  bool results;
+  bool owner_produces;
+  const Layout& layout;
   std::mutex mutex;
   Repairs repairs;
+  Subscriptions subscriptions;
   Roster roster;
+  Inbox unwanted;
+  std::vector<std::uint64_t> reported;  ///< By slot, one past the sequence last reported overdue.
   std::atomic<bool> dismissed{false};
 };
 
-Warden::Warden(std::shared_ptr<Seat> seat, std::shared_ptr<Ledger> ledger, bool results)
-    : duties_{std::make_shared<Duties>(std::move(seat), std::move(ledger), results)},
+Warden::Warden(std::shared_ptr<Seat> seat, bool owner_produces)
+    : duties_{std::make_shared<Duties>(std::move(seat), owner_produces)},
       thread_{start_without_signals([duties = duties_] { duties->run(); })} {}
 
 Warden::~Warden() {
@@ -105,9 +150,9 @@ Warden::~Warden() {
   }
 }
 
-std::size_t Warden::cancel_queued() {
+std::size_t Warden::cancel_all() {
   const std::lock_guard lock{duties_->mutex};
-  return duties_->repairs.cancel_queued();
+  return duties_->cancel_all();
 }
 
 }  // namespace baton::detail

@@ -1,25 +1,23 @@
 #pragma once
 
-#include <mutex>
 #include <thread>
 
-#include "producer/ledger.hpp"
-#include "producer/roster.hpp"
+#include "shared/seat.hpp"
 
 namespace baton::detail {
 
-/// The owner's background thread: admits consumers, repairs after dead ones and watches deadlines.
+/// The owner's background thread: admits peers, repairs after dead ones and watches deadlines.
 /// No job passes through it.
 class Warden {
  public:
-  Warden(std::shared_ptr<Seat> seat, std::shared_ptr<Ledger> ledger, bool results);
+  Warden(std::shared_ptr<Seat> seat, bool owner_produces);
   Warden(const Warden&) = delete;
   Warden& operator=(const Warden&) = delete;
   /// Freeing the pool while another process has it open is undefined. If one still has after a
   /// short wait, the thread lives on, and the pool with it, until the last has let go.
   ~Warden();
 
-  std::size_t cancel_queued();
+  std::size_t cancel_all();
 
  private:
   struct Duties;

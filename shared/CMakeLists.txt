@@ -1,10 +1,12 @@
 target_include_directories(baton PUBLIC include)
 target_sources(baton PRIVATE
+  admission.cpp geometry.cpp named_tensors.cpp
   backend.cpp bell.cpp board.cpp fences.cpp fork.cpp host_backend.cpp lane_reader.cpp layout.cpp
   lease.cpp names.cpp patience.cpp process.cpp seat.cpp segment.cpp segment_file.cpp service.cpp
   slot_view.cpp snapshot.cpp tensor.cpp)
 if(BATON_WITH_CUDA)
-  target_sources(baton PRIVATE cuda_backend.cpp cuda_support.cpp)
+  target_sources(baton PRIVATE 
+    copy_rows.cu cuda_backend.cpp cuda_support.cpp gpu_device.cpp pinned_backend.cpp)
 else()
   target_sources(baton PRIVATE no_cuda.cpp)
 endif()
@@ -15,5 +17,8 @@ endif()
 
 if(BATON_COMMAND)
   target_sources(baton_vector_add PRIVATE
-    vector_add/half.cpp vector_add/stop_signal.cpp vector_add/workbench.cpp)
+    vector_add/checker.cpp vector_add/half.cpp vector_add/stop_signal.cpp vector_add/workbench.cpp)
+  if(BATON_WITH_CUDA)
+    target_sources(baton_vector_add PRIVATE vector_add/check_kernel.cu)
+  endif()
 endif()

@@ -12,8 +12,38 @@ std::unique_ptr<Device> create_device(const Segment& segment, int ordinal) {
                                             : create_cuda_device(segment, ordinal);
 }
 
-std::unique_ptr<Device> open_device(const Segment& segment) {
-  return segment.backend() == Backend::host ? map_host_device(segment) : open_cuda_device(segment);
+std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement) {
+  if (segment.backend() != Backend::host) {
+    return open_cuda_device(segment, placement);
+  }
+  if (placement.copy) {
+    fail(ErrorCode::invalid_argument, "channel \"", segment.name(),
+         "\" is in host memory, which every GPU can reach; leave `copy` off");
+  }
+  return placement.gpu.empty() ? map_host_device(segment) : pin_host_device(segment, placement.gpu);
+}
+
+Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
+                   const Placement& placement) {
+  const auto find = [&](const std::string& uuid) -> const GpuInfo& {
+    const auto found = std::ranges::find(gpus, uuid, &GpuInfo::uuid);
+    if (found == gpus.end()) {
+      fail(ErrorCode::no_device, "this process cannot see ", uuid,
+           "; add that UUID to CUDA_VISIBLE_DEVICES (`baton devices` lists those that it sees)");
+    }
+    return *found;
+  };
+  const GpuInfo& worker = find(placement.gpu.empty() ? home : placement.gpu);
+  if (placement.copy) {
+    return {worker.ordinal, find(home).ordinal};
+  }
+  // Peer access to a hidden GPU cannot be asked about; opening the pool will tell.
+  const auto visible = std::ranges::find(gpus, home, &GpuInfo::uuid);
+  if (visible != gpus.end() && !worker.peer_access.at(static_cast<std::size_t>(visible->ordinal))) {
+    fail(ErrorCode::no_device, worker.uuid, " has no peer access to ", home,
+         "; work on that GPU, or set `copy` to work on copies");
+  }
+  return {worker.ordinal, worker.ordinal};
 }
 
 std::string spell_uuid(const GpuUuid& uuid) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <baton/device.hpp>
+#include <baton/slot_table.hpp>
 #include <memory>
 #include <span>
 
@@ -23,8 +24,9 @@ class Device {
   struct Traits {
     int ordinal = -1;
     bool mps = false;
+    bool copies = false;    ///< `pool` is a private copy, kept up by `fetch` and `write_back`.
+    bool far = false;       ///< Kernels reach the pool over a bus, so a batch is better gathered.
     Timeout switch_cost{};  ///< Of moving work to another process.
-    Timeout settle_time{};  ///< How long after a process has let go its work might still write.
   };
 
   virtual ~Device() = default;
@@ -36,7 +38,7 @@ class Device {
 
   /// For the owner: makes an event and exports it to `record`.
   virtual std::shared_ptr<Event> create_event(EventRecord& record) = 0;
-  virtual std::shared_ptr<Event> open_event(EventRecord& record) = 0;
+  virtual std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& handle) = 0;
 
   /// Whether the stream has no work left. One thread at a time, as for the next two.
   virtual bool idle(Stream stream) = 0;
@@ -44,17 +46,44 @@ class Device {
   virtual void record(Event& event, Streams streams, bool extend) = 0;
   /// Throws if this process's work on the device has faulted.
   virtual void check_health() = 0;
+
+  /// Copies `row_bytes` of each slot into new memory, whose release is ordered on the stream.
+  virtual std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
+                                            Stream stream) = 0;
+  /// Copies it back, on the first stream and after the work of all.
+  virtual void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
+                       Streams streams) = 0;
+
+  struct Extent {
+    std::size_t offset;
+    std::size_t bytes;
+  };
+  /// Waits until the copies are made.
+  virtual void fetch(std::span<const Extent> /*extents*/) {}
+  virtual void write_back(std::span<const Extent> /*extents*/, Streams /*streams*/) {}
 };
 
 /// For the owner: allocates the pool and exports it to the segment.
 std::unique_ptr<Device> create_device(const Segment& segment, int ordinal);
 /// Maps the owner's pool.
-std::unique_ptr<Device> open_device(const Segment& segment);
+std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement);
 
 std::unique_ptr<Device> map_host_device(const Segment& segment);
 std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal);
-std::unique_ptr<Device> open_cuda_device(const Segment& segment);
+std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement);
+std::unique_ptr<Device> pin_host_device(const Segment& segment, const std::string& uuid);
 std::size_t available_gpu_memory(int ordinal);
+
+/// The GPUs, by ordinal, through which a peer uses a pool.
+struct Route {
+  int worker;
+  int opener;  ///< The worker's, unless it copies from the pool's.
+};
+
+/// Throws `no_device`, with the remedy, if `placement` cannot reach the GPU `home` from among
+/// `gpus`.
+Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
+                   const Placement& placement);
 
 /// "GPU-5fd4b9d1-…", as nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
 std::string spell_uuid(const GpuUuid& uuid);

@@ -1,5 +1,6 @@
 #include "shared/board.hpp"
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -24,71 +25,157 @@ void for_each_mask(Slots slots, Apply apply) {
 
 }  // namespace
 
-SlotWord Board::held_by(std::uint8_t seat, SlotState state, Instant now) {
-  return {state, seat, no_event, to_nanoseconds(now) / 1000 & SlotWord::stamp_mask};
+Board::Board(const Layout& layout)
+    : layout_{&layout},
+      words_{layout.words.first(layout.slots())},
+      tickets_{layout.tickets.first(layout.slots())} {}
+
+Board::Board(const Layout& layout, std::size_t subscription)
+    : layout_{&layout},
+      subscription_{subscription},
+      words_{layout.words.subspan((1 + subscription) * layout.slots(), layout.slots())},
+      tickets_{layout.tickets.subspan((1 + subscription) * layout.slots(), layout.slots())} {}
+
+std::size_t Board::index_of(LaneId lane) const {
+  const Geometry& sizes = layout_->geometry;
+  if (subscription_) {
+    return sizes.lanes - 1 - *subscription_;
+  }
+  constexpr auto first_stage = static_cast<std::size_t>(SlotState::queued);
+  if (lane.state < SlotState::queued) {
+    return static_cast<std::size_t>(lane.state);
+  }
+  // An address may come from a damaged word, and must not lead out of the segment.
+  if (lane.state == SlotState::queued) {
+    return first_stage + std::min<std::size_t>(lane.address, sizes.rules.stages - 1);
+  }
+  return first_stage + sizes.rules.stages + (lane.state == SlotState::done ? 0 : 1) +
+         2 * std::min<std::size_t>(lane.address, sizes.collectors - 1);
+}
+
+Bell& Board::bell_of(LaneId lane) const {
+  if (lane.state == SlotState::queued) {
+    return this->lane(lane).bell;
+  }
+  // A producer waits either for its results, or for anything that leads to a free slot.
+  const bool is_result = layout_->rules().results != 0 && lane.state >= SlotState::done;
+  return Board{*layout_}.lane(is_result ? LaneId{SlotState::done, lane.address} : LaneId{}).bell;
+}
+
+SlotWord Board::held_by(std::uint8_t seat, LaneId state, Instant now) {
+  return {state.state, state.address, seat, no_event,
+          to_nanoseconds(now) / 1000 & SlotWord::stamp_mask};
 }
 
 std::chrono::microseconds Board::held_for(SlotWord word, Instant now) {
-  const std::uint64_t stamp = held_by(word.seat, word.state, now).stamp;
+  const std::uint64_t stamp = held_by(word.seat, word.lane(), now).stamp;
   return std::chrono::microseconds{
       reached(stamp, word.stamp) ? (stamp - word.stamp) & SlotWord::stamp_mask : 0};
 }
 
 bool Board::claim(std::uint32_t slot, SlotWord seen, SlotWord held) const {
   std::uint64_t expected = seen.pack();
-  Counter& word = layout_->words[slot];
+  Counter& word = words_[slot];
   step("claim");
   // Looking first keeps the line shared when another consumer was quicker.
   return word.load(std::memory_order_relaxed) == expected &&
          word.compare_exchange_strong(expected, held.pack());  // [hand-over]
 }
 
-void Board::unlist(SlotState lane, Slots slots) const {
+void Board::unlist(LaneId lane, Slots slots) const {
   for_each_mask(slots, [&](std::uint32_t group, std::uint64_t mask) {
     step("unlist");
     hints(lane)[group].fetch_and(~mask);
   });
 }
 
-void Board::hand_over(Slots slots, SlotWord resting) const {
-  step("hand_over.ticket");
-  std::uint64_t ticket = lane(resting.state).next_ticket.fetch_add(slots.size());
-  const std::uint64_t packed = resting.pack();
-  for (const std::uint32_t slot : slots) {
-    layout_->marks[slot].ticket.store(ticket++, std::memory_order_relaxed);
-    step("hand_over.word");
-    // [hand-over] The marks, the record and host data become visible to the next claim.
-    layout_->words[slot].store(packed, std::memory_order_release);
+bool Board::seize(std::uint32_t slot, SlotWord seen, SlotWord held) const {
+  if (!claim(slot, seen, held)) {
+    return false;
   }
-  publish(resting.state, slots, ticket);
+  if (subscription_ ? seen.state == SlotState::queued : is_resting(seen.state)) {
+    unlist(seen.lane(), {&slot, 1});
+  }
+  return true;
 }
 
-void Board::relist(SlotState lane, Slots slots) const {
+void Board::hand_over(Slots slots, SlotWord resting) const {
+  if (subscription_ && resting.state != SlotState::queued) {
+    for (const std::uint32_t slot : slots) {
+      step("hand_over.word");
+      words_[slot].store(resting.pack(), std::memory_order_release);
+    }
+    bell_of(resting.lane()).ring();
+    return;
+  }
+  for (const std::uint32_t slot : resting.state == SlotState::free ? slots : Slots{}) {
+    if (layout_->span_of(slot) > 1) {
+      free_tails(slot, resting);
+    }
+  }
+  enlist(slots, resting);
+}
+
+void Board::free_tails(std::uint32_t head, SlotWord resting) const {
+  // Some may not be the item's: its last holder can have died while taking or freeing them.
+  std::vector<std::uint32_t> tails;
+  for (std::uint32_t slot = head + 1, end = head + layout_->span_of(head); slot < end; ++slot) {
+    if (word(slot) == SlotWord::tail_of(head)) {
+      tails.push_back(slot);
+    }
+  }
+  enlist(tails, resting);
+  layout_->marks[head].tails.store(0, std::memory_order_relaxed);
+}
+
+void Board::enlist(Slots slots, SlotWord resting) const {
+  step("hand_over.ticket");
+  std::uint64_t ticket = lane(resting.lane()).next_ticket.fetch_add(slots.size());
+  const std::uint64_t packed = resting.pack();
+  for (const std::uint32_t slot : slots) {
+    tickets_[slot].store(ticket++, std::memory_order_relaxed);
+    step("hand_over.word");
+    // [hand-over] The ticket, marks, record and host data become visible to the next claim.
+    words_[slot].store(packed, std::memory_order_release);
+  }
+  publish(resting.lane(), slots, ticket);
+}
+
+void Board::relist(LaneId lane, Slots slots) const {
   publish(lane, slots, this->lane(lane).next_ticket.load());
 }
 
-void Board::publish(SlotState state, Slots slots, std::uint64_t end_ticket) const {
+void Board::publish(LaneId id, Slots slots, std::uint64_t end_ticket) const {
   for_each_mask(slots, [&](std::uint32_t group, std::uint64_t mask) {
     step("hand_over.hint");
-    hints(state)[group].fetch_or(mask);
+    hints(id)[group].fetch_or(mask);
   });
-  Lane& target = lane(state);
+  Lane& target = lane(id);
   step("hand_over.publish");
-  std::uint64_t published = target.published.load();
-  while (published < end_ticket && !target.published.compare_exchange_weak(published, end_ticket)) {
-  }
+  raise_to(target.published, end_ticket);
   step("hand_over.announce");
   target.changes.fetch_add(1);
-  (state == SlotState::queued ? target.bell : layout_->header.producer_bell).ring();
+  bell_of(id).ring();
 }
 
 void Board::free_all() const {
-  std::vector<std::uint32_t> all(layout_->words.size());
+  std::vector<std::uint32_t> all(words_.size());
   std::iota(all.begin(), all.end(), 0);
-  hand_over(all, {SlotState::free, owner_seat, no_event, 0});
+  hand_over(all, {});
 }
 
-std::size_t Board::count_listed(SlotState lane) const {
+std::vector<Board::Resting> Board::resting(LaneId lane) const {
+  std::vector<Resting> found;
+  for_each_listed(lane, [&](std::uint32_t slot) {
+    if (const SlotWord seen = word(slot); seen.lane() == lane) {
+      found.push_back({ticket(slot), seen, slot});
+    }
+  });
+  std::ranges::sort(found, {}, &Resting::ticket);
+  return found;
+}
+
+std::size_t Board::count_listed(LaneId lane) const {
   std::size_t count = 0;
   for (const Counter& bits : hints(lane)) {
     count += static_cast<std::size_t>(std::popcount(bits.load()));

@@ -4,14 +4,12 @@
 #include <mutex>
 
 #include "shared/backend.hpp"
-#include "shared/cuda_support.hpp"
 #include "shared/fail.hpp"
+#include "shared/gpu_device.hpp"
 
 namespace baton::detail {
 
 namespace {
-
-using namespace std::chrono_literals;
 
 /// What this process has exported. CUDA refuses to open a handle in the process that made it, so
 /// both ends share the object instead.
@@ -65,29 +63,10 @@ std::shared_ptr<void> own_pool(const Gpu& gpu, void* pool, cudaError_t (*release
           }};
 }
 
-class CudaDevice final : public Device {
+class CudaDevice : public GpuDevice {
  public:
   CudaDevice(const Gpu& gpu, std::shared_ptr<void> pool)
-      : gpu_{gpu},
-        mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu.ordinal()) != 0},
-        pool_{std::move(pool)},
-        own_stream_{make_stream()},
-        joiner_{make_stream()},
-        joint_{make_event(cudaEventDisableTiming)} {}
-
-  [[nodiscard]] Traits traits() const override {
-    // Measured on an H100; see docs/architecture.md.
-    return {gpu_.ordinal(), mps_, mps_ ? 10us : 145us, 250ms};
-  }
-  [[nodiscard]] std::byte* pool() const override { return static_cast<std::byte*>(pool_.get()); }
-
-  void write(std::size_t offset, const void* source, std::size_t bytes) override {
-    const Gpu::Scope scope{gpu_};
-    check_cuda(
-        cudaMemcpyAsync(pool() + offset, source, bytes, cudaMemcpyDefault, own_stream_.get()),
-        "copy a constant");
-    check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a constant");
-  }
+      : GpuDevice{gpu, std::move(pool)}, joiner_{make_stream()} {}
 
   std::shared_ptr<Event> create_event(EventRecord& record) override {
     const Gpu::Scope scope{gpu_};
@@ -100,20 +79,15 @@ class CudaDevice final : public Device {
     return event;
   }
 
-  std::shared_ptr<Event> open_event(EventRecord& record) override {
-    if (auto local = Exports<Event>::of_process().find(record.handle)) {
+  std::shared_ptr<Event> open_event(EventRecord& /*record*/, const IpcHandle& handle) override {
+    if (auto local = Exports<Event>::of_process().find(handle)) {
       return local;
     }
     const Gpu::Scope scope{gpu_};
     cudaEvent_t event = nullptr;
-    check_cuda(cudaIpcOpenEventHandle(&event, std::bit_cast<cudaIpcEventHandle_t>(record.handle)),
+    check_cuda(cudaIpcOpenEventHandle(&event, std::bit_cast<cudaIpcEventHandle_t>(handle)),
                "open the owner's event");
     return std::make_shared<CudaEvent>(gpu_, OwnedEvent{event});
-  }
-
-  bool idle(Stream stream) override {
-    const Gpu::Scope scope{gpu_};
-    return check_finished(cudaStreamQuery(stream), "query a stream");
   }
 
   void record(Event& event, Streams streams, bool extend) override {
@@ -128,24 +102,57 @@ class CudaDevice final : public Device {
       if (extend) {
         check_cuda(cudaStreamWaitEvent(last, target.get()), "extend a fence");
       }
-      for (Stream stream : streams) {
-        check_cuda(cudaEventRecord(joint_.get(), stream), "join a lease's streams");
-        check_cuda(cudaStreamWaitEvent(last, joint_.get()), "join a lease's streams");
-      }
+      join(last, streams);
     }
     check_cuda(cudaEventRecord(target.get(), last), "record a fence");
     target.last_stream = last == joiner_.get() ? 0 : id + 1;
   }
 
-  void check_health() override { static_cast<void>(idle(own_stream_.get())); }
+ private:
+  OwnedStream joiner_;
+};
+
+/// Works on a copy of the pool, for a GPU that cannot reach it.
+class CopyingDevice final : public CudaDevice {
+ public:
+  CopyingDevice(const Gpu& gpu, std::shared_ptr<void> original, int home, const Geometry& sizes)
+      : CudaDevice{gpu, own_pool(gpu, allocate_device(sizes.pool_bytes).release(), cudaFree)},
+        original_{std::static_pointer_cast<std::byte>(std::move(original))},
+        home_{home} {
+    const Extent constants{sizes.pool_bytes - sizes.rules.constant_bytes,
+                           sizes.rules.constant_bytes};
+    fetch({&constants, 1});
+  }
+
+  [[nodiscard]] Traits traits() const override {
+    Traits traits = CudaDevice::traits();
+    traits.copies = true;
+    return traits;
+  }
+
+  void fetch(std::span<const Extent> extents) override {
+    const Gpu::Scope scope{gpu_};
+    for (const auto [offset, bytes] : extents) {
+      check_cuda(cudaMemcpyPeerAsync(pool() + offset, gpu_.ordinal(), original_.get() + offset,
+                                     home_, bytes, own_stream()),
+                 "copy a job from the pool's GPU");
+    }
+    check_cuda(cudaStreamSynchronize(own_stream()), "copy a job from the pool's GPU");
+  }
+
+  void write_back(std::span<const Extent> extents, Streams streams) override {
+    const Gpu::Scope scope{gpu_};
+    join(streams.front(), streams.subspan(1));
+    for (const auto [offset, bytes] : extents) {
+      check_cuda(cudaMemcpyPeerAsync(original_.get() + offset, home_, pool() + offset,
+                                     gpu_.ordinal(), bytes, streams.front()),
+                 "copy a job to the pool's GPU");
+    }
+  }
 
  private:
-  Gpu gpu_;
-  bool mps_;
-  std::shared_ptr<void> pool_;
-  OwnedStream own_stream_;
-  OwnedStream joiner_;
-  OwnedEvent joint_;
+  std::shared_ptr<std::byte> original_;
+  int home_;
 };
 
 int cuda_version(cudaError_t (*read)(int*)) {
@@ -154,20 +161,23 @@ int cuda_version(cudaError_t (*read)(int*)) {
   return version;
 }
 
-int find_owners_gpu(const Segment& segment) {
-  const GpuUuid wanted = segment.header().charter.gpu;
-  std::string cause = "this process cannot see it; add that UUID to CUDA_VISIBLE_DEVICES";
-  try {
-    for (int ordinal = 0, count = count_gpus(); ordinal < count; ++ordinal) {
-      if (uuid_of_gpu(ordinal) == wanted) {
-        return ordinal;
-      }
+std::shared_ptr<void> open_pool(const Segment& segment, const Route& route,
+                                const std::string& home) {
+  const IpcHandle handle = segment.header().charter.pool;
+  if (auto own = Exports<void>::of_process().find(handle)) {
+    // The owner's events are on its GPU, and only that GPU's streams can record them.
+    if (spell_uuid(uuid_of_gpu(route.worker)) != home) {
+      fail(ErrorCode::invalid_argument, "a peer on another GPU must be a process of its own");
     }
-  } catch (const Error& error) {
-    cause = error.what();
+    return own;
   }
-  fail(ErrorCode::no_device, "channel \"", segment.name(), "\" is on ", spell_uuid(wanted),
-       ", but ", cause);
+  const Gpu gpu{route.opener};
+  const Gpu::Scope scope{gpu};
+  void* memory = nullptr;
+  check_cuda(cudaIpcOpenMemHandle(&memory, std::bit_cast<cudaIpcMemHandle_t>(handle),
+                                  cudaIpcMemLazyEnablePeerAccess),
+             "open the owner's pool on " + home);
+  return own_pool(gpu, memory, cudaIpcCloseMemHandle);
 }
 
 }  // namespace
@@ -201,19 +211,22 @@ std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal) 
   return std::make_unique<CudaDevice>(gpu, std::move(pool));
 }
 
-std::unique_ptr<Device> open_cuda_device(const Segment& segment) {
-  const Gpu gpu{find_owners_gpu(segment)};
-  const Gpu::Scope scope{gpu};
+std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement) {
+  const std::string home = spell_uuid(segment.header().charter.gpu);
+  Route route{};
+  try {
+    route = choose_route(list_gpus(), home, placement);
+  } catch (const Error& error) {
+    fail(error.code(), "channel \"", segment.name(), "\" is on ", home, ", but ", error.what());
+  }
   require_same_cuda(segment, cuda_version(cudaRuntimeGetVersion),
                     cuda_version(cudaDriverGetVersion));
-  const IpcHandle handle = segment.header().charter.pool;
-  auto pool = Exports<void>::of_process().find(handle);
-  if (!pool) {
-    void* memory = nullptr;
-    check_cuda(cudaIpcOpenMemHandle(&memory, std::bit_cast<cudaIpcMemHandle_t>(handle),
-                                    cudaIpcMemLazyEnablePeerAccess),
-               "open the owner's pool");
-    pool = own_pool(gpu, memory, cudaIpcCloseMemHandle);
+  const Gpu gpu{route.worker};
+  const Gpu::Scope scope{gpu};
+  auto pool = open_pool(segment, route, home);
+  if (placement.copy) {
+    return std::make_unique<CopyingDevice>(gpu, std::move(pool), route.opener,
+                                           segment.layout().geometry);
   }
   return std::make_unique<CudaDevice>(gpu, std::move(pool));
 }

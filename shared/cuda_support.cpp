@@ -22,6 +22,8 @@ std::string_view remedy(cudaError_t error) {
     case cudaErrorMapBufferObjectFailed:
     case cudaErrorDeviceUninitialized:
       return "; peers need the same user, /dev/shm and PID namespace (see `baton doctor`)";
+    case cudaErrorPeerAccessUnsupported:
+      return "; work on the pool's GPU, or make both visible and set `copy`";
     case cudaErrorInitializationError:
       return "; CUDA cannot be used in a child forked after it started: use exec or posix_spawn";
     case cudaErrorNoKernelImageForDevice:

@@ -12,25 +12,76 @@ EventRing FenceWatcher::create(std::size_t seat) {
   for (std::size_t event = 0; event < ring.size(); ++event) {
     ring[event] = device_.create_event(record.events[event]);
   }
-  install(seat, ring);
+  const std::lock_guard lock{mutex_};
+  rings_[seat] = {record.ring.load() | 1U, ring};
+  record.ring.store(rings_[seat].number);
   return ring;
+}
+
+void FenceWatcher::retire(std::size_t seat) {
+  const std::lock_guard lock{mutex_};
+  if (rings_[seat].number == 0) {
+    return;
+  }
+  layout_.seats[seat].ring.store(rings_[seat].number + 1);
+  layout_.header.retirements.fetch_add(1);
+  retired_.emplace_back(seat, std::exchange(rings_[seat], {}));
+}
+
+void FenceWatcher::destroy_unused() {
+  std::erase_if(retired_, [this](const auto& retired) {
+    const auto number = static_cast<std::uint8_t>(retired.second.number);
+    return std::ranges::none_of(layout_.seats, [&](const SeatRecord& peer) {
+      return peer.imports[retired.first].load() == number;
+    });
+  });
 }
 
 EventRing FenceWatcher::open(std::size_t seat) {
-  EventRing ring;
-  for (std::size_t event = 0; event < ring.size(); ++event) {
-    ring[event] = device_.open_event(layout_.seats[seat].events[event]);
-  }
-  install(seat, ring);
-  return ring;
-}
-
-void FenceWatcher::install(std::size_t seat, EventRing ring) {
   const std::lock_guard lock{mutex_};
-  rings_[seat].swap(ring);
+  return current(seat);
 }
 
-bool FenceWatcher::passed(SlotWord fence) const {
+const EventRing& FenceWatcher::current(std::size_t seat) {
+  OpenRing& ring = rings_[seat];
+  SeatRecord& record = layout_.seats[seat];
+  const std::uint32_t number = record.ring.load();
+  if (own_seat_ == owner_seat || ring.number == number) {
+    return ring.events;
+  }
+  ring = {};
+  // Announced, then checked: either the owner sees the import, or we see the retirement.
+  auto& import = layout_.seats[own_seat_].imports[seat];
+  import.store(static_cast<std::uint8_t>(number));
+  std::array<IpcHandle, events_per_seat> handles{};
+  std::ranges::transform(record.events, handles.begin(), &EventRecord::handle);
+  if (number % 2 == 0 || record.ring.fetch_add(0) != number) {
+    import.store(0);
+    return ring.events;
+  }
+  for (std::size_t event = 0; event < handles.size(); ++event) {
+    ring.events[event] = device_.open_event(record.events[event], handles[event]);
+  }
+  ring.number = number;
+  return ring.events;
+}
+
+void FenceWatcher::close_retired() {
+  const std::uint32_t retirements = layout_.header.retirements.load();
+  if (own_seat_ == owner_seat || retirements_seen_.load(std::memory_order_relaxed) == retirements) {
+    return;
+  }
+  const std::lock_guard lock{mutex_};
+  retirements_seen_.store(retirements, std::memory_order_relaxed);
+  for (std::size_t seat = 0; seat < rings_.size(); ++seat) {
+    if (rings_[seat].number != 0 && rings_[seat].number != layout_.seats[seat].ring.load()) {
+      rings_[seat] = {};
+      layout_.seats[own_seat_].imports[seat].store(0);
+    }
+  }
+}
+
+bool FenceWatcher::passed(SlotWord fence) {
   if (fence.event == no_event) {
     return true;
   }
@@ -44,7 +95,7 @@ bool FenceWatcher::passed(SlotWord fence) const {
   // The event may have been recorded again. It then speaks of later work, which is safe: the
   // recorder either saw this fence pass first, or ordered the new record behind it.
   const std::lock_guard lock{mutex_};
-  const auto& event = rings_[fence.seat][fence.event];
+  const auto& event = current(fence.seat)[fence.event];
   return event && event->passed();
 }
 
@@ -52,7 +103,7 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   const std::uint64_t stamp = (record_.stamp.fetch_add(1) + 1) & SlotWord::stamp_mask;
   // Recording on an idle stream would make the GPU switch to this process for nothing.
   if (std::ranges::all_of(streams, [this](Stream stream) { return device_.idle(stream); })) {
-    return {SlotState::free, seat_, no_event, stamp};
+    return {SlotState::free, 0, seat_, no_event, stamp};
   }
   // If every event is in use, the newest one is extended to cover this work too.
   bool extend = true;
@@ -74,7 +125,7 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   use.stamp = stamp;
   use.slots += slots;
   slots_pending_ += slots;
-  return {SlotState::free, seat_, newest_, stamp};
+  return {SlotState::free, 0, seat_, newest_, stamp};
 }
 
 bool FenceRecorder::settle_event(std::uint8_t event) {

@@ -13,25 +13,42 @@ namespace baton::detail {
 using EventRing = std::array<std::shared_ptr<Event>, events_per_seat>;
 
 /// The events that this process has open, by seat. Answers for anyone's fence. Thread-safe.
+///
+/// The owner creates all events. Another process opens a seat's when it first meets one of its
+/// fences, and says so in its own record, since an event must not be used once it is destroyed.
 class FenceWatcher {
  public:
-  FenceWatcher(const Layout& layout, Device& device)
-      : layout_{layout}, device_{device}, rings_(layout.seats.size()) {}
+  FenceWatcher(const Layout& layout, Device& device, std::uint8_t own_seat)
+      : layout_{layout}, device_{device}, own_seat_{own_seat}, rings_(layout.seats.size()) {}
 
   /// For the owner: gives the seat new events. An event has one recorder for life.
   EventRing create(std::size_t seat);
-  EventRing open(std::size_t seat);
-  void retire(std::size_t seat) { install(seat, {}); }
+  /// For the owner: puts the seat's events out of use.
+  void retire(std::size_t seat);
+  /// For the owner: destroys the retired events that no process has open.
+  void destroy_unused();
 
-  [[nodiscard]] bool passed(SlotWord fence) const;
+  EventRing open(std::size_t seat);
+  /// Closes the events that the owner has retired.
+  void close_retired();
+
+  [[nodiscard]] bool passed(SlotWord fence);
 
  private:
-  void install(std::size_t seat, EventRing ring);
+  struct OpenRing {
+    std::uint32_t number = 0;
+    EventRing events;
+  };
+
+  const EventRing& current(std::size_t seat);
 
   const Layout& layout_;
   Device& device_;
-  mutable std::mutex mutex_;
-  std::vector<EventRing> rings_;
+  std::uint8_t own_seat_;
+  std::mutex mutex_;
+  std::vector<OpenRing> rings_;
+  std::vector<std::pair<std::size_t, OpenRing>> retired_;
+  std::atomic<std::uint32_t> retirements_seen_{0};
 };
 
 /// Records one seat's fences on its ring of events. Not thread-safe.

@@ -4,20 +4,12 @@
 #include <vector>
 
 #include "shared/backend.hpp"
+#include "shared/host_event.hpp"
 #include "shared/host_stream.hpp"
 
 namespace baton::detail {
 
 namespace {
-
-/// Counts, in shared memory, the busy streams that it waits for.
-class HostEvent final : public Event, public std::enable_shared_from_this<HostEvent> {
- public:
-  explicit HostEvent(EventRecord& record) : pending{record.host_pending} {}
-  [[nodiscard]] bool passed() const override { return pending.load() == 0; }
-
-  std::atomic<std::uint32_t>& pending;
-};
 
 struct BusyStreams {
   std::mutex mutex;
@@ -49,10 +41,10 @@ class HostDevice final : public Device {
 
   std::shared_ptr<Event> create_event(EventRecord& record) override {
     record.host_pending.store(0);
-    return open_event(record);
+    return open_event(record, {});
   }
 
-  std::shared_ptr<Event> open_event(EventRecord& record) override {
+  std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& /*handle*/) override {
     return std::make_shared<HostEvent>(record);
   }
 
@@ -76,6 +68,23 @@ class HostDevice final : public Device {
   }
 
   void check_health() override {}
+
+  std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
+                                    Stream /*stream*/) override {
+    const auto rows = std::make_shared<std::vector<std::byte>>();
+    rows->reserve(slots.count * row_bytes);
+    for (std::size_t row = 0; row < slots.count; ++row) {
+      rows->insert(rows->end(), slots.data<std::byte>(row), slots.data<std::byte>(row) + row_bytes);
+    }
+    return {rows, rows->data()};
+  }
+
+  void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
+               Streams /*streams*/) override {
+    for (std::size_t row = 0; row < slots.count; ++row) {
+      std::memcpy(slots.data(row), rows + row * row_bytes, row_bytes);
+    }
+  }
 
  private:
   std::shared_ptr<void> pool_;

@@ -8,7 +8,7 @@ namespace baton::detail {
 
 bool LaneReader::look(std::size_t wanted) {
   skip_taken();
-  if (!has_ready(wanted)) {
+  if (ready() < wanted) {
     step("look");
     if (const std::uint64_t changes = board_.lane(lane_).changes.load(); changes != changes_seen_) {
       changes_seen_ = changes;
@@ -17,13 +17,17 @@ bool LaneReader::look(std::size_t wanted) {
     promote_passed();
     skip_taken();
   }
-  return has_ready(1);
+  return ready() != 0;
 }
 
-Slots LaneReader::claim(std::size_t most, SlotWord held) {
+Slots LaneReader::claim(std::size_t most, SlotWord held, std::uint32_t avoid_first,
+                        std::uint32_t avoid_end) {
   claimed_.clear();
   for (; claimed_.size() < most && next_ready_ < ready_.size(); ++next_ready_) {
-    if (const Entry& entry = ready_[next_ready_]; board_.claim(entry.slot, entry.word, held)) {
+    const Entry& entry = ready_[next_ready_];
+    if (entry.slot >= avoid_first && entry.slot < avoid_end) {
+      changes_seen_ = 0;  // So that the next scan finds it again.
+    } else if (board_.claim(entry.slot, entry.word, held)) {
       claimed_.push_back(entry.slot);
     }
   }
@@ -39,8 +43,8 @@ void LaneReader::scan() {
   board_.for_each_listed(lane_, [&](std::uint32_t slot) {
     step("scan");
     const SlotWord word = board_.word(slot);
-    const std::uint64_t ticket = board_.layout().marks[slot].ticket.load(std::memory_order_relaxed);
-    if (word.state == lane_ && ticket < published) {
+    const std::uint64_t ticket = board_.ticket(slot);
+    if (word.lane() == lane_ && ticket < published) {
       pending_.push_back({ticket, word, slot});
     }
   });

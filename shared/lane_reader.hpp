@@ -14,25 +14,21 @@ class LaneReader {
  public:
   using FencePassed = std::function<bool(SlotWord)>;
 
-  LaneReader(const Board& board, SlotState lane, FencePassed fence_passed)
+  LaneReader(const Board& board, LaneId lane, FencePassed fence_passed)
       : board_{board}, lane_{lane}, fence_passed_{std::move(fence_passed)} {}
 
   /// Says whether a slot is ready, looking for more if fewer than `wanted` are known to be.
   bool look(std::size_t wanted);
-  [[nodiscard]] bool has_ready(std::size_t wanted) const {
-    return ready_.size() - next_ready_ >= wanted;
-  }
   /// Whether the last look saw slots that wait for a fence.
   [[nodiscard]] bool fence_pending() const { return !pending_.empty(); }
   /// Claims up to `most` of the ready slots. Others may have been quicker.
-  Slots claim(std::size_t most, SlotWord held);
+  /// It leaves alone those from `avoid_first` up to `avoid_end`.
+  Slots claim(std::size_t most, SlotWord held, std::uint32_t avoid_first = 0,
+              std::uint32_t avoid_end = 0);
+  [[nodiscard]] std::size_t ready() const { return ready_.size() - next_ready_; }
 
  private:
-  struct Entry {
-    std::uint64_t ticket;
-    SlotWord word;
-    std::uint32_t slot;
-  };
+  using Entry = Board::Resting;
   /// Neighbours in `pending_` that share a fence.
   struct Group {
     std::size_t size;
@@ -45,7 +41,7 @@ class LaneReader {
   void skip_taken();
 
   Board board_;
-  SlotState lane_;
+  LaneId lane_;
   FencePassed fence_passed_;
   std::uint64_t changes_seen_ = 0;
   std::vector<Entry> pending_;

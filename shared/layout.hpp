@@ -1,15 +1,12 @@
 // The shared segment as a wire format: fixed widths, no pointers, no locks, valid when zeroed.
-// Change `layout_version` with anything in this file.
-//
-//   Header | SeatRecord x seats | ConstantRecord x constants | Lane x lanes | hint bits x lanes
-//          | slot word x slots | SlotMarks x slots | SlotRecord x slots | the pool of a host
-//          channel
+// Change `layout_version` with anything in this file. Geometry says where each part lies.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <baton/limits.hpp>
 #include <baton/slot_view.hpp>
+#include <baton/status.hpp>
 #include <baton/tensor.hpp>
 #include <cstdint>
 
@@ -25,22 +22,42 @@ inline constexpr std::uint32_t layout_version = 1;
 inline constexpr std::size_t slot_alignment = 256;
 
 using Counter = std::atomic<std::uint64_t>;
+using SmallCounter = std::atomic<std::uint32_t>;
 static_assert(Counter::is_always_lock_free && sizeof(void*) == 8);
 
 using IpcHandle = std::array<unsigned char, 64>;
 using GpuUuid = std::array<unsigned char, 16>;
+using Name = std::array<char, limits::name_length>;
 
-/// What never changes once the channel has its name.
+/// The owner's options, which never change. Each process checks and keeps its own copy.
+struct Rules {
+  std::uint64_t backend;
+  std::uint64_t dispatch;
+  std::uint64_t slots;
+  std::uint64_t slot_bytes;
+  std::uint64_t stages;
+  std::uint64_t max_peers;
+  std::uint64_t max_producers;
+  std::uint64_t expected_producers;
+  std::uint64_t slots_per_producer;
+  std::uint64_t user_bytes;
+  std::uint64_t description_bytes;
+  std::uint64_t constants;
+  std::uint64_t constant_bytes;
+  std::int64_t job_deadline_ns;
+  std::int64_t job_expiry_ns;
+  std::uint8_t results;
+  std::uint8_t ordered;
+  std::uint8_t broadcast;
+  std::uint8_t retain;
+  std::uint8_t drop_oldest;
+};
+
+/// What is written before the channel has its name.
 struct Charter {
   std::array<char, 8> magic;  // These two keep their place in every version.
   std::uint32_t version;
-  std::uint32_t backend;
-  std::uint32_t dispatch;
-  std::uint32_t slots;
-  std::uint32_t seats;
-  std::uint32_t constants;
-  std::uint64_t slot_bytes;
-  std::uint64_t constant_bytes;
+  Rules rules;
   std::uint64_t created_ns;
   ProcessId owner;
   std::int32_t cuda_runtime;
@@ -49,14 +66,22 @@ struct Charter {
   IpcHandle pool;
 };
 
+enum class Phase : std::uint32_t { open, draining, closed };
+
 struct Header {
   Charter charter;
-  alignas(128) std::atomic<std::uint32_t> closed;
-  std::atomic<std::uint32_t> consumers;   ///< Serving ones.
-  std::atomic<std::uint32_t> seats_used;  ///< No seat from here on was ever admitted.
-  Bell warden_bell;                       ///< A seat has changed state.
-  Bell roster_bell;                       ///< The warden has.
-  Bell producer_bell;                     ///< A slot is free, done or lost.
+  alignas(128) std::atomic<Phase> phase;
+  SmallCounter consumers;      ///< Serving ones, and subscribers.
+  SmallCounter producers;      ///< Attached ones.
+  SmallCounter seats_used;     ///< No seat from here on was ever admitted.
+  SmallCounter subscriptions;  ///< A bit for each that has members.
+  SmallCounter retirements;    ///< Grows when a seat's events are retired.
+  SmallCounter endings;        ///< Odd while every producer has finished.
+  SmallCounter has_deadlines;  ///< Set once any job has had one.
+  SmallCounter has_expiries;
+  Counter window;    ///< Slots kept for a large item: see Allocator.
+  Bell warden_bell;  ///< A seat has changed state.
+  Bell roster_bell;  ///< The warden has changed one.
   alignas(128) Counter submitted;
   std::array<Counter, 4> ended;  ///< By Outcome.
   Counter retried;
@@ -65,7 +90,7 @@ struct Header {
   Histogram latency;
 };
 
-///   vacant -> requested -> admitted -> serving -> left, faulted -> vacant
+///   vacant -> requested -> admitted -> serving -> left, faulted, dead -> vacant
 /// The seat's process sets requested, serving, left and faulted; the warden sets the others.
 enum class SeatState : std::uint32_t {
   vacant,
@@ -78,24 +103,50 @@ enum class SeatState : std::uint32_t {
   dead,
 };
 
+struct SeatRequest {
+  Role role;
+  std::uint8_t latest;
+  std::uint32_t max_held;
+  std::uint64_t stage;
+  Name group;
+};
+
 struct EventRecord {
   IpcHandle handle;
-  Counter passed;  ///< Every fence on this event up to this stamp has passed.
-  std::atomic<std::uint32_t> host_pending;  ///< The event itself, on the host back end.
+  Counter passed;             ///< Every fence on this event up to this stamp has passed.
+  SmallCounter host_pending;  ///< The event itself, on the host back end.
 };
 
 struct alignas(128) SeatRecord {
   std::atomic<SeatState> state;
-  std::atomic<std::uint32_t> incarnation;  ///< Grows when the last process can no longer write.
+  SmallCounter incarnation;  ///< Grows when the last process can no longer write.
+  SmallCounter ring;         ///< Grows when its events are made or retired; odd while they exist.
+  SmallCounter place;        ///< Its stage, or its subscription.
+  SmallCounter finished;
+  SmallCounter on_gpu;
+  SmallCounter mps;
   ProcessId process;
+  SeatRequest request;
   Counter pool_address;
-  std::atomic<std::uint32_t> mps;
+  ErrorCode refusal_code;
   std::array<char, limits::message_bytes> refusal;
   alignas(128) Counter stamp;
   Counter jobs;
-  Counter held;     ///< Leased jobs, and completed ones whose fence has not passed.
-  Counter waiting;  ///< While it waits for work, when it last got some; otherwise 0.
+  Counter held;  ///< Leased jobs, and completed ones whose fence has not passed.
+  /// 0 unless it waits. For a consumer, when it last got work; for a producer, when it began to.
+  Counter waiting;
+  Counter overdue;
   alignas(128) std::array<EventRecord, events_per_seat> events;
+  /// By seat, the low byte of the `ring` that this process has open; 0 for none.
+  std::array<std::atomic<std::uint8_t>, 256> imports;
+};
+
+struct alignas(128) SubscriptionRecord {
+  Name group;
+  SmallCounter latest;
+  Counter missed;
+  Counter missed_told;
+  Counter taken_up_to;  ///< One past the highest sequence that a member has received.
 };
 
 struct TensorRecord {
@@ -110,97 +161,70 @@ struct TensorRecord {
 };
 
 struct ConstantRecord {
-  std::array<char, limits::name_length> name;
+  Name name;
   std::uint64_t offset;  ///< From the end of the slots.
   TensorRecord tensor;
 };
 
-/// The slots that rest in one state.
+/// The slots that rest in one state, for one address.
 struct Lane {
   alignas(128) Counter next_ticket;
   Counter published;  ///< Readers ignore later tickets, so they never see half a hand-over.
   Counter changes;
-  Bell bell;                                          ///< For consumers that watch the lane.
-  Bell reserve_bell;                                  ///< For those that are not needed now.
-  alignas(128) std::atomic<std::uint32_t> last_seat;  ///< The consumer that ran last, or 0.
-  std::atomic<std::uint32_t> standby_seat;
+  Bell bell;
+  Bell reserve_bell;                    ///< For consumers that are not needed now.
+  alignas(128) SmallCounter last_seat;  ///< The consumer that ran last, or 0.
+  SmallCounter standby_seat;
+  SmallCounter consumers;
 };
 
 /// What changes with every job, packed so that a batch touches few cache lines.
 struct SlotMarks {
-  Counter ticket;
   std::atomic<std::int32_t> consumer_pid;
+  SmallCounter readers;              ///< A bit for each subscription that it was published to.
+  SmallCounter late_readers;         ///< Those that got it because it was retained.
+  std::atomic<std::uint16_t> tails;  ///< The further slots of a large item.
   std::atomic<Outcome> outcome;
+  std::atomic<std::uint8_t> origin;  ///< The seat that submitted it.
 };
 
 /// The rest of a job. Only the slot's holder writes it.
 struct alignas(64) SlotRecord {
   Counter tag;
+  Counter sequence;
   Counter submitted_ns;
   Counter deadline_ns;  ///< After `submitted_ns`; 0 for none.
+  Counter expiry_ns;
+  std::uint32_t user_size;
+  std::uint32_t reply_size;
+  std::uint32_t description_size;
   std::uint32_t culprit_incarnation;
-  std::uint8_t culprit_seat;  ///< With the above, the process that lost the job.
+  std::uint8_t culprit_seat;  ///< With the above, the process whose kernels may still write.
+  std::uint8_t retry_stage;
   std::uint8_t retries_allowed;
   std::uint8_t retries_used;
-  std::uint8_t user_size;
   alignas(64) TensorRecord tensor;
-  std::array<std::byte, limits::user_bytes> user_bytes;
+  std::uint64_t tensors_end;  ///< Of the last named tensor.
   std::array<char, limits::message_bytes> message;
 };
 
-static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 168);
-static_assert(sizeof(SeatRecord) == 1152 && sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 640);
+static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 264);
+static_assert(sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 512);
 
 /// Text in a fixed field: cut to fit, and ended by a zero if it is shorter.
 void store_text(std::span<char> field, std::string_view text);
 std::string load_text(std::span<const char> field);
 
-/// Where everything is, derived from the charter.
-struct Geometry {
-  /// Throws `invalid_argument` if a count or size is past its limit.
-  Geometry(std::size_t slot_count, std::size_t bytes_per_slot, std::size_t seat_count,
-           std::size_t constant_count, std::size_t bytes_of_constants);
-  explicit Geometry(const Charter& charter);
-
-  std::size_t slots;
-  std::size_t slot_bytes;
-  std::size_t seats;
-  std::size_t constants;
-  std::size_t constant_bytes;
-  std::size_t slot_stride = 0;
-  std::size_t pool_bytes = 0;
-  std::size_t hint_words = 0;  ///< In each lane.
-  std::size_t seats_at = 0;
-  std::size_t constants_at = 0;
-  std::size_t lanes_at = 0;
-  std::size_t hints_at = 0;
-  std::size_t words_at = 0;
-  std::size_t marks_at = 0;
-  std::size_t records_at = 0;
-  std::size_t control_bytes = 0;
-};
+/// Makes the counter at least `value`, and returns what it was.
+inline std::uint64_t raise_to(Counter& counter, std::uint64_t value) {
+  std::uint64_t before = counter.load();
+  while (before < value && !counter.compare_exchange_weak(before, value)) {
+  }
+  return before;
+}
 
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }
-
-/// The parts of a mapped segment.
-struct Layout {
-  Layout(void* base, const Geometry& shape);
-
-  Geometry geometry;
-  Header& header;
-  std::span<SeatRecord> seats;
-  std::span<ConstantRecord> constants;
-  std::span<Lane> lanes;
-  std::span<Counter> hints;
-  std::span<Counter> words;
-  std::span<SlotMarks> marks;
-  std::span<SlotRecord> records;
-
-  [[nodiscard]] std::size_t seats_used() const {
-    return std::min<std::size_t>(header.seats_used.load(), seats.size());
-  }
-};
 
 }  // namespace baton::detail

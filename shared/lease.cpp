@@ -23,6 +23,7 @@ Hold& Hold::operator=(Hold&& other) noexcept {
     stream_ = other.stream_;
     slots_ = std::move(other.slots_);
     streams_ = std::move(other.streams_);
+    gathered_ = std::move(other.gathered_);
   }
   return *this;
 }
@@ -79,11 +80,48 @@ Hold Hold::split_off(std::size_t position) {
   if (position == 0) {
     return std::move(*this);
   }
+  if (gathered_.memory) {
+    fail(ErrorCode::misuse, "a batch cannot be split once it has been gathered");
+  }
   auto streams = streams_;
   Hold tail{seat_, kind_, slots().subspan(position), stream_};
   tail.streams_ = std::move(streams);
   slots_.resize(position);
   return tail;
+}
+
+Hold Hold::split_off_if(const std::function<bool(std::uint32_t)>& goes) {
+  if (slots_.empty()) {
+    return split_off(goes(slot_) ? 0 : 1);
+  }
+  const auto going = std::ranges::stable_partition(slots_, std::not_fn(goes));
+  return split_off(slots_.size() - going.size());
+}
+
+Stacked Hold::stack() {
+  const Slots all = slots();
+  const TensorInfo row = ReadView{address(0)}.tensor();
+  bool adjoin = !seat_->device().traits().far;
+  for (std::size_t position = 1; position < all.size(); ++position) {
+    if (ReadView{address(position)}.tensor() != row) {
+      fail(ErrorCode::invalid_argument, "job ", position,
+           " of the batch is not described like job 0; ", "split the batch there");
+    }
+    adjoin = adjoin && all[position] == all[0] + position;
+  }
+  const bool gathers = !adjoin && row.bytes() != 0;
+  const std::size_t row_bytes = gathers ? row.bytes() : seat_->layout().geometry.slot_stride;
+  std::vector<std::int64_t> shape{std::ssize(all)};
+  std::vector<std::int64_t> strides{static_cast<std::int64_t>(row_bytes / size_of(row.dtype()))};
+  shape.insert(shape.end(), row.shape().begin(), row.shape().end());
+  strides.insert(strides.end(), row.strides().begin(), row.strides().end());
+  const TensorInfo tensor{row.dtype(), shape, strides};
+  if (gathers && !gathered_.memory) {
+    gathered_ = seat_->gather(*this, row_bytes);
+  } else if (gathers && gathered_.row_bytes != row_bytes) {
+    fail(ErrorCode::misuse, "the jobs were described anew after the batch was gathered");
+  }
+  return {gathers ? gathered_.memory.get() : SlotView{address(0)}.data(), tensor, gathers};
 }
 
 void Hold::drop() noexcept {

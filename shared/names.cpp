@@ -20,12 +20,16 @@ std::string_view spell(Enum value, Names... names) {
 std::string_view to_string(Status status) {
   return spell(status, "ok", "timed out", "closed", "owner lost",
                "every slot holds a job, and only this thread's own collect can free one",
-               "a job is overdue");
+               "every producer has finished", "a job is overdue");
 }
 
 std::string_view to_string(Backend backend) { return spell(backend, "cuda-ipc", "host"); }
 
 std::string_view to_string(Dispatch dispatch) { return spell(dispatch, "adaptive", "even"); }
+
+std::string_view to_string(Delivery delivery) { return spell(delivery, "every", "latest"); }
+
+std::string_view to_string(Role role) { return spell(role, "producer", "consumer", "subscriber"); }
 
 std::string_view to_string(Outcome outcome) {
   return spell(outcome, "done", "failed", "lost", "cancelled");

@@ -21,7 +21,13 @@ std::unique_ptr<detail::Device> detail::create_cuda_device(const Segment& /*segm
   fail_host_only();
 }
 
-std::unique_ptr<detail::Device> detail::open_cuda_device(const Segment& /*segment*/) {
+std::unique_ptr<detail::Device> detail::pin_host_device(const Segment& /*segment*/,
+                                                        const std::string& /*gpu*/) {
+  fail_host_only();
+}
+
+std::unique_ptr<detail::Device> detail::open_cuda_device(const Segment& /*segment*/,
+                                                         const Placement& /*placement*/) {
   fail_host_only();
 }
 

@@ -46,7 +46,7 @@ std::optional<ProcStat> read_stat(const std::string& process) {
 }
 
 std::uint64_t own_pid_namespace() {
-  struct stat info {};
+  struct stat info{};
   if (stat("/proc/self/ns/pid", &info) != 0) {
     fail_errno("Baton needs /proc to be mounted: cannot read /proc/self/ns/pid");
   }
@@ -55,11 +55,10 @@ std::uint64_t own_pid_namespace() {
 
 void unlink_driver_files(std::int64_t pid) {
   const std::string prefix = concat("cuda.shm.", std::hex, geteuid(), '.', pid, '.');
-  const std::string decimal = concat("cuda.shm.", geteuid(), '.', std::hex, pid, '.');
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator{"/dev/shm", ignored}) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(prefix) || name.starts_with(decimal)) {
+    if (name.starts_with(prefix)) {
       std::filesystem::remove(entry, ignored);
     }
   }

@@ -33,8 +33,8 @@ class ExitWatch {
   Descriptor pidfd_;
 };
 
-/// Removes the files that the CUDA driver keeps in /dev/shm for the IPC events of a process, if
-/// that process has ended and no other has its number.
+/// Removes the files that the CUDA driver keeps in /dev/shm for the IPC events that a process made,
+/// if that process has ended and no other has its number.
 void remove_driver_files(std::int64_t pid);
 /// The driver leaves them behind even after a clean exit.
 void remove_own_driver_files_at_exit();

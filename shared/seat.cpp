@@ -1,5 +1,6 @@
 #include "shared/seat.hpp"
 
+#include <algorithm>
 #include <baton/service.hpp>
 #include <thread>
 
@@ -16,11 +17,14 @@ using namespace std::chrono_literals;
 /// How long a departing seat waits for its own GPU work.
 constexpr Timeout departure_timeout = 10s;
 
-SlotState held_state(HoldKind kind) {
-  if (kind == HoldKind::unsent) {
-    return SlotState::writing;
+std::uint8_t checked_place(const Layout& layout, std::uint8_t seat, Role role) {
+  const std::size_t places =
+      role == Role::subscriber ? layout.subscriptions.size() : layout.rules().stages;
+  const std::uint32_t place = layout.seats[seat].place.load();
+  if (place >= places) {
+    fail(ErrorCode::incompatible, "a seat's record in the segment is damaged");
   }
-  return kind == HoldKind::job ? SlotState::working : SlotState::reading;
+  return static_cast<std::uint8_t>(place);
 }
 
 /// Keeps an object until the process ends, where leak checkers still see it.
@@ -34,15 +38,19 @@ void keep_for_good(std::shared_ptr<void> object) {
 }  // namespace
 
 Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
-           bool notify_systemd)
+           Role role, bool notify_systemd)
     : segment_{std::move(segment)},
-      board_{segment_->layout()},
       index_{index},
+      role_{role},
+      place_{checked_place(layout(), index, role)},
+      board_{role == Role::subscriber ? Board{layout(), place_} : Board{layout()}},
       pid_{getpid()},
       notify_systemd_{notify_systemd},
       device_{std::move(device)},
       pool_{device_->pool()},
-      watcher_{std::make_unique<FenceWatcher>(layout(), *device_)} {
+      copies_{device_->traits().copies},
+      watcher_{std::make_unique<FenceWatcher>(layout(), *device_, index)},
+      missed_(role == Role::subscriber ? layout().slots() : 0) {
   if (index_ != owner_seat) {
     watcher_->open(owner_seat);
   }
@@ -50,6 +58,7 @@ Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std
       index_, record(), *device_,
       index_ == owner_seat ? watcher_->create(index_) : watcher_->open(index_));
   record().pool_address.store(reinterpret_cast<std::uintptr_t>(pool_));
+  record().on_gpu.store(device_->traits().ordinal >= 0 ? 1 : 0);
   record().mps.store(device_->traits().mps ? 1 : 0);
 }
 
@@ -61,6 +70,7 @@ Seat::~Seat() {
     record().state.store(SeatState::faulted);
     lock_.release();
     keep_for_good(std::move(device_));
+    keep_for_good(segment_);
   } else if (index_ != owner_seat) {
     // Closed before the owner hears of it, as the owner may then free what they refer to.
     recorder_.reset();
@@ -72,6 +82,17 @@ Seat::~Seat() {
     unlock(lock_.get(), seat_lock(index_));
   }
   segment_->header().warden_bell.ring();
+}
+
+void Seat::start_serving() {
+  step("seat.serve");
+  auto admitted = SeatState::admitted;
+  record().state.compare_exchange_strong(admitted, SeatState::serving);
+  layout().header.warden_bell.ring();
+  if (notify_systemd_) {
+    service::ready((role_ == Role::producer ? "serving channel " : "receiving from channel ") +
+                   segment_->name());
+  }
 }
 
 bool Seat::finish_gpu_work() noexcept {
@@ -90,10 +111,10 @@ std::optional<Constant> Seat::find_constant(std::string_view name) {
   const Geometry& geometry = layout().geometry;
   for (const ConstantRecord& record : layout().constants) {
     if (load_text(record.name) == name) {
-      const std::size_t offset = std::min<std::size_t>(record.offset, geometry.constant_bytes);
-      const void* memory = pool_ + geometry.slots * geometry.slot_stride + offset;
+      const std::size_t offset = std::min<std::size_t>(record.offset, rules().constant_bytes);
+      const void* memory = pool_ + rules().slots * geometry.slot_stride + offset;
       return Constant{{shared_from_this(), memory},
-                      record.tensor.load(geometry.constant_bytes - offset)};
+                      record.tensor.load(rules().constant_bytes - offset)};
     }
   }
   return std::nullopt;
@@ -109,34 +130,27 @@ Constant Seat::constant(std::string_view name) {
   return std::move(*found);
 }
 
-LaneReader Seat::reader(SlotState lane) {
-  return {board_, lane, [this](SlotWord fence) {
-            try {
-              return watcher_->passed(fence);
-            } catch (const Error&) {
-              // A query fails only if this process's own context has.
-              guarded([] { throw; });
-              return false;
-            }
-          }};
+bool Seat::passed(SlotWord fence) {
+  try {
+    return watcher_->passed(fence);
+  } catch (const Error&) {
+    // A dying owner's events cannot be opened; otherwise this process's own context has failed.
+    if (state_of(layout().header.charter.owner) <= ProcessState::stopped) {
+      guarded([] { throw; });
+    }
+    return false;
+  }
 }
 
-template <class Action>
-void Seat::guarded(Action action) {
-  const std::lock_guard lock{mutex_};
-  if (fault_) {
-    throw Error{*fault_};
-  }
-  try {
-    action();
-  } catch (const Error& error) {
-    fault_ = error;
-    faulted_.store(true);
-    record().state.store(SeatState::faulted);
-    segment_->header().warden_bell.ring();
-    throw;
-  }
-  publish_load();
+LaneReader Seat::reader(const Board& board, LaneId lane) {
+  return {board, lane, [this](SlotWord fence) { return passed(fence); }};
+}
+
+void Seat::announce_fault(const Error& error) {
+  fault_ = error;
+  faulted_.store(true);
+  record().state.store(SeatState::faulted);
+  segment_->header().warden_bell.ring();
 }
 
 void Seat::publish_load() {
@@ -146,40 +160,98 @@ void Seat::publish_load() {
   }
 }
 
-Hold Seat::claim(LaneReader& reader, std::size_t most, HoldKind kind, Stream stream, Instant now) {
-  Slots slots;
-  guarded([&] {
-    slots = reader.claim(most, Board::held_by(index_, held_state(kind), now));
-    leased_.store(leased() + slots.size(), std::memory_order_relaxed);
-  });
-  return slots.empty() ? Hold{} : Hold{shared_from_this(), kind, slots, stream};
+SlotWord Seat::held_word(HoldKind kind, Instant now) const {
+  if (kind == HoldKind::job || kind == HoldKind::sample) {
+    return Board::held_by(index_, {SlotState::working, queue().address}, now);
+  }
+  return Board::held_by(index_,
+                        {kind == HoldKind::unsent ? SlotState::writing : SlotState::reading}, now);
 }
 
-void Seat::hand_over(Hold& hold, SlotState lane, Streams streams) {
-  // The hold may have the last reference to this seat.
-  const auto self = shared_from_this();
-  guarded([&] {
-    const Slots slots = hold.slots();
-    const SlotWord fence = recorder_->signal(streams, slots.size());
-    if (lane == SlotState::done) {
-      note_completion(slots);
+Hold Seat::lease(HoldKind kind, Slots slots, Stream stream) {
+  Hold hold{shared_from_this(), kind, slots, stream};
+  if (copies_) {
+    guarded([&] { device_->fetch(extents_of(slots)); });
+  }
+  return hold;
+}
+
+std::vector<Device::Extent> Seat::extents_of(Slots slots) const {
+  const std::size_t stride = layout().geometry.slot_stride;
+  std::vector<Device::Extent> extents;
+  for (const std::uint32_t slot : slots) {
+    if (extents.empty() || extents.back().offset + extents.back().bytes != slot * stride) {
+      extents.push_back({slot * stride, 0});
     }
-    if (lane == SlotState::done || lane == SlotState::queued) {
+    extents.back().bytes += layout().span_of(slot) * stride;
+  }
+  return extents;
+}
+
+Gathered Seat::gather(const Hold& hold, std::size_t row_bytes) {
+  // Running out of memory here is no fault of the seat.
+  const std::lock_guard lock{mutex_};
+  return {device_->gather(hold.table(0, hold.slots().size()), row_bytes, hold.streams().front()),
+          row_bytes};
+}
+
+void Seat::complete(Hold& hold, Streams streams) {
+  const Slots slots = hold.slots();
+  if (const Gathered& rows = hold.gathered(); rows.memory) {
+    guarded([&] {
+      device_->scatter(rows.memory.get(), hold.table(0, slots.size()), rows.row_bytes, streams);
+    });
+  }
+  if (copies_ && role_ == Role::consumer && !streams.empty()) {
+    guarded([&] { device_->write_back(extents_of(slots), streams); });
+  }
+  give(hold, streams, [&](SlotWord fence) {
+    if (!streams.empty()) {
+      // The shorter of the last two, so that one slow job, such as a first launch, is ignored.
+      const Timeout service = Board::held_for(board_.word(slots.front()), Clock::now());
+      service_time_.store(std::min(service, std::exchange(last_service_, service)));
       record().jobs.fetch_add(slots.size(), std::memory_order_relaxed);
     }
-    board_.hand_over(slots, fence.in(lane));
-    leased_.store(leased() - slots.size(), std::memory_order_relaxed);
+    if (role_ == Role::subscriber) {
+      board_.hand_over(slots, fence.in({SlotState::done}));
+    } else {
+      route(slots, fence);
+    }
   });
-  hold.clear();
 }
 
-void Seat::note_completion(Slots slots) {
+void Seat::route(Slots slots, SlotWord fence) {
+  const auto destination = [&](std::uint32_t slot) {
+    const bool goes_on =
+        place_ + 1U < rules().stages &&
+        layout().marks[slot].outcome.load(std::memory_order_relaxed) == Outcome::done;
+    return goes_on ? LaneId{SlotState::queued, static_cast<std::uint8_t>(place_ + 1)}
+                   : LaneId{SlotState::done, layout().collector_of(slot)};
+  };
   for (const std::uint32_t slot : slots) {
     layout().marks[slot].consumer_pid.store(pid_, std::memory_order_relaxed);
   }
-  // The shorter of the last two, so that one slow job, such as a kernel's first launch, is ignored.
-  const Timeout service = Board::held_for(board_.word(slots.front()), Clock::now());
-  service_time_.store(std::min(service, std::exchange(last_service_, service)));
+  std::vector<std::uint32_t> sorted;
+  if (!std::ranges::is_sorted(slots, {}, destination)) {
+    sorted.assign(slots.begin(), slots.end());
+    std::ranges::stable_sort(sorted, {}, destination);
+    slots = sorted;
+  }
+  while (!slots.empty()) {
+    const LaneId lane = destination(slots.front());
+    const auto count = static_cast<std::size_t>(
+        std::ranges::upper_bound(slots, lane, {}, destination) - slots.begin());
+    board_.hand_over(slots.first(count), fence.in(lane));
+    slots = slots.subspan(count);
+  }
+}
+
+void Seat::release(Hold& hold, Streams streams) {
+  // A lost job's memory was never handed out, so no work of ours can touch it.
+  const bool lost = hold.kind() == HoldKind::lost_result;
+  give(hold, lost ? Streams{} : streams, [&](SlotWord fence) {
+    board_.hand_over(hold.slots(), fence.in({lost ? SlotState::quarantined : SlotState::free}));
+  });
 }
 
 void Seat::abandon(Hold& hold) noexcept {
@@ -189,19 +261,12 @@ void Seat::abandon(Hold& hold) noexcept {
     return;
   }
   try {
-    if (hold.kind() == HoldKind::lost_result) {
-      // Its memory was never handed out, so no work of ours can touch it.
-      hand_over(hold, SlotState::quarantined, {});
-    } else if (hold.kind() == HoldKind::job) {
-      for (const std::uint32_t slot : hold.slots()) {
-        if (layout().marks[slot].outcome.load() == Outcome::done) {
-          JobView{{this, slot}}.fail("the consumer dropped the job without completing it");
-        }
+    for (const std::uint32_t slot : role_ == Role::consumer ? hold.slots() : Slots{}) {
+      if (layout().marks[slot].outcome.load() == Outcome::done) {
+        JobView{{this, slot}}.fail("the consumer dropped the job without completing it");
       }
-      hand_over(hold, SlotState::done, hold.streams());
-    } else {
-      hand_over(hold, SlotState::free, hold.streams());
     }
+    role_ == Role::producer ? release(hold, hold.streams()) : complete(hold, hold.streams());
   } catch (const std::exception&) {
     // The seat has faulted, and its next call throws the cause.
     hold.clear();
@@ -216,7 +281,15 @@ void Seat::require_own(const Hold& hold) const {
   }
 }
 
+bool Seat::orphaned(Instant now) {
+  if (index_ != owner_seat && owner_check_.due(now) && !segment_->owner_alive()) {
+    orphaned_.store(true);
+  }
+  return orphaned_.load(std::memory_order_relaxed);
+}
+
 void Seat::tend(Instant now) {
+  watcher_->close_retired();
   bool stuck = false;
   if (fence_pending() || faulted_.load(std::memory_order_relaxed)) {
     guarded([&] {

@@ -14,16 +14,12 @@ namespace baton::detail {
 
 namespace {
 
-std::size_t file_bytes(const Geometry& geometry, Backend backend) {
-  return geometry.control_bytes + (backend == Backend::host ? geometry.pool_bytes : 0);
-}
-
 [[noreturn]] void fail_damaged(const SegmentFile& file, std::string_view cause) {
   fail(ErrorCode::incompatible, segment_path(file.name()), " is not a usable Baton segment (",
        cause, "); remove it with `baton clean`, or choose another name");
 }
 
-Charter read_charter(const SegmentFile& file) {
+Geometry read_geometry(const SegmentFile& file) {
   if (file.size() < sizeof(Charter)) {
     fail_damaged(file, "it is too short");
   }
@@ -36,66 +32,42 @@ Charter read_charter(const SegmentFile& file) {
          charter.version, ", but this Baton speaks version ", layout_version,
          "; use the same Baton release in every process, or `baton clean` if its owner is dead");
   }
-  if (charter.backend > static_cast<std::uint32_t>(Backend::host) ||
-      charter.dispatch > static_cast<std::uint32_t>(Dispatch::even)) {
-    fail_damaged(file, "it names an unknown back end or dispatch");
-  }
-  std::size_t needed = 0;
+  std::optional<Geometry> geometry;
   try {
-    needed = file_bytes(Geometry{charter}, static_cast<Backend>(charter.backend));
+    geometry.emplace(charter.rules);
   } catch (const Error& error) {
     fail_damaged(file, error.what());
   }
-  if (file.size() < needed) {
+  if (file.size() < geometry->file_bytes()) {
     fail_damaged(file, "it is shorter than its header says");
   }
-  return charter;
+  return *geometry;
 }
 
 }  // namespace
 
-std::shared_ptr<Segment> Segment::create(std::string_view name, const Geometry& geometry,
-                                         Backend backend, Dispatch dispatch) {
-  Charter charter{};
+std::shared_ptr<Segment> Segment::create(std::string_view name, const Geometry& geometry) {
+  auto segment =
+      std::make_shared<Segment>(SegmentFile::create(name, geometry.file_bytes()), geometry);
+  Charter& charter = segment->header().charter;
   charter.magic = layout_magic;
   charter.version = layout_version;
-  charter.backend = static_cast<std::uint32_t>(backend);
-  charter.dispatch = static_cast<std::uint32_t>(dispatch);
-  charter.slots = static_cast<std::uint32_t>(geometry.slots);
-  charter.seats = static_cast<std::uint32_t>(geometry.seats);
-  charter.constants = static_cast<std::uint32_t>(geometry.constants);
-  charter.slot_bytes = geometry.slot_bytes;
-  charter.constant_bytes = geometry.constant_bytes;
+  charter.rules = geometry.rules;
   charter.created_ns = to_nanoseconds(Clock::now());
   charter.owner = this_process();
-  auto segment =
-      std::make_shared<Segment>(SegmentFile::create(name, file_bytes(geometry, backend)), charter);
-  segment->header().charter = charter;
   Board{segment->layout()}.free_all();
   return segment;
 }
 
 std::shared_ptr<Segment> Segment::adopt(SegmentFile file) {
-  const Charter charter = read_charter(file);
-  return std::make_shared<Segment>(std::move(file), charter);
+  const Geometry geometry = read_geometry(file);
+  return std::make_shared<Segment>(std::move(file), geometry);
 }
 
-Segment::Segment(SegmentFile file, const Charter& charter)
+Segment::Segment(SegmentFile file, const Geometry& geometry)
     : file_{std::move(file)},
-      backend_{static_cast<Backend>(charter.backend)},
-      dispatch_{static_cast<Dispatch>(charter.dispatch)},
-      mapping_{file_.map(0, Geometry{charter}.control_bytes)},
-      layout_{mapping_.get(), Geometry{charter}} {}
-
-void Segment::remove_dead_peers_files() const {
-  if (backend_ == Backend::cuda_ipc) {
-    for (const SeatRecord& seat : layout_.seats) {
-      if (is_visible(seat.process)) {
-        remove_driver_files(seat.process.pid);
-      }
-    }
-  }
-}
+      mapping_{file_.map(0, geometry.control_bytes)},
+      layout_{mapping_.get(), geometry} {}
 
 void clear_name(std::string_view name) {
   remove_if_dead(name);
@@ -145,9 +117,13 @@ bool remove_if_dead(std::string_view name) {
     return false;
   }
   try {
-    Segment::adopt(std::move(*file))->remove_dead_peers_files();
+    // Only the process that creates IPC events has such files.
+    const auto dead = Segment::adopt(std::move(*file));
+    if (const ProcessId owner = dead->header().charter.owner; is_visible(owner)) {
+      remove_driver_files(owner.pid);
+    }
   } catch (const Error& error) {
-    // A segment that cannot be read names no peers.
+    // A segment that cannot be read names no owner.
     if (error.code() != ErrorCode::incompatible) {
       throw;
     }

@@ -3,7 +3,7 @@
 #include <baton/options.hpp>
 #include <memory>
 
-#include "shared/layout.hpp"
+#include "shared/geometry.hpp"
 #include "shared/segment_file.hpp"
 
 namespace baton::detail {
@@ -12,28 +12,24 @@ namespace baton::detail {
 class Segment {
  public:
   /// A new, unnamed segment with all its slots free.
-  static std::shared_ptr<Segment> create(std::string_view name, const Geometry& geometry,
-                                         Backend backend, Dispatch dispatch);
+  static std::shared_ptr<Segment> create(std::string_view name, const Geometry& geometry);
   /// Throws `incompatible` if the file is of another version or is no segment at all.
   static std::shared_ptr<Segment> adopt(SegmentFile file);
 
-  Segment(SegmentFile file, const Charter& charter);
+  Segment(SegmentFile file, const Geometry& geometry);
 
   [[nodiscard]] const std::string& name() const { return file_.name(); }
   [[nodiscard]] const SegmentFile& file() const { return file_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] Header& header() const { return layout_.header; }
-  [[nodiscard]] Backend backend() const { return backend_; }
-  [[nodiscard]] Dispatch dispatch() const { return dispatch_; }
+  [[nodiscard]] Backend backend() const { return layout_.geometry.backend(); }
+  [[nodiscard]] Dispatch dispatch() const {
+    return static_cast<Dispatch>(layout_.rules().dispatch);
+  }
   [[nodiscard]] bool owner_alive() const { return file_.is_locked(LockByte::owner); }
-
-  /// Removes what the driver left for those of the channel's processes that have ended.
-  void remove_dead_peers_files() const;
 
  private:
   SegmentFile file_;
-  Backend backend_;
-  Dispatch dispatch_;
   std::shared_ptr<void> mapping_;
   Layout layout_;
 };

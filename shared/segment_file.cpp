@@ -22,7 +22,7 @@ namespace {
 namespace ipc = boost::interprocess;
 
 struct flock lock_request(short type, LockByte byte) {
-  struct flock request {};
+  struct flock request{};
   request.l_type = type;
   request.l_whence = SEEK_SET;
   request.l_start = static_cast<long>(byte);
@@ -31,7 +31,7 @@ struct flock lock_request(short type, LockByte byte) {
 }
 
 struct stat stat_of(const Descriptor& file) {
-  struct stat info {};
+  struct stat info{};
   if (fstat(file.get(), &info) != 0) {
     fail_errno("cannot examine a segment");
   }
@@ -171,7 +171,7 @@ bool SegmentFile::link() const {
 
 bool SegmentFile::unlink() const {
   const std::string path = segment_path(name_);
-  struct stat named {};
+  struct stat named{};
   if (lstat(path.c_str(), &named) != 0 || named.st_ino != stat_of(file_).st_ino) {
     return false;
   }
@@ -182,7 +182,7 @@ bool SegmentFile::unlink() const {
 }
 
 std::size_t available_shared_memory() {
-  struct statvfs folder {};
+  struct statvfs folder{};
   if (statvfs(segment_folder, &folder) != 0) {
     fail_errno("Baton needs a tmpfs on ", segment_folder);
   }

@@ -18,16 +18,44 @@ detail::SlotMarks& marks_of(const detail::SlotAddress& address) {
   return address.seat->layout().marks[address.slot];
 }
 
+/// The slot's room for user bytes, or for the reply.
+std::span<std::byte> note_of(const detail::SlotAddress& address, bool reply) {
+  const std::size_t room = address.seat->rules().user_bytes;
+  return address.seat->layout().notes.subspan(
+      (2 * std::size_t{address.slot} + (reply ? 1 : 0)) * room, room);
+}
+
+std::span<const std::byte> load_note(std::span<const std::byte> note, std::size_t size) {
+  return note.first(std::min(size, note.size()));
+}
+
+std::uint32_t store_note(std::span<std::byte> note, std::span<const std::byte> bytes) {
+  if (bytes.size() > note.size()) {
+    fail(ErrorCode::invalid_argument, "a job of this channel carries at most ", note.size(),
+         " user bytes, not ", bytes.size(), "; raise the owner's user_bytes");
+  }
+  std::ranges::copy(bytes, note.begin());
+  return static_cast<std::uint32_t>(bytes.size());
+}
+
+void store_limit(detail::Counter& field, detail::SmallCounter& in_use, Timeout limit) {
+  const auto nanoseconds = limit == forever ? 0 : std::max<Timeout::rep>(limit.count(), 1);
+  field.store(static_cast<std::uint64_t>(nanoseconds), std::memory_order_relaxed);
+  if (nanoseconds != 0 && in_use.load(std::memory_order_relaxed) == 0) {
+    in_use.store(1);
+  }
+}
+
 }  // namespace
 
-const detail::SlotAddress& SlotView::address() const {
+const detail::SlotAddress& ReadView::address() const {
   if (address_.seat == nullptr) {
     fail(ErrorCode::misuse, "the lease was moved from or already handed on");
   }
   return address_;
 }
 
-void* SlotView::memory() const {
+std::byte* ReadView::memory() const {
   if (address().lost) {
     fail(ErrorCode::misuse, "job ", tag(),
          " was lost and has no memory; check outcome() first, and fill a new slot to repeat it");
@@ -35,26 +63,39 @@ void* SlotView::memory() const {
   return address_.seat->pool() + address_.slot * address_.seat->layout().geometry.slot_stride;
 }
 
-std::size_t SlotView::capacity() const { return address().seat->layout().geometry.slot_bytes; }
+std::size_t ReadView::capacity() const {
+  const detail::Layout& layout = address().seat->layout();
+  return (layout.span_of(address_.slot) - 1) * layout.geometry.slot_stride +
+         layout.rules().slot_bytes;
+}
 
-std::uint64_t SlotView::tag() const {
+std::uint64_t ReadView::sequence() const {
+  return record_of(address()).sequence.load(std::memory_order_relaxed);
+}
+
+std::uint64_t SampleView::missed() const { return address().seat->missed_before(address().slot); }
+
+std::uint64_t ReadView::tag() const {
   return record_of(address()).tag.load(std::memory_order_relaxed);
 }
 
-std::span<const std::byte> SlotView::user_bytes() const {
-  const detail::SlotRecord& record = record_of(address());
-  return {record.user_bytes.data(), std::min<std::size_t>(record.user_size, limits::user_bytes)};
+std::span<const std::byte> ReadView::user_bytes() const {
+  return load_note(note_of(address(), false), record_of(address()).user_size);
 }
 
-TensorInfo SlotView::tensor() const { return record_of(address()).tensor.load(capacity()); }
+std::span<const std::byte> ReadView::reply() const {
+  return load_note(note_of(address(), true), record_of(address()).reply_size);
+}
+
+TensorInfo ReadView::tensor() const { return record_of(address()).tensor.load(capacity()); }
 
 void SlotView::describe(const TensorInfo& tensor) const {
   if (tensor.bytes() > capacity()) {
-    fail(ErrorCode::invalid_argument, "channel \"", address_.seat->segment().name(),
+    fail(ErrorCode::invalid_argument, "channel \"", address().seat->segment().name(),
          "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
-         "; raise slot_bytes");
+         "; raise slot_bytes, or acquire that many bytes");
   }
-  record_of(address_).tensor.store(tensor);
+  record_of(address()).tensor.store(tensor);
 }
 
 void WriteView::set_tag(std::uint64_t tag) const {
@@ -62,19 +103,20 @@ void WriteView::set_tag(std::uint64_t tag) const {
 }
 
 void WriteView::set_user_bytes(std::span<const std::byte> bytes) const {
-  if (bytes.size() > limits::user_bytes) {
-    fail(ErrorCode::invalid_argument, "a job carries at most ", limits::user_bytes,
-         " user bytes, not ", bytes.size(), "; put the rest in the slot");
-  }
-  detail::SlotRecord& record = record_of(address());
-  std::ranges::copy(bytes, record.user_bytes.begin());
-  record.user_size = static_cast<std::uint8_t>(bytes.size());
+  record_of(address()).user_size = store_note(note_of(address(), false), bytes);
+}
+
+void JobView::set_reply(std::span<const std::byte> bytes) const {
+  record_of(address()).reply_size = store_note(note_of(address(), true), bytes);
 }
 
 void WriteView::set_deadline(Timeout deadline) const {
-  const auto nanoseconds = deadline == forever ? 0 : std::max<Timeout::rep>(deadline.count(), 1);
-  record_of(address()).deadline_ns.store(static_cast<std::uint64_t>(nanoseconds),
-                                         std::memory_order_relaxed);
+  store_limit(record_of(address()).deadline_ns, address().seat->layout().header.has_deadlines,
+              deadline);
+}
+
+void WriteView::set_expiry(Timeout expiry) const {
+  store_limit(record_of(address()).expiry_ns, address().seat->layout().header.has_expiries, expiry);
 }
 
 void WriteView::set_repeatable(std::size_t retries) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 
@@ -8,65 +9,88 @@ namespace baton::detail {
 /// A slot either rests in a lane, where anyone entitled may claim it, or is held by one seat.
 /// A claim is one compare-and-swap; only the holder moves the slot on, or the warden if it died.
 ///
-///   from         to                   by          if that process dies there
-///   free         writing              producer    the channel ends with its owner
-///   writing      queued, free         producer
-///   queued       working              consumer    the warden claims the slot
-///   working      done                 consumer    the same, unless the fence has passed
-///   done, lost   reading              producer
-///   reading      queued, free         producer
-///   reading      quarantined          producer    (the job was lost)
-///   repairing    lost, retrying       warden      (from a dead seat's working or done)
-///   repairing    done                 warden      (from queued: cancelled)
-///   repairing    free, queued, lost   warden      (from quarantined or retrying, once safe)
+///   from           held as     to                             by         if that process dies
+///   free           writing     queued, published, free        producer   quarantined
+///   queued         working     queued (next stage), done      consumer   lost or retrying
+///   queued         reading     done (cancelled)               producer   quarantined
+///   done           reading     queued, free                   producer   quarantined
+///   lost           reading     quarantined                    producer   quarantined
+///   published      reading     free                           producer   quarantined
+///   any            repairing   any                            warden     the channel ends
+///
+/// A slot that rests behind a dead process's fence counts as held by it, unless the fence passed.
+///
+/// Each subscription of a broadcast has a second word for every slot, with the same moves: queued
+/// by the publisher, working in a subscriber, then done, or free if it was dropped. A published
+/// slot is freed when all of these have ended.
 enum class SlotState : std::uint8_t {
   free,
+  quarantined,  ///< A dead process's kernel may still write to it; freed when it cannot.
+  retrying,     ///< The same, but queued again then.
+  published,
   queued,
   done,
-  lost,         ///< Not yet reported; a dead consumer's kernel may still write to it.
-  quarantined,  ///< Reported lost; freed when that kernel cannot run any more.
-  retrying,     ///< The same, but queued again then.
+  lost,  ///< Quarantined, and not yet reported.
   writing,
   working,
   reading,
   repairing,
+  tail,  ///< Part of a large item; it belongs to whoever has the item's first slot.
 };
 
-inline constexpr std::size_t lane_count = static_cast<std::size_t>(SlotState::writing);
+constexpr bool is_resting(SlotState state) { return state < SlotState::writing; }
 
 inline constexpr std::uint8_t owner_seat = 0;
 inline constexpr std::uint8_t warden_seat = 255;
 inline constexpr std::uint8_t events_per_seat = 8;
 inline constexpr std::uint8_t no_event = 15;
 
+struct LaneId {
+  SlotState state = SlotState::free;
+  /// For queued, the stage; for done and lost, the seat that collects. A working slot keeps it.
+  std::uint8_t address = 0;
+
+  auto operator<=>(const LaneId&) const = default;
+};
+
 /// The whole truth about a slot, in one atomic word.
 ///
-///   63    60 59      56 55    48 47    44 43                0
-///   | state | reserved |  seat  | event  |      stamp       |
+///   63    60 59     52 51    44 43    40 39                0
+///   | state | address |  seat  | event  |      stamp       |
 ///
 /// In a resting slot (seat, event, stamp) is the fence that the slot waits for. A seat never
 /// repeats a stamp, not even after a change of process, so a stale claim always fails.
 /// In a held slot `seat` is the holder, and `stamp` the microsecond of its claim.
-/// The reserved bits are for the stage of a pipeline.
+/// In a tail, `stamp` is the item's first slot.
 struct SlotWord {
-  static constexpr std::uint64_t stamp_mask = (std::uint64_t{1} << 44) - 1;
+  static constexpr std::uint64_t stamp_mask = (std::uint64_t{1} << 40) - 1;
 
   SlotState state = SlotState::free;
+  std::uint8_t address = 0;
   std::uint8_t seat = owner_seat;
   std::uint8_t event = no_event;
   std::uint64_t stamp = 0;
 
   [[nodiscard]] constexpr std::uint64_t pack() const {
-    return std::uint64_t{static_cast<std::uint8_t>(state)} << 60 | std::uint64_t{seat} << 48 |
-           std::uint64_t{event} << 44 | (stamp & stamp_mask);
+    return std::uint64_t{static_cast<std::uint8_t>(state)} << 60 | std::uint64_t{address} << 52 |
+           std::uint64_t{seat} << 44 | std::uint64_t{event} << 40 | (stamp & stamp_mask);
   }
 
   static constexpr SlotWord unpack(std::uint64_t word) {
-    return {static_cast<SlotState>(word >> 60), static_cast<std::uint8_t>(word >> 48),
-            static_cast<std::uint8_t>(word >> 44 & 15), word & stamp_mask};
+    return {static_cast<SlotState>(word >> 60), static_cast<std::uint8_t>(word >> 52),
+            static_cast<std::uint8_t>(word >> 44), static_cast<std::uint8_t>(word >> 40 & 15),
+            word & stamp_mask};
   }
 
-  [[nodiscard]] constexpr SlotWord in(SlotState other) const { return {other, seat, event, stamp}; }
+  static constexpr SlotWord tail_of(std::uint32_t head) {
+    return {SlotState::tail, 0, warden_seat, no_event, head};
+  }
+
+  [[nodiscard]] constexpr LaneId lane() const { return {state, address}; }
+  /// The same fence, in another lane.
+  [[nodiscard]] constexpr SlotWord in(LaneId other) const {
+    return {other.state, other.address, seat, event, stamp};
+  }
 
   bool operator==(const SlotWord&) const = default;
 };

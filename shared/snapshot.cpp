@@ -21,6 +21,8 @@ std::size_t& count_for(SlotCounts& counts, SlotState state) {
       return counts.done;
     case SlotState::reading:
       return counts.reading;
+    case SlotState::published:
+      return counts.published;
     default:
       return counts.quarantined;
   }
@@ -59,10 +61,38 @@ PeerStatus describe_peer(const Segment& segment, std::size_t seat, SeatState sta
   peer.seat = seat;
   peer.pid = static_cast<int>(record.process.pid);
   peer.state = peer_state(record, state, segment.file().is_locked(lock));
+  peer.role = seat == owner_seat ? Role::producer : std::min(record.request.role, Role::subscriber);
+  peer.stage = record.place.load();
   peer.jobs = record.jobs.load();
   peer.pool_address = record.pool_address.load();
   peer.mps = record.mps.load() != 0;
   return peer;
+}
+
+using Peers = std::vector<std::optional<PeerStatus>>;
+
+void note_leases(const Board& board, Peers& peers, Instant now) {
+  for (std::uint32_t slot = 0; slot < board.layout().slots(); ++slot) {
+    const SlotWord word = board.word(slot);
+    if (!is_resting(word.state) && word.seat < peers.size() && peers[word.seat]) {
+      PeerStatus& holder = *peers[word.seat];
+      holder.held_slots.push_back(slot);
+      holder.oldest_lease = std::max(holder.oldest_lease, Board::held_for(word, now));
+    }
+  }
+}
+
+SlotCounts count_slots(const Layout& layout) {
+  const Board board{layout};
+  SlotCounts counts{.total = layout.slots()};
+  auto state = SlotState::writing;
+  for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
+    // A large item's tails count as its first slot does.
+    const SlotState own = board.word(slot).state;
+    state = own == SlotState::tail ? state : own;
+    ++count_for(counts, state);
+  }
+  return counts;
 }
 
 JobCounts count_jobs(const Header& header) {
@@ -87,7 +117,9 @@ ChannelStatus take_snapshot(const Segment& segment) {
     status.gpu_uuid = spell_uuid(header.charter.gpu);
   }
   status.dispatch = segment.dispatch();
-  status.slot_bytes = layout.geometry.slot_bytes;
+  status.stages = layout.rules().stages;
+  status.broadcast = layout.rules().broadcast != 0;
+  status.slot_bytes = layout.rules().slot_bytes;
   status.owner_alive = segment.owner_alive();
   status.age = duration_cast<std::chrono::microseconds>(time_since(header.charter.created_ns, now));
   status.consumers_lost = header.consumers_lost.load();
@@ -95,28 +127,28 @@ ChannelStatus take_snapshot(const Segment& segment) {
   status.p50_us = header.latency.quantile_us(0.5);
   status.p99_us = header.latency.quantile_us(0.99);
 
-  std::vector<std::optional<PeerStatus>> peers(layout.seats.size());
+  Peers peers(layout.seats.size());
   for (std::size_t seat = 0; seat < peers.size(); ++seat) {
     const SeatState state = layout.seats[seat].state.load();
     if (seat == owner_seat || state != SeatState::vacant) {
       peers[seat] = describe_peer(segment, seat, state);
     }
   }
-  status.slots.total = layout.words.size();
-  const Board board{layout};
-  for (std::uint32_t slot = 0; slot < layout.words.size(); ++slot) {
-    const SlotWord word = board.word(slot);
-    ++count_for(status.slots, word.state);
-    if (word.state >= SlotState::writing && word.seat < peers.size() && peers[word.seat]) {
-      PeerStatus& holder = *peers[word.seat];
-      holder.held_slots.push_back(slot);
-      holder.oldest_lease = std::max(holder.oldest_lease, Board::held_for(word, now));
-    }
-  }
-  for (auto& peer : peers) {
+  status.slots = count_slots(layout);
+  note_leases(Board{layout}, peers, now);
+  for_each_subscription(layout, header.subscriptions.load(), [&](std::size_t index) {
+    const Board board{layout, index};
+    const SubscriptionRecord& record = layout.subscriptions[index];
+    note_leases(board, peers, now);
+    status.subscriptions.push_back({index, load_text(record.group),
+                                    record.latest.load() != 0 ? Delivery::latest : Delivery::every,
+                                    board.count_listed({SlotState::queued}), record.missed.load()});
+  });
+  status.owner = std::move(peers[owner_seat].value());
+  for (auto& peer : std::span{peers}.subspan(owner_seat + 1)) {
     if (peer) {
-      (peer->seat == owner_seat ? status.owner : status.consumers.emplace_back()) =
-          std::move(*peer);
+      (peer->role == Role::producer ? status.clients : status.consumers)
+          .push_back(std::move(*peer));
     }
   }
   return status;

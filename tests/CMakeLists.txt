@@ -16,12 +16,13 @@ function(baton_tests suite)
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1200)
 endfunction()
 
-baton_tests(unit unit/kernel_test.cpp unit/values_test.cpp)
+baton_tests(unit unit/interleaving_test.cpp unit/kernel_test.cpp unit/values_test.cpp)
 baton_tests(channel
   channel/consumer_crash_test.cpp channel/dispatch_test.cpp channel/fence_test.cpp
   channel/flow_test.cpp channel/lifetime_test.cpp channel/owner_crash_test.cpp
-  channel/step_kill_test.cpp)
-baton_tests(chaos chaos/chaos_test.cpp)
+  channel/step_kill_test.cpp channel/broadcast_test.cpp channel/clients_test.cpp
+  channel/live_test.cpp channel/pipeline_test.cpp)
+baton_tests(chaos chaos/chaos_test.cpp chaos/peers.cpp)
 
 baton_program(faulty_consumer command/faulty_consumer.cpp)
 target_link_libraries(faulty_consumer PRIVATE baton_vector_add)

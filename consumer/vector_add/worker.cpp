@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <baton/consumer.hpp>
 #include <baton/service.hpp>
+#include <baton/status.hpp>
 #include <optional>
 #include <thread>
 
-#include "shared/clock.hpp"
+#include "consumer/vector_add/pace.hpp"
+#include "consumer/vector_add/reader.hpp"
 #include "shared/vector_add/pattern.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
@@ -20,7 +22,7 @@ namespace {
 class Shift {
  public:
   Shift(Consumer consumer, const WorkerOptions& options)
-      : options_{options},
+      : pace_{options},
         bench_{Workbench::open({consumer.backend(), consumer.device()})},
         adder_{Adder::make(consumer.backend(), bench_->stream(), options.kernel)},
         consumer_{std::move(consumer)} {
@@ -33,16 +35,16 @@ class Shift {
   }
 
   /// Returns why it ended; `ok` for a stop signal.
-  Status work(std::uint64_t& jobs_done) {
-    bool busy = false;
-    while (stop_signal() == 0 || (busy && may_drain())) {
-      auto jobs = consumer_.receive_batch(bench_->stream(), batch_limit(), stop_check_period);
+  Status work(WorkDone& done) {
+    for (bool busy = false; pace_.goes_on(busy);) {
+      auto jobs = consumer_.receive_batch(bench_->stream(), pace_.batch_limit(), stop_check_period);
       busy = static_cast<bool>(jobs);
       if (busy) {
-        jobs_done += jobs->size();
+        done.jobs += jobs->size();
+        pace_.do_cpu_work(jobs->size());
         serve(*jobs);
         consumer_.complete(std::move(*jobs));
-      } else if (jobs.status() != Status::timed_out) {
+      } else if (jobs.status() == Status::closed || jobs.status() == Status::owner_lost) {
         return jobs.status();
       }
     }
@@ -52,26 +54,7 @@ class Shift {
  private:
   static bool is_addable(DType dtype) { return std::ranges::count(element_types, dtype) != 0; }
 
-  bool may_drain() {
-    const auto now = detail::Clock::now();
-    stopping_since_ = std::min(stopping_since_, now);
-    return now - stopping_since_ < options_.drain;
-  }
-
-  /// Small enough that a stop signal is answered soon, and the watchdog is fed.
-  [[nodiscard]] std::size_t batch_limit() const {
-    constexpr std::chrono::milliseconds longest_batch{250};
-    return options_.work.count() == 0
-               ? limits::batch
-               : std::max<std::size_t>(1, static_cast<std::size_t>(longest_batch / options_.work));
-  }
-
   void serve(const JobBatch& jobs) {
-    if (options_.work.count() != 0) {
-      for (std::size_t job = 0; job < jobs.size(); ++job) {
-        std::this_thread::sleep_for(options_.work);
-      }
-    }
     // Neighbours that are described alike share a launch.
     for (std::size_t first = 0, end = 0; first < jobs.size(); first = end) {
       const TensorInfo tensor = jobs[first].tensor();
@@ -107,37 +90,59 @@ class Shift {
     return std::nullopt;
   }
 
-  const WorkerOptions& options_;
+  Pace pace_;
   std::unique_ptr<Workbench> bench_;
   std::unique_ptr<Adder> adder_;
   Consumer consumer_;
   std::optional<Constant> addend_;
-  detail::Instant stopping_since_ = detail::Instant::max();
 };
+
+/// Works for one owner, and returns why that ended; `timed_out` if there was none.
+Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finished, WorkDone& done) {
+  const auto channel = inspect(options.channel);
+  if (!channel || !channel->owner_alive) {
+    service::alive();
+    std::this_thread::sleep_for(std::chrono::milliseconds{20});
+    return Status::timed_out;
+  }
+  const auto attached = [&] {
+    spdlog::info("attached to \"{}\" ({})", options.channel, to_string(channel->backend));
+  };
+  if (channel->broadcast) {
+    auto subscriber = Subscriber::attach(
+        options.channel, {.max_held = options.max_held, .notify_systemd = true}, Timeout{});
+    if (subscriber) {
+      attached();
+    }
+    return subscriber ? read_broadcast(*std::move(subscriber), options, on_finished, done)
+                      : Status::timed_out;
+  }
+  auto consumer = Consumer::attach(
+      options.channel,
+      {.max_held = options.max_held, .stage = options.stage, .notify_systemd = true}, Timeout{});
+  if (consumer) {
+    attached();
+  }
+  return consumer ? Shift{*std::move(consumer), options}.work(done) : Status::timed_out;
+}
 
 }  // namespace
 
-std::uint64_t run_worker(const WorkerOptions& options) {
-  const ConsumerOptions seat{.max_held = options.max_held, .notify_systemd = true};
-  std::uint64_t jobs_done = 0;
+WorkDone run_worker(const WorkerOptions& options, const OnFinished& on_finished) {
+  WorkDone done;
   spdlog::info("waiting for channel \"{}\"", options.channel);
   while (stop_signal() == 0) {
-    auto consumer = Consumer::attach(options.channel, seat, stop_check_period);
-    if (!consumer) {
-      continue;
-    }
-    spdlog::info("attached to \"{}\" ({})", options.channel, to_string(consumer->backend()));
-    const Status ending = Shift{*std::move(consumer), options}.work(jobs_done);
+    const Status ending = work_one_shift(options, on_finished, done);
     if (ending == Status::owner_lost) {
       spdlog::warn("the owner of \"{}\" died; waiting for the next", options.channel);
     } else if (ending == Status::closed && options.stay) {
       spdlog::info("\"{}\" was closed; waiting for its next owner", options.channel);
-    } else {
+    } else if (ending != Status::timed_out) {
       break;
     }
   }
   service::stopping();
-  return jobs_done;
+  return done;
 }
 
 }  // namespace baton::vector_add

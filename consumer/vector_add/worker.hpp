@@ -1,6 +1,7 @@
 #pragma once
 
 #include <baton/options.hpp>
+#include <functional>
 #include <string>
 
 #include "consumer/vector_add/adder.hpp"
@@ -9,6 +10,7 @@ namespace baton::vector_add {
 
 struct WorkerOptions {
   std::string channel;
+  std::size_t stage = 0;
   KernelChoice kernel;
   std::chrono::microseconds work{};  ///< Slept for each job, standing in for CPU work.
   std::size_t max_held = limits::slots;
@@ -16,9 +18,17 @@ struct WorkerOptions {
   bool stay = false;  ///< Wait for the next owner after a clean close too.
 };
 
+struct WorkDone {
+  std::uint64_t jobs = 0;
+  std::uint64_t wrong = 0;  ///< Only a reader of a broadcast can tell.
+};
+
+using OnFinished = std::function<void(const WorkDone&)>;
+
 /// The vector-add consumer. A job of shape [n] gets the constant "b" added to it; in one of shape
-/// [2, n] the second row is added to the first. Outlives owners that die, and returns the number of
-/// jobs done when the channel closes or a stop signal comes.
-std::uint64_t run_worker(const WorkerOptions& options);
+/// [2, n] the second row is added to the first. On a broadcast it checks every buffer instead, and
+/// calls `on_finished` when the producers have finished. It outlives owners that die, and returns
+/// when the channel closes or a stop signal comes.
+WorkDone run_worker(const WorkerOptions& options, const OnFinished& on_finished);
 
 }  // namespace baton::vector_add

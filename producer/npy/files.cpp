@@ -15,7 +15,7 @@ using detail::fail_errno;
 
 InputFile::InputFile(std::string path)
     : path_{std::move(path)}, file_{open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
-  struct stat info {};
+  struct stat info{};
   if (!file_ || fstat(file_.get(), &info) != 0) {
     fail_errno("cannot open ", path_);
   }
@@ -69,7 +69,7 @@ OutputFile::OutputFile(const std::string& path, const Header& header)
     : path_{std::filesystem::weakly_canonical(std::filesystem::absolute(path))},
       draft_{path_.parent_path() / detail::concat(".baton-", std::hex, std::random_device{}())},
       element_size_{size_of(header.dtype)} {
-  struct stat old {};
+  struct stat old{};
   const bool replacing = stat(path_.c_str(), &old) == 0;
   if (!path_.has_filename() || (replacing && !S_ISREG(old.st_mode))) {
     fail(ErrorCode::invalid_argument, "the output ", path, " is not a regular file; name one");

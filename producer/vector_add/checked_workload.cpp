@@ -1,5 +1,5 @@
-#include "producer/vector_add/checker.hpp"
 #include "producer/vector_add/workload.hpp"
+#include "shared/vector_add/checker.hpp"
 
 namespace baton::vector_add {
 
@@ -8,8 +8,11 @@ namespace {
 class CheckedWorkload final : public Workload {
  public:
   CheckedWorkload(Backend backend, Workbench& bench, const TensorInfo& job,
-                  std::optional<std::uint64_t> jobs)
-      : job_{job}, jobs_{jobs}, checker_{Checker::make(backend, bench.stream(), job)} {}
+                  std::optional<std::uint64_t> jobs, std::size_t stages)
+      : job_{job},
+        jobs_{jobs},
+        stages_{stages},
+        checker_{Checker::make(backend, bench.stream(), job)} {}
 
   void shape_channel(ChannelOptions& options) override {
     addend_ = with_element_type(job_.dtype(), [&]<class T>(T) {
@@ -42,16 +45,15 @@ class CheckedWorkload final : public Workload {
 
  private:
   void check(const ResultBatch& results, std::uint64_t first_job, bool fill) {
-    BatchPass pass{results.table(), {}, static_cast<std::uint32_t>(first_job), true, fill};
-    std::uint32_t* checked = pass.checked_jobs;
-    for (const ResultView result : results) {
-      *checked++ = static_cast<std::uint32_t>(result.tag());
-    }
+    BatchPass pass = checking(results, stages_);
+    pass.first_filled_job = static_cast<std::uint32_t>(first_job);
+    pass.fill = fill;
     checker_->run(pass);
   }
 
   TensorInfo job_;
   std::optional<std::uint64_t> jobs_;
+  std::size_t stages_;
   std::unique_ptr<Checker> checker_;
   std::shared_ptr<const void> addend_;
 };
@@ -60,8 +62,9 @@ class CheckedWorkload final : public Workload {
 
 std::unique_ptr<Workload> make_checked_workload(Backend backend, Workbench& bench,
                                                 const TensorInfo& job,
-                                                std::optional<std::uint64_t> jobs) {
-  return std::make_unique<CheckedWorkload>(backend, bench, job, jobs);
+                                                std::optional<std::uint64_t> jobs,
+                                                std::size_t stages) {
+  return std::make_unique<CheckedWorkload>(backend, bench, job, jobs, stages);
 }
 
 }  // namespace baton::vector_add

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "shared/clock.hpp"
 #include "shared/vector_add/stop_signal.hpp"
@@ -34,8 +35,8 @@ Progress Feeder::run(std::optional<Seconds> duration,
       give_up_at = std::min(give_up_at, now + drain_timeout);
     }
     const bool more = new_jobs_allowed() != 0 || !to_repeat_.empty();
-    const bool in_flight = producer_.outstanding() != 0;
-    if ((!more && !in_flight) || now > give_up_at) {
+    const bool in_flight = has_jobs_in_flight(more);
+    if ((!more && !in_flight) || progress_.cut_off || now > give_up_at) {
       return progress_;
     }
     if (progress_ticker.due(now)) {
@@ -46,17 +47,35 @@ Progress Feeder::run(std::optional<Seconds> duration,
     if (more && !deserted) {
       feed_free_slots(in_flight ? 0s : stop_check_period);
     }
-    const bool expecting = producer_.outstanding() != 0 && !deserted;
-    auto results =
-        producer_.collect_batch(stream_, limits::batch, expecting ? stop_check_period : 0s);
-    if (results) {
-      settle(*std::move(results));
-    } else if (results.status() == Status::overdue) {
-      report_overdue();
-    } else if (deserted) {
+    if (broadcast_) {
+      progress_.finished = progress_.started;
+      std::this_thread::sleep_for(more ? 0us : 100us);
+    } else if (!collect(producer_.outstanding() != 0 && !deserted ? stop_check_period : 0s) &&
+               deserted) {
       return progress_;
     }
   }
+}
+
+bool Feeder::has_jobs_in_flight(bool more_to_come) const {
+  if (!broadcast_ || more_to_come) {
+    return producer_.outstanding() != 0;
+  }
+  // Other producers may keep a broadcast busy, so a producer among several does not wait.
+  const ChannelStatus status = producer_.status();
+  return status.clients.empty() && status.slots.published != 0;
+}
+
+bool Feeder::collect(Timeout timeout) {
+  auto results = producer_.collect_batch(stream_, limits::batch, timeout);
+  const Status status = results.status();
+  if (results) {
+    settle(*std::move(results));
+  } else if (status == Status::overdue) {
+    report_overdue();
+  }
+  progress_.cut_off = progress_.cut_off || status == Status::closed || status == Status::owner_lost;
+  return status == Status::ok;
 }
 
 std::size_t Feeder::new_jobs_allowed() const {
@@ -76,11 +95,15 @@ void Feeder::feed_free_slots(Timeout timeout) {
       ++repeats;
     }
     const std::size_t wanted = repeats != 0 ? repeats : new_jobs_allowed();
-    auto slots = wanted == 0 ? Status::closed : producer_.acquire_batch(stream_, wanted, timeout);
+    auto slots =
+        wanted == 0 ? Status::timed_out : producer_.acquire_batch(stream_, wanted, timeout);
     if (!slots) {
+      progress_.cut_off = producer_.outstanding() == 0 && (slots.status() == Status::closed ||
+                                                           slots.status() == Status::owner_lost);
       return;
     }
-    const std::uint64_t first_job = repeats != 0 ? to_repeat_.front() : progress_.started;
+    const std::uint64_t first_job =
+        repeats != 0 ? to_repeat_.front() : first_job_ + progress_.started;
     if (repeats != 0) {
       to_repeat_.erase(to_repeat_.begin(), to_repeat_.begin() + std::ssize(*slots));
     } else {
@@ -89,6 +112,9 @@ void Feeder::feed_free_slots(Timeout timeout) {
     workload_.fill(*slots, first_job);
     tag(*slots, first_job);
     producer_.submit(*std::move(slots));
+    if (broadcast_) {
+      return;  // Its slots may come free as fast as they are filled.
+    }
   }
 }
 
@@ -108,7 +134,9 @@ void Feeder::settle(ResultBatch results) {
       ++done;
     }
     if (done == 0) {
-      if (progress_.failed++ == 0) {
+      if (results[0].outcome() == Outcome::cancelled) {
+        progress_.cut_off = true;
+      } else if (progress_.failed++ == 0) {
         spdlog::error("job {} failed in consumer {}: {:?}", results[0].tag(),
                       results[0].consumer_pid(), results[0].message());
       }
@@ -120,9 +148,9 @@ void Feeder::settle(ResultBatch results) {
     ResultBatch rest = results.split_off(refills != 0 ? refills : done);
     if (refills != 0) {
       // The launch comes first: all else overlaps the GPU's switch to this process.
-      workload_.absorb_and_refill(results, progress_.started);
+      workload_.absorb_and_refill(results, first_job_ + progress_.started);
       credit(results);
-      tag(results, progress_.started);
+      tag(results, first_job_ + progress_.started);
       progress_.started += refills;
       producer_.submit(std::move(results));
     } else {
@@ -153,7 +181,7 @@ void Feeder::report_overdue() const {
     ++by_holder[job.consumer_pid];
   }
   for (const auto& [pid, jobs] : by_holder) {
-    spdlog::warn("{} jobs are overdue {}", jobs,
+    spdlog::warn("jobs overdue {1}: {0}", jobs,
                  pid == 0 ? "in the queue" : fmt::format("in consumer {}", pid));
   }
 }

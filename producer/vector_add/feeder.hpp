@@ -13,6 +13,7 @@ struct Progress {
   std::uint64_t finished = 0;  ///< Those whose result has come back.
   std::uint64_t lost = 0;      ///< Times that a job was lost, and so submitted again.
   std::uint64_t failed = 0;
+  bool cut_off = false;  ///< The channel ended under this producer.
   Seconds elapsed{};
   std::map<int, std::uint64_t> jobs_by_pid;
 };
@@ -20,8 +21,13 @@ struct Progress {
 /// Keeps a channel full of a workload's jobs, and repeats those that are lost.
 class Feeder {
  public:
-  Feeder(Producer& producer, Workload& workload, Stream stream)
-      : producer_{producer}, workload_{workload}, stream_{stream} {}
+  /// Its jobs are numbered from `first_job`, so that each producer's data is its own.
+  Feeder(Producer& producer, Workload& workload, Stream stream, std::uint64_t first_job)
+      : producer_{producer},
+        workload_{workload},
+        stream_{stream},
+        first_job_{first_job},
+        broadcast_{producer.status().broadcast} {}
 
   /// Runs until the jobs or the time are used up, a result is bad or a stop signal comes, and then
   /// until the jobs in flight are back. Calls `on_progress` about ten times a second.
@@ -31,6 +37,9 @@ class Feeder {
  private:
   [[nodiscard]] std::size_t new_jobs_allowed() const;
   void feed_free_slots(Timeout timeout);
+  [[nodiscard]] bool has_jobs_in_flight(bool more_to_come) const;
+  /// Returns whether there were any.
+  bool collect(Timeout timeout);
   void settle(ResultBatch results);
   void credit(const ResultBatch& results);
   template <class View>
@@ -40,6 +49,8 @@ class Feeder {
   Producer& producer_;
   Workload& workload_;
   Stream stream_;
+  std::uint64_t first_job_;
+  bool broadcast_;
   Progress progress_;
   bool winding_down_ = false;
   std::deque<std::uint64_t> to_repeat_;

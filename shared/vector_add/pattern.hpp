@@ -34,13 +34,18 @@ struct Pass {
   std::uint32_t filled_job;
   bool check;
   bool fill;
+  std::uint8_t adds = 1;  ///< How often B should have been added to the checked job.
 };
 
 /// Applies the pass to one element, whose folded index is `position`. False if the check fails.
 template <class T>
 BATON_HOST_DEVICE bool check_and_fill(T& element, std::uint32_t position, const Pass& pass) {
-  const T expected =
-      from_integer<T>(a_number<T>(pass.checked_job, position) + b_number<T>(position));
+  const std::uint32_t b = pass.adds == 0 ? 0 : b_number<T>(position);
+  T expected = from_integer<T>(a_number<T>(pass.checked_job, position) + b);
+  // Later sums may round, so they are made as the stages make them.
+  for (unsigned add = 1; add < pass.adds; ++add) {
+    expected = sum(expected, from_integer<T>(b));
+  }
   const bool right = same_bits<BitsOf<T>>(element) == same_bits<BitsOf<T>>(expected);
   if (pass.fill) {
     element = from_integer<T>(a_number<T>(pass.filled_job, position));

@@ -41,7 +41,7 @@ TEST_P(ConsumerCrash, its_finished_job_stays_done_the_rest_are_lost_and_a_replac
   }};
   const Process producer{[&] {
     auto given = options(5);
-    given.max_consumers = 1;
+    given.max_peers = 1;
     Sender sender{name(), given};
     sender.send(0, 2);
     Slot noted = sender.prepare(2);

@@ -264,9 +264,8 @@ TEST_P(Flow, misuse_throws_and_leaves_the_lease_alone) {
     Sender sender{name(), options(2)};
     Producer other{other_name.text, options(1)};
     Slot slot = sender.prepare(1);
-    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "raise slot_bytes", [&] {
-      slot.describe({DType::float64, {words}});
-    }));
+    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "raise slot_bytes",
+                       [&] { slot.describe({DType::float64, {words}}); }));
     EXPECT_TRUE(throws(ErrorCode::invalid_argument, "at most 128",
                        [&] { slot.set_user_bytes(std::vector<std::byte>(129)); }));
     EXPECT_TRUE(

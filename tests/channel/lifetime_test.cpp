@@ -25,7 +25,7 @@ TEST_P(Lifetime, consumers_come_and_go_through_one_seat) {
   }};
   const Process producer{[&] {
     auto given = options(6);
-    given.max_consumers = 1;
+    given.max_peers = 1;
     Sender sender{name(), given};
     sender.send(0, 6);
     // Collected only after every one of those seats has been given up.
@@ -100,13 +100,12 @@ TEST_P(Lifetime, a_lease_outlives_its_consumer_and_the_producer) {
 TEST_P(Lifetime, a_full_channel_and_a_name_in_use_are_refused) {
   const Process both{[&] {
     auto given = options(1);
-    given.max_consumers = 1;
+    given.max_peers = 1;
     const Producer producer{name(), given};
     const Consumer seated = attach();
-    EXPECT_TRUE(throws(ErrorCode::channel_full, "max_consumers", [&] { std::ignore = attach(); }));
-    EXPECT_TRUE(throws(ErrorCode::name_in_use, "live owner", [&] {
-      Producer{name(), given}.close();
-    }));
+    EXPECT_TRUE(throws(ErrorCode::channel_full, "max_peers", [&] { std::ignore = attach(); }));
+    EXPECT_TRUE(
+        throws(ErrorCode::name_in_use, "live owner", [&] { Producer{name(), given}.close(); }));
     EXPECT_FALSE(remove_if_dead(name()));
     EXPECT_EQ(std::filesystem::status(detail::segment_path(name())).permissions(),
               std::filesystem::perms{0600});
@@ -117,9 +116,8 @@ TEST_P(Lifetime, a_pool_larger_than_memory_is_refused_and_leaves_nothing) {
   const Process producer{[&] {
     auto given = options(1024);
     given.slot_bytes = std::size_t{1} << 33;
-    EXPECT_TRUE(throws(ErrorCode::out_of_memory, "8.0 TiB", [&] {
-      Producer{name(), given}.close();
-    }));
+    EXPECT_TRUE(
+        throws(ErrorCode::out_of_memory, "8.0 TiB", [&] { Producer{name(), given}.close(); }));
     EXPECT_FALSE(inspect(name()));
   }};
 }
@@ -132,7 +130,9 @@ TEST_P(Lifetime, a_forked_child_gets_an_error_and_harms_nothing) {
     Process{[&] {
       const bool refused = throws(ErrorCode::misuse, "fork", [&] { sender->send(1); });
       slot.reset();
-      { const Producer dropped = std::move(sender->producer); }
+      {
+        const Producer dropped = std::move(sender->producer);
+      }
       _exit(refused ? 0 : 1);
     }}.join();
     ASSERT_TRUE(sender->producer.wait_for_consumers(1, patience));

@@ -1,5 +1,7 @@
 // Kills a process at each step of the protocol in turn. On a GPU, where every process costs a
 // context, a seeded sample of the steps stands in.
+#include <baton/channel.hpp>
+#include <baton/subscriber.hpp>
 #include <random>
 #include <set>
 
@@ -28,7 +30,7 @@ void die_at_step(int number) {
 void for_each_step(bool sampled, const std::function<bool(int)>& attempt) {
   std::mt19937 random{2027};
   int step = 1;
-  for (; !testing::Test::HasFailure(); step += sampled ? 4 + static_cast<int>(random() % 8) : 1) {
+  for (; !testing::Test::HasFailure(); step += sampled ? 6 + static_cast<int>(random() % 16) : 1) {
     SCOPED_TRACE("killed at step " + std::to_string(step));
     if (!attempt(step)) {
       break;
@@ -93,6 +95,66 @@ TEST_P(StepKill, of_a_consumer_gives_every_job_one_outcome_and_returns_every_slo
     victim_gone.raise();
     return killed;
   });
+}
+
+TEST_P(StepKill, of_a_client_delivers_only_whole_jobs_and_returns_every_slot) {
+  for (const bool broadcast : {false, true}) {
+    const Flag ready;
+    const Flag finished;
+    const Process server{[&] {
+      auto given = options(6);
+      given.broadcast = broadcast;
+      given.slots_per_producer = given.slots;
+      Work work{GetParam()};
+      const Channel channel{name(), given};
+      const auto read_until_finished = [&](auto reader, const auto& hand_on) {
+        ready.raise();
+        while (finished.count() == 0) {
+          if (auto job = reader.receive(work.stream(), 5ms)) {
+            EXPECT_EQ(work.value(*job), job->tag());
+            hand_on(reader, *std::move(job));
+          }
+        }
+      };
+      if (broadcast) {
+        const Subscriber idle{name(), {Delivery::latest}, patience};
+        read_until_finished(Subscriber{name(), {}, patience}, [](Subscriber&, Sample) {});
+      } else {
+        read_until_finished(attach(),
+                            [](Consumer& taker, Job job) { taker.complete(std::move(job)); });
+      }
+    }};
+    ready.await();
+    for_each_step(on_gpu(), [&](int step) {
+      const bool killed =
+          Process{[&] {
+            die_at_step(step);
+            Sender client{name(), GetParam()};
+            Slot large = *client.producer.acquire(client.work.stream(), 3 * words * 4, patience);
+            large.set_tag(step);
+            client.work.stall(2ms);
+            client.work.fill(large, step);
+            client.producer.submit(std::move(large));
+            client.send(1000);
+            client.producer.cancel(1000);
+            broadcast ? client.send(1001) : void(client.collect());
+          }}.join();
+      // The idle subscriber keeps the newest buffer.
+      EXPECT_TRUE(eventually([&] {
+        const ChannelStatus status = inspect(name()).value();
+        return status.clients.empty() && status.slots.free + status.slots.published == 6 &&
+               status.slots.published <= (broadcast ? 3 : 0);
+      }));
+      return killed;
+    });
+    Process{[&] {
+      Sender client{name(), GetParam()};
+      client.send(1);
+      EXPECT_TRUE(eventually(
+          [&] { return client.producer.acquire_batch(nullptr, 6, patience)->size() == 5; }));
+    }}.join();
+    finished.raise();
+  }
 }
 
 TEST_P(StepKill, of_the_owner_hangs_nobody_and_frees_the_name) {

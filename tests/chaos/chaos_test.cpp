@@ -5,209 +5,181 @@
 #include <algorithm>
 #include <random>
 #include <set>
-#include <unordered_set>
 
-#include "consumer/vector_add/adder.hpp"
-#include "producer/vector_add/workload.hpp"
-#include "shared/vector_add/pattern.hpp"
-#include "tests/support/jobs.hpp"
+#include "tests/chaos/peers.hpp"
 
 namespace baton::test {
 namespace {
-
-using namespace vector_add;
-
-BATON_ON_EACH_BACKEND(Chaos);
-
-constexpr auto life_limit = 1200s;
-constexpr std::size_t slots = 96;
-constexpr std::size_t crew_size = 6;
 
 unsigned from_environment(const char* name, unsigned otherwise) {
   const char* text = std::getenv(name);
   return text == nullptr ? otherwise : static_cast<unsigned>(std::stoul(text));
 }
 
-struct Scoreboard {
-  std::atomic<std::uint64_t> done;
-  std::atomic<std::uint64_t> lost;
-  std::atomic<bool> finish;
-  std::atomic<bool> crash_owner;
-};
-
-void consume_for_ever(const std::string& name, Backend backend, unsigned seed) {
-  std::mt19937 random{seed};
-  Work work{backend};
-  const auto adder = Adder::make(backend, work.stream(), {});
-  adder->prepare(DType::int32);
-  for (;;) {
-    Consumer consumer{name, {.max_held = 12}};
-    const Constant addend = consumer.constant(addend_name);
-    while (auto jobs = consumer.receive_batch(work.stream(), 1 + random() % 8)) {
-      // Stalled first, the add is still to come when the jobs are completed.
-      work.stall(std::chrono::microseconds{random() % 300});
-      adder->add(DType::int32, {jobs->table(), addend.tensor().elements(), addend.data(), 0});
-      consumer.complete(std::move(*jobs));
+/// Starts a channel's processes, and kills and stops them at random.
+class Storm {
+ public:
+  Storm(const std::string& name, const ChannelOptions& options, std::vector<Part> parts)
+      : stage_{name, options, *score_}, parts_{std::move(parts)}, crew_(parts_.size()) {
+    start_owner();
+    for (std::size_t member = 0; member < crew_.size(); ++member) {
+      start(member);
     }
   }
-}
 
-/// Keeps the pool full until told to finish, and accounts for every job.
-class Auditor {
- public:
-  Auditor(const std::string& name, ChannelOptions options, Scoreboard& score)
-      : score_{score},
-        backend_{options.backend},
-        bench_{Workbench::open({backend_})},
-        workload_{make_checked_workload(
-            backend_, *bench_, {DType::int32, {backend_ == Backend::host ? 1001 : 500'001}}, {})},
-        producer_{name, (workload_->shape_channel(options), options)} {}
-
-  void run() {
-    const std::size_t descriptors = count_descriptors();
-    const std::size_t memory = available_memory(backend_);
-    while ((!score_.finish || !in_flight_.empty()) && !testing::Test::HasFailure()) {
-      if (!score_.finish) {
-        submit();
-      }
-      collect();
-      if (score_.crash_owner) {
-        EXPECT_EQ(workload_->count_wrong_jobs(), 0U);
-        submit();
-        die();
-      }
+  void rage(unsigned faults) {
+    const unsigned owner_lifetime = std::min(faults / 3 + 1, 500U);
+    for (unsigned fault = 1; fault <= faults && !testing::Test::HasFailure(); ++fault) {
+      SCOPED_TRACE("fault " + std::to_string(fault));
+      EXPECT_TRUE(work_flows());
+      std::this_thread::sleep_for(std::chrono::microseconds{random_() % 1000});
+      fault % owner_lifetime == 0 ? replace_owner() : strike();
     }
-    EXPECT_EQ(workload_->count_wrong_jobs(), 0U);
-    EXPECT_TRUE(eventually([&] {
-      const ChannelStatus status = producer_.status();
-      return status.slots.free == slots && status.consumers.empty();
-    }));
-    EXPECT_EQ(producer_.acquire_batch(nullptr, slots, patience)->size(), slots);
-    // The driver opens a few files of its own on first use; a leak would be one for each kill.
-    EXPECT_TRUE(eventually(
-        [&] { return count_descriptors() <= descriptors + (backend_ == Backend::host ? 0 : 8); },
-        5s))
-        << count_descriptors() << " descriptors, from " << descriptors;
-    constexpr std::size_t slack = std::size_t{16} << 20;
-    EXPECT_TRUE(backend_ == Backend::host ||
-                eventually([&] { return available_memory(backend_) + slack >= memory; }, 5s));
+    EXPECT_TRUE(work_flows());
+    subside();
+    std::cout << faults << " faults, " << kills_ << " of them kills; " << score_->done
+              << " jobs right, " << score_->lost << " lost\n";
   }
 
  private:
-  void submit() {
-    if (auto batch = producer_.acquire_batch(bench_->stream(), slots, 0s)) {
-      workload_->fill(*batch, next_job_);
-      for (const WriteView slot : *batch) {
-        slot.set_tag(next_job_);
-        in_flight_.insert(next_job_++);
-      }
-      producer_.submit(std::move(*batch));
-    }
+  static constexpr auto life_limit = 1200s;
+
+  void start_owner() {
+    stage_.options.dispatch = random_() % 2 == 0 ? Dispatch::even : Dispatch::adaptive;
+    const bool produces = std::ranges::count(parts_, Role::producer, &Part::role) == 0;
+    pids_.insert(owner_.emplace([&] { own(stage_, produces); }, life_limit).pid());
   }
 
-  void collect() {
-    auto results = producer_.collect_batch(bench_->stream(), slots, 5ms);
-    if (!results) {
+  void start(std::size_t member) {
+    const auto seed = static_cast<unsigned>(random_());
+    pids_.insert(
+        crew_[member].emplace([&] { play(stage_, parts_[member], seed); }, life_limit).pid());
+  }
+
+  bool work_flows() {
+    const std::uint64_t before = score_->done;
+    return eventually([&] { return score_->done > before; });
+  }
+
+  /// Most faults should hit a peer at work, not one that is still starting.
+  std::size_t choose_victim() {
+    const ChannelStatus status = inspect(stage_.name).value();
+    std::size_t member = 0;
+    for (int tries = 0; tries < 5; ++tries) {
+      member = random_() % crew_.size();
+      const auto at_work = [&](const PeerStatus& peer) {
+        return peer.pid == crew_[member]->pid() && peer.jobs != 0;
+      };
+      if (std::ranges::any_of(status.consumers, at_work) ||
+          std::ranges::any_of(status.clients, at_work)) {
+        break;
+      }
+    }
+    return member;
+  }
+
+  void strike() {
+    const std::size_t member = choose_victim();
+    Process& victim = crew_[member].value();
+    const auto dice = random_() % 100;
+    if (dice >= 15) {
+      victim.signal(SIGKILL);
+      EXPECT_TRUE(victim.join());
+      start(member);
+      ++kills_;
       return;
     }
-    for (const ResultView result : *results) {
-      EXPECT_EQ(in_flight_.erase(result.tag()), 1U) << "a second outcome for " << result.tag();
-      EXPECT_EQ(result.outcome(), results->lost() ? Outcome::lost : Outcome::done);
+    // A stopped owner, or a stopped subscriber that wants every buffer, rightly holds others up.
+    const Process& stopped = dice < 2 ? owner_.value() : victim;
+    stopped.signal(SIGSTOP);
+    if (dice < 2 ||
+        (parts_[member].role == Role::subscriber && parts_[member].delivery == Delivery::every)) {
+      std::this_thread::sleep_for(5ms);
+    } else {
+      EXPECT_TRUE(work_flows()) << "while a " << to_string(parts_[member].role) << " is stopped";
     }
-    (results->lost() ? score_.lost : score_.done) += results->size();
-    if (!results->lost()) {
-      workload_->absorb(*results);
+    stopped.signal(SIGCONT);
+  }
+
+  void replace_owner() {
+    score_->crash_owner = true;
+    EXPECT_TRUE(owner_->join());
+    score_->crash_owner = false;
+    ++kills_;
+    start_owner();
+    EXPECT_TRUE(eventually([&] {
+      const auto status = inspect(stage_.name);
+      return status && status->owner_alive;
+    }));
+  }
+
+  void subside() {
+    score_->finish = true;
+    const auto producers =
+        std::max<std::ptrdiff_t>(std::ranges::count(parts_, Role::producer, &Part::role), 1);
+    EXPECT_TRUE(eventually([&] { return score_->settled == producers; })) << "a job has no outcome";
+    for (auto& member : crew_) {
+      member->signal(SIGKILL);
+      member.reset();
+    }
+    EXPECT_FALSE(owner_->join());
+    EXPECT_FALSE(inspect(stage_.name));
+    EXPECT_EQ(score_->wrong, 0U);
+    for (const int pid : stage_.options.backend == Backend::host ? std::set<int>{} : pids_) {
+      EXPECT_EQ(count_driver_files(pid), 0U) << "of process " << pid;
     }
   }
 
-  Scoreboard& score_;
-  Backend backend_;
-  std::unique_ptr<Workbench> bench_;
-  std::unique_ptr<Workload> workload_;
-  Producer producer_;
-  std::uint64_t next_job_ = 0;
-  std::unordered_set<std::uint64_t> in_flight_;
+  std::mt19937 random_{from_environment("BATON_CHAOS_SEED", 1)};
+  std::shared_ptr<Scoreboard> score_ = shared<Scoreboard>();
+  Stage stage_;
+  std::vector<Part> parts_;
+  std::optional<Process> owner_;
+  std::vector<std::optional<Process>> crew_;
+  std::set<int> pids_;
+  unsigned kills_ = 0;
 };
 
-TEST_P(Chaos, kills_and_stops_cause_no_wrong_result_no_hang_and_no_leak) {
-  const unsigned faults = from_environment("BATON_CHAOS_FAULTS", on_gpu() ? 240 : 10'000);
-  std::mt19937 random{from_environment("BATON_CHAOS_SEED", 1)};
-  const auto score = shared<Scoreboard>();
-  std::set<int> pids;
-  std::optional<Process> owner;
-  std::array<std::optional<Process>, crew_size> crew;
-  const auto start_owner = [&] {
-    auto given = options(slots);
-    given.dispatch = random() % 2 == 0 ? Dispatch::even : Dispatch::adaptive;
-    pids.insert(owner.emplace([&] { Auditor{name(), given, *score}.run(); }, life_limit).pid());
-  };
-  const auto start_consumer = [&](std::optional<Process>& member) {
-    const auto seed = static_cast<unsigned>(random());
-    pids.insert(
-        member.emplace([&] { consume_for_ever(name(), GetParam(), seed); }, life_limit).pid());
-  };
-  const auto work_flows = [&] {
-    const std::uint64_t before = score->done;
-    return eventually([&] { return score->done > before; });
-  };
-  const auto is_serving = [&](const Process& member) {
-    const auto status = inspect(name());
-    return status && std::ranges::any_of(status->consumers, [&](const PeerStatus& peer) {
-             return peer.pid == member.pid() && peer.jobs != 0;
-           });
-  };
+BATON_ON_EACH_BACKEND(Chaos);
 
-  start_owner();
-  std::ranges::for_each(crew, start_consumer);
-  unsigned kills = 0;
-  const unsigned owner_lifetime = std::min(faults / 3 + 1, 500U);
-  for (unsigned fault = 1; fault <= faults && !HasFailure(); ++fault) {
-    EXPECT_TRUE(work_flows()) << "before fault " << fault;
-    auto* victim = &crew[random() % crew_size];
-    // Most faults should hit a consumer at work, not one that is still starting.
-    for (int tries = 0; tries < 4 && !is_serving(**victim); ++tries) {
-      victim = &crew[random() % crew_size];
-    }
-    std::this_thread::sleep_for(std::chrono::microseconds{random() % 1000});
-    const auto dice = random() % 100;
-    if (fault % owner_lifetime == 0) {
-      score->crash_owner = true;
-      EXPECT_TRUE(owner->join());
-      score->crash_owner = false;
-      start_owner();
-    } else if (dice < 2) {
-      owner->signal(SIGSTOP);
-      std::this_thread::sleep_for(5ms);
-      owner->signal(SIGCONT);
-    } else if (dice < 15) {
-      (*victim)->signal(SIGSTOP);
-      EXPECT_TRUE(work_flows()) << "with a consumer stopped, at fault " << fault;
-      (*victim)->signal(SIGCONT);
-    } else {
-      (*victim)->signal(SIGKILL);
-      EXPECT_TRUE((*victim)->join());
-      start_consumer(*victim);
-      ++kills;
-    }
-  }
+constexpr std::size_t slots = 96;
 
-  score->finish = true;
-  EXPECT_TRUE(eventually([&] {
-    const JobCounts jobs = inspect(name()).value().jobs;
-    return jobs.submitted == jobs.done + jobs.lost;
-  }));
-  for (auto& member : crew) {
-    member->signal(SIGKILL);
-    member.reset();
-  }
-  EXPECT_FALSE(owner->join());
-  std::cout << faults << " faults, " << kills << " consumers killed; " << score->done
-            << " jobs right, " << score->lost << " lost\n";
-  EXPECT_GT(score->lost, 0U);
-  EXPECT_FALSE(inspect(name()));
-  for (const int pid : on_gpu() ? pids : std::set<int>{}) {
-    EXPECT_EQ(count_driver_files(pid), 0U) << "of process " << pid;
-  }
+/// The other shapes get a tenth of the work queue's faults.
+unsigned faults_for(bool on_gpu, unsigned divisor) {
+  return from_environment("BATON_CHAOS_FAULTS", on_gpu ? 250 : 10'000) / divisor;
+}
+
+TEST_P(Chaos, in_a_work_queue_causes_no_wrong_result_no_hang_and_no_leak) {
+  Storm{name(), options(slots), std::vector<Part>(6, {Role::consumer})}.rage(
+      faults_for(on_gpu(), 1));
+}
+
+TEST_P(Chaos, in_a_pipeline) {
+  auto given = options(slots);
+  given.stages = 2;
+  const Part first{Role::consumer, 0};
+  const Part second{Role::consumer, 1};
+  Storm{name(), given, {first, first, first, second, second, second}}.rage(
+      faults_for(on_gpu(), 10));
+}
+
+TEST_P(Chaos, among_many_producers) {
+  const Part client{Role::producer};
+  const Part server{Role::consumer};
+  Storm{name(), options(slots), {client, client, client, server, server, server}}.rage(
+      faults_for(on_gpu(), 10));
+}
+
+TEST_P(Chaos, in_a_broadcast) {
+  auto given = options(slots);
+  given.broadcast = given.retain = true;
+  given.slots_per_producer = slots / 3;
+  const Part camera{Role::producer};
+  const Part crew{Role::subscriber, 0, Delivery::every, "crew"};
+  Storm{name(),
+        given,
+        {camera, camera, crew, crew, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
+      .rage(faults_for(on_gpu(), 10));
 }
 
 TEST_P(Chaos, a_slot_stays_quarantined_while_a_forked_child_keeps_its_kernel_alive) {

@@ -138,4 +138,5 @@ class Baton:
         wait_for(kill_the_rest)
         for process in self.started:
             process.wait()
-        (Path("/dev/shm") / self.segment.name).unlink(missing_ok=True)
+        for segment in Path("/dev/shm").glob(f"{self.segment.name}*"):
+            segment.unlink()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import assert_refused, wait_for
 
-COMMANDS = ["run", "produce", "consume", "launch", "status", "clean", "doctor", "devices"]
+COMMANDS = ["run", "produce", "consume", "serve", "launch", "status", "clean", "doctor", "devices"]
 
 
 def overwrite(segment, offset, data):
@@ -150,7 +150,7 @@ def test_a_consumer_that_cannot_use_the_owners_gpu_is_told_why(baton):
         (0, b"garbage!" * 16, ["not a usable Baton segment", "baton clean"]),
         (8, struct.pack("I", 999), ["version 999", "same Baton release"]),
         (12, b"\xff" * 40, ["not a usable Baton segment"]),
-        (20, struct.pack("I", 60000), ["shorter than its header says"]),
+        (32, struct.pack("I", 60000), ["shorter than its header says"]),
     ],
     ids=["garbage", "version", "fields", "slots"],
 )

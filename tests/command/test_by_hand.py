@@ -86,7 +86,7 @@ def test_of_racing_owners_exactly_one_wins(baton, owner):
 def test_a_stuck_consumer_holds_up_only_its_own_jobs(baton):
     producer = baton.produce("--jobs 50 --slots 8 --deadline 0.2")
     stuck = baton("consume NAME --work-us 100000000 --max-held 1")
-    wait_for(lambda: f"1 jobs are overdue in consumer {stuck.pid}" in producer.err)
+    wait_for(lambda: f"jobs overdue in consumer {stuck.pid}: 1" in producer.err)
     baton("consume NAME")
     baton.status_when(lambda status: status["jobs"]["done"] == 49)
     os.kill(stuck.pid, signal.SIGKILL)

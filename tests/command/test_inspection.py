@@ -38,7 +38,7 @@ def test_text_status_says_who_holds_what(baton, owner, holder):
     assert text.startswith(f"{baton.name}: host, adaptive dispatch, up ")
     assert "queued 3  working 1" in text
     assert re.search(rf"owner +pid {owner.pid} ", text)
-    assert re.search(rf"consumer +pid {holder.pid} +working +0 jobs, holds 1 slot", text)
+    assert re.search(rf"consumer +pid {holder.pid} +working +0 jobs, holds 1 of the slots", text)
 
 
 def test_prometheus_status_is_well_formed(baton, holder):

@@ -10,6 +10,10 @@ struct Sender {
   Sender(const std::string& name, const ChannelOptions& options)
       : work{options.backend}, producer{name, options} {}
 
+  /// As a client.
+  Sender(const std::string& name, Backend backend)
+      : work{backend}, producer{*Producer::attach(name, {.drain_timeout = 0s}, patience)} {}
+
   Slot prepare(std::uint32_t tag) {
     Slot slot = *producer.acquire(work.stream(), patience);
     slot.set_tag(tag);

@@ -91,7 +91,7 @@ std::unique_ptr<Queue> make_queue([[maybe_unused]] Backend backend) {
 Work::Work(Backend backend) : queue_{make_queue(backend)} {}
 
 void Work::scribble(const SlotView& slot, std::uint32_t value, Timeout duration) {
-  Update update = over(slot, 0, value);
+  Update update = over(slot.data(), slot.capacity(), 0, value);
   update.duration_ns = duration.count();
   queue_->update(update);
 }

@@ -38,8 +38,18 @@ class Work {
   explicit Work(Backend backend);
 
   [[nodiscard]] Stream stream() const { return queue_->stream(); }
-  void fill(const SlotView& slot, std::uint32_t value) { queue_->update(over(slot, 0, value)); }
-  void add(const SlotView& slot, std::uint32_t amount) { queue_->update(over(slot, 1, amount)); }
+  void fill(void* memory, std::size_t bytes, std::uint32_t value) {
+    queue_->update(over(memory, bytes, 0, value));
+  }
+  void add(void* memory, std::size_t bytes, std::uint32_t amount) {
+    queue_->update(over(memory, bytes, 1, amount));
+  }
+  void fill(const SlotView& slot, std::uint32_t value) {
+    fill(slot.data(), slot.capacity(), value);
+  }
+  void add(const SlotView& slot, std::uint32_t amount) {
+    add(slot.data(), slot.capacity(), amount);
+  }
   /// Keeps writing `value`, as a long kernel does. On the host this call blocks.
   void scribble(const SlotView& slot, std::uint32_t value, Timeout duration);
   /// Holds up later work until `resume`, or for `limit`.
@@ -50,14 +60,14 @@ class Work {
   void fault() { queue_->fault(); }
 
   /// The value that all words have right now, without waiting for the stream; empty if they differ.
-  std::optional<std::uint32_t> value(const SlotView& slot) {
+  std::optional<std::uint32_t> value(const ReadView& slot) {
     return value(slot.data(), slot.capacity());
   }
   std::optional<std::uint32_t> value(const void* memory, std::size_t bytes);
 
  private:
-  static Update over(const SlotView& slot, std::uint32_t keep, std::uint32_t amount) {
-    return {slot.data<std::uint32_t>(), slot.capacity() / 4, keep, amount, 0};
+  static Update over(void* memory, std::size_t bytes, std::uint32_t keep, std::uint32_t amount) {
+    return {static_cast<std::uint32_t*>(memory), bytes / 4, keep, amount, 0};
   }
 
   std::unique_ptr<Queue> queue_;

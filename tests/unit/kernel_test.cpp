@@ -2,7 +2,7 @@
 #include <random>
 
 #include "consumer/vector_add/adder.hpp"
-#include "producer/vector_add/checker.hpp"
+#include "shared/vector_add/checker.hpp"
 #include "tests/support/processes.hpp"
 
 namespace baton::test {

@@ -22,9 +22,8 @@ TEST(Tensor, is_row_major_by_default_and_spans_its_strides) {
 TEST(Tensor, refuses_what_no_memory_could_hold) {
   const auto refused = [](std::string_view words, const std::vector<std::int64_t>& shape,
                           const std::vector<std::int64_t>& strides = {}) {
-    return throws(ErrorCode::invalid_argument, words, [&] {
-      std::ignore = TensorInfo{DType::int64, shape, strides};
-    });
+    return throws(ErrorCode::invalid_argument, words,
+                  [&] { std::ignore = TensorInfo{DType::int64, shape, strides}; });
   };
   EXPECT_TRUE(refused("negative", {-1}));
   EXPECT_TRUE(refused("negative", {2}, {-1}));
@@ -34,7 +33,7 @@ TEST(Tensor, refuses_what_no_memory_could_hold) {
 }
 
 TEST(SlotWords, keep_every_field_and_compare_across_wrap_around) {
-  const SlotWord word{SlotState::repairing, 255, 7, SlotWord::stamp_mask};
+  const SlotWord word{SlotState::repairing, 254, 255, 7, SlotWord::stamp_mask};
   EXPECT_EQ(SlotWord::unpack(word.pack()), word);
   EXPECT_TRUE(reached(2, SlotWord::stamp_mask - 1));
   EXPECT_FALSE(reached(SlotWord::stamp_mask - 1, 2));
@@ -80,9 +79,8 @@ ChannelOptions tiny() { return {.slots = 1, .slot_bytes = 1, .backend = Backend:
 TEST(Refusal, of_bad_names_and_of_options_past_their_limits) {
   for (const std::string& name : {std::string{}, std::string{"a/b"}, std::string{".."},
                                   std::string{"a\0b", 3}, std::string(65, 'x')}) {
-    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "not a valid name", [&] {
-      Producer{name, tiny()}.close();
-    }));
+    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "not a valid name",
+                       [&] { Producer{name, tiny()}.close(); }));
     EXPECT_TRUE(throws(ErrorCode::invalid_argument, "not a valid name",
                        [&] { std::ignore = Consumer{name}; }));
   }
@@ -91,26 +89,24 @@ TEST(Refusal, of_bad_names_and_of_options_past_their_limits) {
                            const std::function<void(ChannelOptions&)>& change) {
     ChannelOptions options = tiny();
     change(options);
-    return throws(ErrorCode::invalid_argument, words, [&] {
-      Producer{name.text, options}.close();
-    });
+    return throws(ErrorCode::invalid_argument, words,
+                  [&] { Producer{name.text, options}.close(); });
   };
   EXPECT_TRUE(refused("slots must be from 1 to 65536", [](auto& o) { o.slots = 65'537; }));
   EXPECT_TRUE(refused("slot_bytes", [](auto& o) { o.slot_bytes = 0; }));
   EXPECT_TRUE(refused("slot_bytes", [](auto& o) { o.slot_bytes = SIZE_MAX; }));
-  EXPECT_TRUE(refused("max_consumers", [](auto& o) { o.max_consumers = 255; }));
+  EXPECT_TRUE(refused("max_peers", [](auto& o) { o.max_peers = 255; }));
   EXPECT_TRUE(refused("no data", [](auto& o) { o.constants = {{"b", {}, nullptr}}; }));
-  EXPECT_TRUE(refused("two constants", [](auto& o) {
-    o.constants = {{"b", {}, &o}, {"b", {}, &o}};
-  }));
-  EXPECT_TRUE(throws(ErrorCode::timed_out, "no owner", [&] {
-    std::ignore = Consumer{name.text, {}, 10ms};
-  }));
+  EXPECT_TRUE(
+      refused("two constants", [](auto& o) { o.constants = {{"b", {}, &o}, {"b", {}, &o}}; }));
+  EXPECT_TRUE(throws(ErrorCode::timed_out, "no owner",
+                     [&] { std::ignore = Consumer{name.text, {}, 10ms}; }));
 }
 
 TEST(Refusal, of_a_peer_on_another_cuda) {
-  const auto segment =
-      Segment::create("unnamed", {1, 1, 2, 0, 0}, Backend::cuda_ipc, Dispatch::even);
+  Rules rules{};
+  rules.slots = rules.slot_bytes = rules.stages = rules.max_peers = rules.max_producers = 1;
+  const auto segment = Segment::create("unnamed", Geometry{rules});
   segment->header().charter.cuda_runtime = 13'000;
   segment->header().charter.cuda_driver = 13'010;
   EXPECT_NO_THROW(require_same_cuda(*segment, 13'010, 13'010));

@@ -12,12 +12,37 @@ namespace detail {
 class Receiver;
 }
 
+/// What consumers and subscribers have in common. One leaves its channel when it, its leases and
+/// its constants are gone and its GPU work has finished.
+class Reader {
+ public:
+  Reader(Reader&&) noexcept = default;
+  Reader& operator=(Reader&&) noexcept = default;
+
+  /// Throws if there is no such constant, or once `receive` has seen the channel end.
+  [[nodiscard]] Constant constant(std::string_view name) const;
+  [[nodiscard]] bool has_constant(std::string_view name) const;
+  [[nodiscard]] Backend backend() const;
+  /// The GPU to work on, as this process numbers it; -1 for a host channel that is not pinned. A
+  /// thread that had chosen no device when it attached is left on this one.
+  [[nodiscard]] int device() const;
+
+  explicit Reader(std::shared_ptr<detail::Receiver> receiver) : receiver_{std::move(receiver)} {}
+
+ protected:
+  ~Reader() = default;
+  [[nodiscard]] detail::Receiver& receiver() const;
+
+ private:
+  std::shared_ptr<detail::Receiver> receiver_;
+};
+
 /// Takes jobs from a channel and works on them in place.
 ///
 /// Any thread may make any call at any time, except that moving and destroying need the only
-/// reference. `receive` blocks the host, never a stream: it returns a job when the producer's work
-/// on it has finished on the device. `stream` is the one that will work on the job.
-class Consumer {
+/// reference. `receive` blocks the host, never a stream: it returns a job when all earlier work on
+/// it has finished on the device. `stream` is the one that will work on the job.
+class Consumer : public Reader {
  public:
   /// Waits for the channel to appear. Throws `timed_out` if it does not.
   explicit Consumer(std::string_view name, const ConsumerOptions& options = {},
@@ -25,37 +50,27 @@ class Consumer {
   /// The same, with the timeout as a value.
   static Maybe<Consumer> attach(std::string_view name, const ConsumerOptions& options,
                                 Timeout timeout);
-  Consumer(Consumer&&) noexcept;
-  Consumer& operator=(Consumer&&) noexcept;
-  /// Leaves the channel once its leases and constants are gone and its GPU work has finished.
-  ~Consumer();
 
-  /// Waits for a job. Gives `timed_out`, `closed` or `owner_lost` otherwise. After the last two
-  /// the pool is unmapped as soon as no lease or constant refers to it.
+  /// Waits for a job. Gives `timed_out`, `finished` (once for each end), `closed` or `owner_lost`
+  /// otherwise. After the last two the pool is unmapped as soon as no lease or constant needs it.
   Maybe<Job> receive(Stream stream, Timeout timeout = forever);
-  /// Waits for one job, then takes up to `most` (at most `limits::batch`).
+  /// Waits for one job, then up to `linger` more for a full batch of `most` (at most
+  /// `limits::batch`), and takes those that are ready.
   Maybe<JobBatch> receive_batch(Stream stream, std::size_t most = limits::batch,
-                                Timeout timeout = forever);
+                                Timeout timeout = forever, Timeout linger = Timeout::zero());
+  /// The jobs as one tensor, which is good until they are completed. They must be described alike.
+  /// If it is gathered, that happens on the batch's first stream, and the slots must be left alone.
+  Stacked stack(JobBatch& jobs);
 
-  /// Returns the job behind the work now on the lease's streams. Does not wait.
+  /// Passes the job to the next stage or its producer, behind the work now on the lease's streams.
+  /// Does not wait.
   void complete(Job&& job);
   void complete(JobBatch&& jobs);
   /// Returns the job as failed.
   void fail(Job&& job, std::string_view message);
 
-  /// Throws if there is no such constant, or once `receive` has seen the channel end.
-  [[nodiscard]] Constant constant(std::string_view name) const;
-  [[nodiscard]] bool has_constant(std::string_view name) const;
-  [[nodiscard]] Backend backend() const;
-  /// The pool's GPU, as this process numbers it; -1 for a host channel. A thread that had chosen no
-  /// device when it attached is left on this one.
-  [[nodiscard]] int device() const;
-
  private:
-  explicit Consumer(std::shared_ptr<detail::Receiver> receiver);
-  [[nodiscard]] detail::Receiver& receiver() const;
-
-  std::shared_ptr<detail::Receiver> receiver_;
+  using Reader::Reader;
 };
 
 }  // namespace baton

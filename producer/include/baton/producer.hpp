@@ -11,7 +11,7 @@
 namespace baton {
 
 namespace detail {
-class Owner;
+class Sender;
 }
 
 struct OverdueJob {
@@ -20,22 +20,29 @@ struct OverdueJob {
   std::chrono::nanoseconds age{};
 };
 
-/// Creates a channel, owns its memory and submits jobs to it.
+/// Submits jobs to a channel, which it either owns or has joined as a client.
 ///
 /// Any thread may make any call at any time, except that moving and destroying need the only
 /// reference. Waiting calls block the host, never a stream: they return a lease when all earlier
 /// work on its slots has finished on the device. `stream` is the one that will work on the lease.
 class Producer {
  public:
-  /// Takes over the name if its last owner died. Throws `name_in_use` if that owner lives.
+  /// Creates the channel, taking over the name if its last owner died. Throws `name_in_use` if that
+  /// owner lives.
   Producer(std::string_view name, const ChannelOptions& options);
-  Producer(Producer&&) noexcept;
-  Producer& operator=(Producer&&) noexcept;
-  /// Closes the channel. While an exception unwinds the stack it cancels without draining.
-  ~Producer();
+  /// Waits for a channel that another owns, and joins it. Its waiting calls can give `owner_lost`.
+  static Maybe<Producer> attach(std::string_view name, const ClientOptions& options = {},
+                                Timeout timeout = forever);
+  Producer(Producer&&) noexcept = default;
+  Producer& operator=(Producer&&) noexcept = default;
+  /// Closes. While an exception unwinds the stack it cancels without draining.
+  ~Producer() = default;
 
   /// Waits for a free slot. Gives `timed_out`, `closed` or `collect_first` otherwise.
   Maybe<Slot> acquire(Stream stream, Timeout timeout = forever);
+  /// Waits for enough adjacent slots to hold `bytes`, which then travel as one. Others keep off
+  /// those that it waits for, so a large item does not starve.
+  Maybe<Slot> acquire(Stream stream, std::size_t bytes, Timeout timeout = forever);
   /// Waits for one free slot, then takes up to `most` (at most `limits::batch`).
   Maybe<SlotBatch> acquire_batch(Stream stream, std::size_t most, Timeout timeout = forever);
 
@@ -51,27 +58,37 @@ class Producer {
   Maybe<Result> collect(Stream stream, Timeout timeout = forever);
   Maybe<ResultBatch> collect_batch(Stream stream, std::size_t most, Timeout timeout = forever);
 
-  /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones, cancels those still
-  /// queued, dismisses the consumers and gives up the name. Returns the number cancelled.
+  /// Cancels this producer's jobs with this tag that no consumer has begun. Returns their number.
+  std::size_t cancel(std::uint64_t tag);
+  /// Says that this producer will submit no more. When all have, consumers get `finished`.
+  void finish();
+
+  /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones and cancels those still
+  /// queued; returns their number. An owner then dismisses all peers and gives up the name.
   /// Results can still be collected afterwards.
   std::size_t close();
   std::size_t close(Timeout drain_timeout);
 
   /// Waits until `count` consumers have begun to receive, and says whether they have.
   bool wait_for_consumers(std::size_t count, Timeout timeout = forever);
-  /// The consumers that have begun to receive and have not left or died.
+  /// The same for attached producers, this one included.
+  bool wait_for_producers(std::size_t count, Timeout timeout = forever);
+  /// The consumers or subscribers that have begun to receive and have not left or died.
   [[nodiscard]] std::size_t consumers() const;
-  /// Jobs submitted and not yet collected.
+  /// Jobs submitted and not yet collected; 0 if the channel returns no results.
   [[nodiscard]] std::size_t outstanding() const;
   /// The unfinished jobs that are past their deadline.
   [[nodiscard]] std::vector<OverdueJob> overdue() const;
   [[nodiscard]] Constant constant(std::string_view name) const;
   [[nodiscard]] ChannelStatus status() const;
+  /// As `Consumer::device`.
+  [[nodiscard]] int device() const;
 
  private:
-  [[nodiscard]] detail::Owner& owner() const;
+  explicit Producer(std::shared_ptr<detail::Sender> sender) : sender_{std::move(sender)} {}
+  [[nodiscard]] detail::Sender& sender() const;
 
-  std::shared_ptr<detail::Owner> owner_;
+  std::shared_ptr<detail::Sender> sender_;
 };
 
 }  // namespace baton

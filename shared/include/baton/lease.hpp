@@ -3,6 +3,7 @@
 #include <baton/device.hpp>
 #include <baton/slot_table.hpp>
 #include <baton/slot_view.hpp>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -13,9 +14,23 @@ namespace baton {
 class Consumer;
 class Producer;
 
+/// A batch as one tensor of shape [N, ...].
+struct Stacked {
+  void* data = nullptr;
+  TensorInfo tensor;
+  bool gathered =
+      false;  ///< A copy, as the slots do not adjoin; completing the batch writes it back.
+};
+
 namespace detail {
 
-enum class HoldKind : std::uint8_t { unsent, job, result, lost_result };
+enum class HoldKind : std::uint8_t { unsent, job, sample, result, lost_result };
+
+/// The copy behind a gathered batch.
+struct Gathered {
+  std::shared_ptr<std::byte> memory;
+  std::size_t row_bytes = 0;
+};
 
 /// What every lease is made of: slots held by a seat, and the streams that work on them.
 class Hold {
@@ -36,9 +51,15 @@ class Hold {
 
   void add_stream(Stream stream);
   Hold split_off(std::size_t position);
+  Hold split_off_if(const std::function<bool(std::uint32_t)>& goes);
+  Stacked stack();
+  [[nodiscard]] const Gathered& gathered() const noexcept { return gathered_; }
   void drop() noexcept;
   /// Forgets the slots, which the seat has handed on.
-  void clear() noexcept { seat_.reset(); }
+  void clear() noexcept {
+    gathered_ = {};
+    seat_.reset();
+  }
 
  private:
   std::shared_ptr<Seat> seat_;
@@ -48,6 +69,7 @@ class Hold {
   Stream stream_ = nullptr;
   std::vector<std::uint32_t> slots_;
   std::vector<Stream> streams_;
+  Gathered gathered_;
 };
 
 }  // namespace detail
@@ -132,9 +154,11 @@ class Batch {
 
 using Slot = Lease<WriteView>;
 using Job = Lease<JobView>;
+using Sample = Lease<SampleView>;
 using Result = Lease<ResultView>;
 using SlotBatch = Batch<WriteView>;
 using JobBatch = Batch<JobView>;
+using SampleBatch = Batch<SampleView>;
 using ResultBatch = Batch<ResultView>;
 
 /// A tensor that the owner wrote once and everyone reads. It keeps the pool mapped.

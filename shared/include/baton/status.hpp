@@ -28,6 +28,7 @@ struct SlotCounts {
   std::size_t working = 0;
   std::size_t done = 0;
   std::size_t reading = 0;
+  std::size_t published = 0;  ///< With the subscribers of a broadcast, or retained.
   std::size_t quarantined = 0;
 };
 
@@ -35,15 +36,29 @@ enum class PeerState { starting, idle, working, stopped, faulted, zombie, dead, 
 
 [[nodiscard]] std::string_view to_string(PeerState state);
 
+enum class Role : std::uint8_t { producer, consumer, subscriber };
+
+[[nodiscard]] std::string_view to_string(Role role);
+
 struct PeerStatus {
   std::size_t seat = 0;
   int pid = 0;
+  Role role = Role::producer;
+  std::size_t stage = 0;  ///< For a subscriber, the `index` of its subscription.
   PeerState state = PeerState::dead;
-  std::uint64_t jobs = 0;               ///< Submitted by the owner, or completed by a consumer.
+  std::uint64_t jobs = 0;               ///< Submitted by a producer, or completed by any other.
   std::vector<std::size_t> held_slots;  ///< The slots that it has a lease on.
   std::chrono::microseconds oldest_lease{};
   std::uintptr_t pool_address = 0;  ///< Where the pool is in that process.
   bool mps = false;
+};
+
+struct SubscriptionStatus {
+  std::size_t index = 0;
+  std::string group;
+  Delivery delivery = Delivery::every;
+  std::size_t queued = 0;
+  std::uint64_t missed = 0;
 };
 
 /// A channel at about one moment.
@@ -52,11 +67,15 @@ struct ChannelStatus {
   Backend backend = Backend::host;
   std::string gpu_uuid;
   Dispatch dispatch = Dispatch::adaptive;
+  std::size_t stages = 1;
+  bool broadcast = false;
   std::size_t slot_bytes = 0;
   bool owner_alive = false;
   std::chrono::microseconds age{};
   PeerStatus owner;
-  std::vector<PeerStatus> consumers;
+  std::vector<PeerStatus> consumers;  ///< Subscribers too.
+  std::vector<PeerStatus> clients;    ///< Producers other than the owner.
+  std::vector<SubscriptionStatus> subscriptions;
   std::uint64_t consumers_lost = 0;
   SlotCounts slots;
   JobCounts jobs;

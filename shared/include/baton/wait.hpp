@@ -20,6 +20,7 @@ enum class Status {
   closed,         ///< The channel was closed and nothing more will come.
   owner_lost,     ///< The owner died.
   collect_first,  ///< Only this thread's own `collect` could free a slot.
+  finished,       ///< Every producer has finished, and no job is left for this consumer.
   overdue,        ///< A job has passed its deadline: see `Producer::overdue`.
 };
 

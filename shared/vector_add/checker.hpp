@@ -16,11 +16,23 @@ struct BatchPass {
   std::uint32_t first_filled_job;
   bool check;
   bool fill;
+  std::uint8_t adds = 1;
 
   [[nodiscard]] BATON_HOST_DEVICE Pass of(std::uint32_t position) const {
-    return {checked_jobs[position], first_filled_job + position, check, fill};
+    return {checked_jobs[position], first_filled_job + position, check, fill, adds};
   }
 };
+
+/// A pass that checks the jobs of a batch, whose tags are their numbers.
+template <class Jobs>
+BatchPass checking(const Jobs& jobs, std::size_t adds) {
+  BatchPass pass{jobs.table(), {}, 0, true, false, static_cast<std::uint8_t>(adds)};
+  std::uint32_t* checked = pass.checked_jobs;
+  for (const auto job : jobs) {
+    *checked++ = static_cast<std::uint32_t>(job.tag());
+  }
+  return pass;
+}
 
 /// Fills jobs with their pattern and checks every element of their results, where the memory is.
 class Checker {

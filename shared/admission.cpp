@@ -1,4 +1,4 @@
-#include "consumer/admission.hpp"
+#include "shared/admission.hpp"
 
 #include <algorithm>
 #include <baton/service.hpp>
@@ -19,7 +19,7 @@ constexpr Timeout search_period = 20ms;
 constexpr Timeout least_answer_time = 2s;
 
 bool is_open(const Segment& segment) {
-  return segment.header().closed.load() == 0 && segment.owner_alive();
+  return segment.header().phase.load() != Phase::closed && segment.owner_alive();
 }
 
 std::shared_ptr<Segment> find_channel(std::string_view name) {
@@ -46,10 +46,10 @@ std::shared_ptr<Segment> find_channel(std::string_view name) {
 /// One attempt to join one owner.
 class Application {
  public:
-  Application(std::shared_ptr<Segment> segment, bool notify_systemd)
+  Application(std::shared_ptr<Segment> segment, const Wish& wish)
       : segment_{std::move(segment)},
         seats_{segment_->layout().seats},
-        notify_systemd_{notify_systemd},
+        wish_{wish},
         lock_{segment_->file().reopen()} {}
   Application(const Application&) = delete;
   Application& operator=(const Application&) = delete;
@@ -72,13 +72,13 @@ class Application {
                  state == SeatState::admitted) {
         return sit();
       } else if (state == SeatState::refused) {
-        fail(ErrorCode::system, "the owner of channel \"", segment_->name(),
-             "\" cannot admit a consumer: ", load_text(seats_[index_].refusal));
+        fail(seats_[index_].refusal_code, "channel \"", segment_->name(), "\" cannot admit this ",
+             to_string(wish_.request.role), ": ", load_text(seats_[index_].refusal));
       }
       if (patience.expired()) {
         break;
       }
-      if (notify_systemd_) {
+      if (wish_.notify_systemd) {
         service::alive();
       }
       patience.pause(Awaiting::recall, bell, rings);
@@ -99,24 +99,25 @@ class Application {
         continue;
       }
       seats_[seat].process = this_process();
+      seats_[seat].request = wish_.request;
       step("seat.request");
       seats_[seat].state.store(SeatState::requested);
       index_ = static_cast<std::uint8_t>(seat);
       segment_->header().warden_bell.ring();
       return;
     }
-    // The seat of a consumer that has just died or left comes free within this time.
+    // The seat of a peer that has just died or left comes free within this time.
     if (patience.waited() >= least_answer_time / 2) {
       fail(ErrorCode::channel_full, "all ", seats_.size() - 1, " seats of channel \"",
-           segment_->name(), "\" are taken; stop a consumer, or raise the owner's max_consumers");
+           segment_->name(), "\" are taken; stop a peer, or raise the owner's max_peers");
     }
   }
 
   std::shared_ptr<Seat> sit() {
     step("seat.open");
     try {
-      auto seat =
-          make_process_bound<Seat>(segment_, open_device(*segment_), index_, notify_systemd_);
+      auto seat = make_process_bound<Seat>(segment_, open_device(*segment_, wish_.placement),
+                                           index_, wish_.request.role, wish_.notify_systemd);
       seat->keep_lock(std::move(lock_));
       index_ = owner_seat;
       return seat;
@@ -132,7 +133,7 @@ class Application {
 
   std::shared_ptr<Segment> segment_;
   std::span<SeatRecord> seats_;
-  bool notify_systemd_;
+  const Wish& wish_;
   /// Opened before CUDA starts: a dying process releases its descriptors highest first.
   Descriptor lock_;
   std::uint8_t index_ = owner_seat;  ///< Until a seat is requested.
@@ -140,15 +141,11 @@ class Application {
 
 }  // namespace
 
-std::shared_ptr<Seat> take_seat(std::string_view name, const ConsumerOptions& options,
-                                Timeout timeout) {
-  if (options.max_held == 0) {
-    fail(ErrorCode::invalid_argument, "max_held must be at least 1");
-  }
+std::shared_ptr<Seat> take_seat(std::string_view name, const Wish& wish, Timeout timeout) {
   const Instant deadline = deadline_after(timeout);
   for (;;) {
     if (auto segment = find_channel(name)) {
-      Application application{std::move(segment), options.notify_systemd};
+      Application application{std::move(segment), wish};
       if (auto seat = application.pursue(std::max(deadline - Clock::now(), least_answer_time))) {
         return seat;
       }
@@ -157,7 +154,7 @@ std::shared_ptr<Seat> take_seat(std::string_view name, const ConsumerOptions& op
     if (left <= 0s) {
       return nullptr;
     }
-    if (options.notify_systemd) {
+    if (wish.notify_systemd) {
       service::alive();
     }
     std::this_thread::sleep_for(std::min(left, search_period));

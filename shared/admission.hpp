@@ -7,9 +7,14 @@
 
 namespace baton::detail {
 
+struct Wish {
+  SeatRequest request;
+  Placement placement;
+  bool notify_systemd;
+};
+
 /// Waits for a live channel of this name, takes a seat in it and maps its pool.
 /// Null if the time runs out first.
-std::shared_ptr<Seat> take_seat(std::string_view name, const ConsumerOptions& options,
-                                Timeout timeout);
+std::shared_ptr<Seat> take_seat(std::string_view name, const Wish& wish, Timeout timeout);
 
 }  // namespace baton::detail

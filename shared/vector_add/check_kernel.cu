@@ -1,4 +1,4 @@
-#include "producer/vector_add/checker.hpp"
+#include "shared/vector_add/checker.hpp"
 #include "shared/vector_add/launch.cuh"
 #include "shared/vector_add/tiles.cuh"
 
@@ -18,8 +18,7 @@ template <class T>
 __global__ void check_and_fill_batch(const __grid_constant__ BatchPass pass, std::size_t elements,
                                      unsigned long long launch, Tally* tally, volatile int* alarm) {
   const auto [tile, job] = tile_going_forward();
-  if (!check_and_fill_tile(pass.slots.data<T>(job), elements, tile,
-                           pass.of(job)) &&
+  if (!check_and_fill_tile(pass.slots.data<T>(job), elements, tile, pass.of(job)) &&
       atomicExch(&tally->counted_in[job], launch) != launch) {
     atomicAdd(&tally->wrong_jobs, 1ULL);
     *alarm = 1;

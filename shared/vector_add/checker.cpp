@@ -1,16 +1,27 @@
-#include "producer/vector_add/checker.hpp"
+#include "shared/vector_add/checker.hpp"
 
 namespace baton::vector_add {
 
 namespace {
 
-template <class T>
+/// The kind of pass is fixed at compile time, or the loop would not be vectorized.
+template <class T, bool Fill, bool OneAdd>
 bool pass_over(T* data, std::size_t elements, Pass pass) {
+  pass.fill = Fill;
+  pass.adds = OneAdd ? 1 : pass.adds;
   unsigned wrong = 0;
   for (std::size_t index = 0; index < elements; ++index) {
     wrong |= check_and_fill(data[index], fold(index), pass) ? 0U : 1U;
   }
   return wrong == 0;
+}
+
+template <class T>
+bool pass_over(T* data, std::size_t elements, const Pass& pass) {
+  if (pass.adds == 1 && pass.fill) {
+    return pass_over<T, true, true>(data, elements, pass);
+  }
+  return (pass.fill ? pass_over<T, true, false> : pass_over<T, false, false>)(data, elements, pass);
 }
 
 class HostChecker final : public Checker {

@@ -1,0 +1,82 @@
+// Measures the GPU memory that eight workers need to share two versions of 4 GiB of weights.
+// Prints MiB as JSON.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <baton/producer.hpp>
+#include <baton/subscriber.hpp>
+#include <iostream>
+#include <thread>
+
+#include "shared/vector_add/workbench.hpp"
+
+using namespace baton;
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr std::size_t workers = 8;
+constexpr std::int64_t tensors = 2048;
+constexpr std::int64_t tensor_bytes = std::int64_t{2} << 20;
+
+/// Holds every version, and reads from each tensor, until the channel closes.
+void work(const std::string& name) {
+  Subscriber subscriber{name, {}, 60s};
+  const auto bench = vector_add::Workbench::open({Backend::cuda_ipc});
+  std::vector<Sample> versions;
+  while (auto version = subscriber.receive(bench->stream(), 60s)) {
+    char byte = 0;
+    for (const NamedTensor& tensor : version->tensors()) {
+      bench->copy(&byte, version->data<char>() + tensor.offset, 1);
+    }
+    versions.push_back(*std::move(version));
+  }
+}
+
+/// The memory that comes into use when the channel is made, and when its workers have joined.
+std::pair<std::size_t, std::size_t> measure(const std::string& name, std::int64_t tensor_size) {
+  const std::size_t at_start = available_memory(Backend::cuda_ipc);
+  Producer trainer{name,
+                   {.slots = 2,
+                    .slot_bytes = static_cast<std::size_t>(tensors * tensor_size),
+                    .broadcast = true,
+                    .retain = true,
+                    .description_bytes = tensors * 64,
+                    .drain_timeout = 0s}};
+  const std::size_t with_pool = available_memory(Backend::cuda_ipc);
+  trainer.wait_for_consumers(workers, 60s);
+  for (int version = 0; version < 2; ++version) {
+    Slot slot = *trainer.acquire(nullptr, 60s);
+    for (std::int64_t tensor = 0; tensor < tensors; ++tensor) {
+      slot.add_tensor(std::to_string(tensor), {DType::uint8, {tensor_size}});
+    }
+    trainer.submit(std::move(slot));
+  }
+  std::this_thread::sleep_for(1s);
+  for (const PeerStatus& worker : trainer.status().consumers) {
+    if (worker.held_slots.size() != 2) {
+      throw std::runtime_error{"a worker does not hold both versions"};
+    }
+  }
+  return {(at_start - with_pool) >> 20, (with_pool - available_memory(Backend::cuda_ipc)) >> 20};
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) try {
+  const std::string name = "bench-weights-" + std::to_string(getpid());
+  for (std::size_t worker = 0; worker < workers; ++worker) {
+    if (fork() == 0) {
+      work(name);
+      return 0;
+    }
+  }
+  // With an argument the weights are tiny, which shows what the workers' contexts alone take.
+  const auto [pool, others] = measure(name, argc > 1 ? 256 : tensor_bytes);
+  while (wait(nullptr) > 0) {
+  }
+  std::cout << R"({"pool": )" << pool << R"(, "workers": )" << others << "}\n";
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,110 @@
+// The channels that `baton produce` and `baton serve` own.
+#include "cli/channel_setup.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <baton/channel.hpp>
+#include <thread>
+
+#include "shared/fail.hpp"
+#include "shared/layout.hpp"
+#include "shared/segment_file.hpp"
+#include "shared/vector_add/stop_signal.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using namespace vector_add;
+using detail::readable_bytes;
+
+ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std::size_t slot_bytes,
+                          std::size_t constant_bytes, std::size_t usual_slots) {
+  const std::size_t stride = detail::round_up(slot_bytes, detail::slot_alignment);
+  const std::size_t free_bytes = available_memory(place.backend, place.device);
+  const std::size_t slots = options.slots.value_or(
+      std::max<std::size_t>(1, std::min(usual_slots, free_bytes / 2 / stride)));
+  if (const std::size_t needed = slots * stride + constant_bytes; needed > free_bytes) {
+    detail::fail(ErrorCode::out_of_memory, "a pool of ", slots, " x ", readable_bytes(stride),
+                 " needs ", readable_bytes(needed), " of memory, but only ",
+                 readable_bytes(free_bytes), " is free ",
+                 place.backend == Backend::host ? "in /dev/shm" : "on the GPU",
+                 "; lower --slots or --elements, or free some");
+  }
+  ChannelOptions channel{.slots = slots,
+                         .slot_bytes = slot_bytes,
+                         .backend = place.backend,
+                         .device = place.device,
+                         .dispatch = options.dispatch,
+                         .stages = options.stages,
+                         .broadcast = options.broadcast,
+                         .max_producers = options.producers,
+                         .expected_producers = options.producers,
+                         .notify_systemd = true};
+  // A dead peer keeps its seat for a moment, while its replacement needs one.
+  channel.max_peers = std::clamp(2 * (options.consumers * options.stages + options.producers),
+                                 channel.max_peers, limits::peers);
+  if (options.deadline_seconds) {
+    channel.job_deadline = duration_cast<Timeout>(Seconds{*options.deadline_seconds});
+  }
+  return channel;
+}
+
+constexpr std::size_t usual_slots = 256;
+constexpr std::size_t usual_slots_for_files = 16;
+
+Channel open_served_channel(const ServeOptions& options) {
+  const Place place = choose_place(options.job.device);
+  const auto bench = Workbench::open(place);
+  const auto workload = options.slot_bytes ? nullptr
+                                           : make_checked_workload(place.backend, *bench,
+                                                                   generated_job(options.job), {});
+  ChannelOptions channel = options.slot_bytes
+                               ? plan_slots(options.job, place, *options.slot_bytes, 0, usual_slots)
+                               : plan_channel(options.job, place, *workload);
+  channel.max_producers = options.max_producers;
+  channel.max_peers = limits::peers;
+  channel.results = !options.no_results;
+  channel.retain = options.retain;
+  Channel owned{options.job.name, channel};
+  log_opening(options.job.name, channel);
+  return owned;
+}
+
+}  // namespace
+
+TensorInfo generated_job(const ProduceOptions& options) {
+  return {options.dtype, {static_cast<std::int64_t>(options.elements.value_or(50'000))}};
+}
+
+ChannelOptions plan_channel(const ProduceOptions& options, const Place& place, Workload& workload) {
+  const std::size_t bytes = workload.job_tensor().bytes();
+  // A job of files holds its own B; generated jobs share one.
+  ChannelOptions channel =
+      options.a ? plan_slots(options, place, 2 * bytes, 0,
+                             std::min(usual_slots_for_files, workload.job_count().value_or(0)))
+                : plan_slots(options, place, bytes, bytes,
+                             std::min(usual_slots, options.jobs.value_or(usual_slots)));
+  workload.shape_channel(channel);
+  return channel;
+}
+
+void log_opening(const std::string& name, const ChannelOptions& channel) {
+  spdlog::info("channel \"{}\" is open: {} slots of {}", name, channel.slots,
+               readable_bytes(channel.slot_bytes));
+}
+
+int serve(const ServeOptions& options) {
+  catch_stop_signals();
+  detail::require_valid_name(options.job.name);
+  Channel channel = open_served_channel(options);
+  while (stop_signal() == 0) {
+    std::this_thread::sleep_for(stop_check_period);
+  }
+  if (const std::size_t cancelled = channel.close(); cancelled != 0) {
+    spdlog::warn("cancelled {} jobs that no consumer took", cancelled);
+  }
+  return 0;
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/commands.hpp"
+#include "producer/vector_add/workload.hpp"
+
+namespace baton::cli {
+
+TensorInfo generated_job(const ProduceOptions& options);
+
+/// The channel for a workload. Refuses what cannot fit before any time is spent on making its data.
+ChannelOptions plan_channel(const ProduceOptions& options, const vector_add::Place& place,
+                            vector_add::Workload& workload);
+
+void log_opening(const std::string& name, const ChannelOptions& channel);
+
+}  // namespace baton::cli

@@ -1,0 +1,42 @@
+#include "cli/tally.hpp"
+
+#include <baton/producer.hpp>
+
+namespace baton::cli {
+
+std::string tally_name(const std::string& channel) {
+  const std::string suffix = ".tally";
+  return channel.substr(0, limits::name_length - suffix.size()) + suffix;
+}
+
+void send_tally(const std::string& channel, const Tally& tally) {
+  auto producer = Producer::attach(tally_name(channel), {}, Timeout{});
+  if (auto slot =
+          producer ? producer->acquire(nullptr, std::chrono::seconds{10}) : Status::closed) {
+    *slot->data<Tally>() = tally;
+    producer->submit(std::move(*slot));
+  }
+}
+
+TallyDesk::TallyDesk(const std::string& channel)
+    : channel_{tally_name(channel),
+               {.slots = limits::peers,
+                .slot_bytes = sizeof(Tally),
+                .backend = Backend::host,
+                .results = false,
+                .max_producers = limits::peers,
+                .max_peers = limits::peers,
+                .drain_timeout = {}}},
+      consumer_{tally_name(channel)} {}
+
+std::optional<Tally> TallyDesk::receive(Timeout timeout) {
+  auto job = consumer_.receive(nullptr, timeout);
+  if (!job) {
+    return std::nullopt;
+  }
+  const Tally tally = *job->data<Tally>();
+  consumer_.complete(std::move(*job));
+  return tally;
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,38 @@
+// When several processes check a run's jobs, each sends its totals to the owner, which reports for
+// all. They travel on a small host channel of their own.
+#pragma once
+
+#include <baton/channel.hpp>
+#include <baton/consumer.hpp>
+#include <optional>
+#include <string>
+
+namespace baton::cli {
+
+struct Tally {
+  int pid = 0;
+  Role role = Role::producer;
+  std::uint64_t started = 0;
+  std::uint64_t finished = 0;
+  std::uint64_t wrong = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t lost = 0;
+  double seconds = 0;
+};
+
+std::string tally_name(const std::string& channel);
+/// Does nothing unless the channel's owner has a TallyDesk.
+void send_tally(const std::string& channel, const Tally& tally);
+
+class TallyDesk {
+ public:
+  explicit TallyDesk(const std::string& channel);
+
+  std::optional<Tally> receive(Timeout timeout);
+
+ private:
+  Channel channel_;
+  Consumer consumer_;
+};
+
+}  // namespace baton::cli

@@ -1,0 +1,257 @@
+#include "producer/allocator.hpp"
+
+#include <numeric>
+
+#include "producer/accounts.hpp"
+#include "producer/broadcast.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto window_life = 100ms;
+
+}  // namespace
+
+/// Header::window, unpacked.
+struct Allocator::Window {
+  static constexpr std::uint64_t time_mask = (std::uint64_t{1} << 23) - 1;
+
+  std::uint8_t seat = 0;
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+  std::uint64_t packed = 0;
+
+  static std::uint64_t time_bits(Instant now) {
+    return to_nanoseconds(now) / 1'000'000 & time_mask;
+  }
+
+  [[nodiscard]] std::uint64_t pack(Instant now) const {
+    return std::uint64_t{seat} << 56 | std::uint64_t{first} << 40 | std::uint64_t{count} << 23 |
+           time_bits(now);
+  }
+};
+
+Allocator::Allocator(Seat& seat)
+    : seat_{seat},
+      layout_{seat.layout()},
+      free_{seat.reader(seat.board(), {SlotState::free})},
+      unwanted_{seat, owner_seat, false} {}
+
+Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Instant now) {
+  const std::lock_guard lock{mutex_};
+  const bool short_of_room = free_.ready() < most || used_at_most_ + most > share();
+  const bool ending = short_of_room && sweep(now);
+  most = std::min(most, allowance(most));
+  if (most == 0) {
+    return {{}, ending ? Obstacle::fence : Obstacle::share};
+  }
+  Hold hold;
+  if (free_.look(most)) {
+    const Window window = live_window(now);
+    hold = seat_.take(HoldKind::unsent, stream, now, [&](SlotWord held) {
+      return free_.claim(most, held, window.first, window.first + window.count);
+    });
+    prepare(hold);
+  }
+  if (hold.seat() != nullptr) {
+    return {std::move(hold), Obstacle::none};
+  }
+  return {{}, ending || free_.fence_pending() ? Obstacle::fence : Obstacle::full};
+}
+
+Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream stream,
+                                        Instant now) {
+  const std::lock_guard lock{mutex_};
+  bool fence_pending = sweep(now);
+  // An item larger than the share may go alone.
+  if (allowance(span) < std::min<std::size_t>(span, share())) {
+    return {{}, fence_pending ? Obstacle::fence : Obstacle::share};
+  }
+  Window window = live_window(now);
+  const bool own_window = window.seat == seat_.index() && window.count == span;
+  if (const auto head = find_run(span, own_window ? Window{} : window, fence_pending)) {
+    if (Hold hold = claim_run(*head, span, stream, now); hold.seat() != nullptr) {
+      if (own_window && layout_.header.window.compare_exchange_strong(window.packed, 0)) {
+        bell().ring();
+      }
+      insisted_at_ = {};
+      prepare(hold);
+      return {std::move(hold), Obstacle::none};
+    }
+  }
+  if (insist) {
+    claim_window(span, window, now);
+  }
+  return {{}, fence_pending ? Obstacle::fence : Obstacle::full};
+}
+
+bool Allocator::sweep(Instant now) {
+  if (layout_.rules().broadcast != 0) {
+    return reclaim_published(seat_, now);
+  }
+  if (layout_.rules().results == 0) {
+    unwanted_.discard(now);
+  }
+  return unwanted_.fence_pending();
+}
+
+std::size_t Allocator::share() const {
+  const Rules& rules = layout_.rules();
+  if (rules.slots_per_producer != 0) {
+    return rules.slots_per_producer;
+  }
+  const std::size_t sharers = std::min<std::size_t>(
+      std::max(layout_.header.producers.load(), 1U) + 1UL, rules.max_producers);
+  // A retained buffer must not use up its publisher's share.
+  return rules.retain != 0 ? rules.slots : std::max<std::size_t>(rules.slots / sharers, 1);
+}
+
+std::size_t Allocator::allowance(std::size_t wanted) {
+  const std::size_t most = share();
+  if (most == layout_.slots()) {
+    used_at_most_ = 0;
+  } else if (used_at_most_ + wanted > most) {
+    used_at_most_ = slots_in_use(seat_);
+  }
+  return most - std::min(used_at_most_, most);
+}
+
+Allocator::Window Allocator::live_window(Instant now) const {
+  std::uint64_t packed = layout_.header.window.load();
+  // The holder may have read the clock a little after we did.
+  const std::uint64_t age = (Window::time_bits(now + window_life) - packed) & Window::time_mask;
+  if (packed == 0 || age > static_cast<std::uint64_t>(2 * window_life.count())) {
+    return {.packed = packed};
+  }
+  return {static_cast<std::uint8_t>(packed >> 56), static_cast<std::uint16_t>(packed >> 40),
+          static_cast<std::uint32_t>(packed >> 23 & 0x1ffff), packed};
+}
+
+std::optional<std::uint32_t> Allocator::find_run(std::uint32_t span, const Window& avoid,
+                                                 bool& fence_pending) {
+  std::optional<SlotWord> passed;
+  const auto is_free = [&](std::uint32_t slot) {
+    const SlotWord word = seat_.board().word(slot);
+    if (word.state != SlotState::free || slot - avoid.first < avoid.count) {
+      return false;
+    }
+    if (word != passed && !seat_.passed(word)) {
+      fence_pending = true;
+      return false;
+    }
+    passed = word;
+    return true;
+  };
+  // From where the last item ended, then from the start. Each candidate is checked from its far
+  // end, so that one taken slot rules out many starts.
+  for (const std::uint32_t start : {next_run_, 0U}) {
+    for (std::uint32_t head = start; head + span <= layout_.slots();) {
+      std::uint32_t end = head + span;
+      while (end > head && is_free(end - 1)) {
+        --end;
+      }
+      if (end == head) {
+        return head;
+      }
+      head = end;
+    }
+  }
+  return std::nullopt;
+}
+
+Hold Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now) {
+  const Board& board = seat_.board();
+  std::vector<std::uint32_t> slots(span);
+  std::iota(slots.begin(), slots.end(), head);
+  std::vector<SlotWord> words;
+  for (const std::uint32_t slot : slots) {
+    const SlotWord word = board.word(slot);
+    if (word.state != SlotState::free ||
+        ((words.empty() || word != words.back()) && !seat_.passed(word))) {
+      return {};
+    }
+    words.push_back(word);
+  }
+  std::size_t claimed = 0;
+  Hold hold = seat_.take(HoldKind::unsent, stream, now, [&](SlotWord held) {
+    if (!board.claim(head, words.front(), held)) {
+      return Slots{};
+    }
+    layout_.marks[head].tails.store(static_cast<std::uint16_t>(span - 1));
+    for (claimed = 1;
+         claimed < span && board.claim(slots[claimed], words[claimed], SlotWord::tail_of(head));) {
+      ++claimed;
+    }
+    board.unlist({SlotState::free}, Slots{slots}.first(claimed));
+    return Slots{slots}.first(1);
+  });
+  if (claimed != 0 && claimed < span) {
+    seat_.release(hold, {});
+  }
+  next_run_ = head + span;
+  return hold;
+}
+
+void Allocator::claim_window(std::uint32_t span, Window current, Instant now) {
+  // A caller that times out and asks again at once keeps its place in line.
+  Counter& since = seat_.record().waiting;
+  if (now - std::exchange(insisted_at_, now) > window_life) {
+    since.store(to_nanoseconds(now));
+  }
+  const bool own = current.count != 0 && current.seat == seat_.index();
+  if (own ? current.count > span
+          : current.count != 0 && current.seat < layout_.seats.size() &&
+                layout_.seats[current.seat].waiting.load() <= since.load()) {
+    return;
+  }
+  const bool keep = own && current.count == span && !window_review_.due(now);
+  const Window wanted{seat_.index(), keep ? current.first : best_window(span), span};
+  layout_.header.window.compare_exchange_strong(current.packed, wanted.pack(now));
+}
+
+std::uint32_t Allocator::best_window(std::uint32_t span) const {
+  // Jobs in flight will end; a slot that someone holds, or a retained one, may not.
+  std::vector<std::uint64_t> cost_before{0};
+  std::uint64_t cost = 0;
+  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+    const SlotWord word = seat_.board().word(slot);
+    const bool stays =
+        word.state == SlotState::quarantined || word.state == SlotState::writing ||
+        word.state == SlotState::reading ||
+        (word.state == SlotState::published && layout_.rules().retain != 0) ||
+        (word.state == SlotState::working && Board::held_for(word, Clock::now()) > window_life);
+    if (word.state != SlotState::tail) {
+      cost = word.state == SlotState::free ? 0 : (stays ? limits::slots : 1);
+    }
+    cost_before.push_back(cost_before.back() + cost);
+  }
+  std::uint32_t best = 0;
+  for (std::uint32_t first = 1; first + span <= layout_.slots(); ++first) {
+    if (cost_before[first + span] - cost_before[first] <
+        cost_before[best + span] - cost_before[best]) {
+      best = first;
+    }
+  }
+  return best;
+}
+
+void Allocator::prepare(const Hold& hold) {
+  for (const std::uint32_t slot : hold.slots()) {
+    SlotRecord& record = layout_.records[slot];
+    record.tag.store(0, std::memory_order_relaxed);
+    record.retries_allowed = 0;
+    record.user_size = 0;
+    record.reply_size = 0;
+    record.description_size = 0;
+    record.tensor.described = 0;
+    const WriteView view{{&seat_, slot}};
+    view.set_deadline(Timeout{layout_.rules().job_deadline_ns});
+    view.set_expiry(Timeout{layout_.rules().job_expiry_ns});
+    used_at_most_ += layout_.span_of(slot);
+  }
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "producer/inbox.hpp"
+
+namespace baton::detail {
+
+/// Finds free slots for one producer, within its share of the pool. Thread-safe.
+///
+/// A large item needs adjacent slots, which small items would never leave it. So the producer that
+/// has waited longest publishes a window of slots, and all others keep off it. The window lapses
+/// unless it is renewed, so a producer that stops or dies holds up nobody for long.
+class Allocator {
+ public:
+  enum class Obstacle { none, fence, share, full };
+
+  struct Attempt {
+    Hold hold;
+    Obstacle obstacle;
+  };
+
+  explicit Allocator(Seat& seat);
+
+  /// Up to `most` single slots.
+  Attempt take_singles(std::size_t most, Stream stream, Instant now);
+  /// One item of `span` slots. With `insist`, it claims the window if there is no room.
+  Attempt take_span(std::uint32_t span, bool insist, Stream stream, Instant now);
+  [[nodiscard]] Bell& bell() const { return seat_.board().lane({SlotState::free}).bell; }
+
+ private:
+  struct Window;
+
+  /// Frees what has ended, if the channel has no results. Returns whether more waits for a fence.
+  bool sweep(Instant now);
+  /// How many more slots this producer may use; looks again if that seems fewer than `wanted`.
+  std::size_t allowance(std::size_t wanted);
+  [[nodiscard]] std::size_t share() const;
+  [[nodiscard]] Window live_window(Instant now) const;
+  [[nodiscard]] std::optional<std::uint32_t> find_run(std::uint32_t span, const Window& avoid,
+                                                      bool& fence_pending);
+  Hold claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now);
+  void claim_window(std::uint32_t span, Window current, Instant now);
+  [[nodiscard]] std::uint32_t best_window(std::uint32_t span) const;
+  void prepare(const Hold& hold);
+
+  Seat& seat_;
+  const Layout& layout_;
+  std::mutex mutex_;
+  LaneReader free_;
+  Inbox unwanted_;
+  std::size_t used_at_most_ = 0;
+  std::uint32_t next_run_ = 0;
+  Instant insisted_at_;
+  Ticker window_review_{std::chrono::milliseconds{50}};
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,57 @@
+#include "producer/cancel.hpp"
+
+#include "producer/broadcast.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+bool cancel_job(Seat& seat, const Board::Resting& job, Instant now) {
+  const Layout& layout = seat.layout();
+  bool cancelled = false;
+  seat.rearrange(now, [&](SlotWord held, SlotWord passed) {
+    cancelled = seat.board().seize(job.slot, job.word, held);
+    if (cancelled) {
+      layout.marks[job.slot].outcome.store(Outcome::cancelled);
+      // Earlier work on the slot may still run, so its fence stays.
+      const SlotWord fence = job.word.event == no_event ? passed : job.word;
+      seat.board().hand_over({&job.slot, 1},
+                             fence.in({SlotState::done, layout.collector_of(job.slot)}));
+    }
+  });
+  return cancelled;
+}
+
+bool cancel_deliveries(Seat& seat, const Board::Resting& buffer, Instant now) {
+  const Layout& layout = seat.layout();
+  bool cancelled = false;
+  for_each_subscription(layout, layout.marks[buffer.slot].readers.load(), [&](std::size_t index) {
+    const SlotWord word = Board{layout, index}.word(buffer.slot);
+    // While the buffer's own word is unchanged, the delivery is of this job and not of a later one.
+    if (word.state == SlotState::queued && seat.board().word(buffer.slot) == buffer.word) {
+      cancelled = drop_delivery(seat, index, {0, word, buffer.slot}, now, true) || cancelled;
+    }
+  });
+  return cancelled;
+}
+
+}  // namespace
+
+std::size_t cancel_queued(Seat& seat, const std::function<bool(std::uint32_t)>& chosen,
+                          std::size_t most, bool every_stage) {
+  const Instant now = Clock::now();
+  const bool broadcast = seat.rules().broadcast != 0;
+  std::size_t cancelled = 0;
+  for (std::uint8_t stage = 0; stage < (every_stage ? seat.rules().stages : 1); ++stage) {
+    for (const auto& job :
+         seat.board().resting({broadcast ? SlotState::published : SlotState::queued, stage})) {
+      if (cancelled < most && chosen(job.slot) &&
+          (broadcast ? cancel_deliveries : cancel_job)(seat, job, now)) {
+        ++cancelled;
+      }
+    }
+  }
+  return cancelled;
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,26 @@
+#include <baton/channel.hpp>
+
+#include "producer/owner.hpp"
+#include "shared/fail.hpp"
+#include "shared/snapshot.hpp"
+
+namespace baton {
+
+Channel::Channel(std::string_view name, const ChannelOptions& options)
+    : owner_{detail::make_process_bound<detail::Owner>(name, options, false)} {}
+
+detail::Owner& Channel::owner() const {
+  if (!owner_) {
+    detail::fail(ErrorCode::misuse, "the channel was moved from");
+  }
+  owner_->seat()->birthplace().require_here();
+  return *owner_;
+}
+
+std::size_t Channel::close() { return close(owner().drain_timeout()); }
+
+std::size_t Channel::close(Timeout drain_timeout) { return owner().close(drain_timeout); }
+
+ChannelStatus Channel::status() const { return detail::take_snapshot(owner().seat()->segment()); }
+
+}  // namespace baton

@@ -1,0 +1,245 @@
+#include "producer/sender.hpp"
+
+#include "producer/accounts.hpp"
+#include "producer/broadcast.hpp"
+#include "producer/cancel.hpp"
+#include "shared/fail.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+using Obstacle = Allocator::Obstacle;
+
+/// How long `acquire` gives another thread or producer to collect, or to drop a lease.
+constexpr Timeout others_grace = 250ms;
+/// And how long for a quarantine to end, as one normally does within this time.
+constexpr Timeout quarantine_grace = 3s;
+
+const std::shared_ptr<const void>& this_threads_token() {
+  thread_local const std::shared_ptr<const void> token = std::make_shared<char>();
+  return token;
+}
+
+}  // namespace
+
+Sender::Sender(std::string_view name, const ChannelOptions& options)
+    : ClosesOnExit{options.drain_timeout},
+      owner_{std::in_place, name, options, true},
+      seat_{owner_->seat()} {}
+
+Sender::Sender(std::shared_ptr<Seat> seat, const ClientOptions& options)
+    : ClosesOnExit{options.drain_timeout}, seat_{std::move(seat)} {
+  seat_->start_serving();
+}
+
+Sender::~Sender() {
+  // Without results, a client's queued jobs need nothing more from it, and stay.
+  if (!owner_ && rules_.results != 0) {
+    close_on_exit(seat_->segment().name(), [this](Timeout timeout) { return close(timeout); });
+  }
+}
+
+std::uint32_t Sender::span_for(std::size_t bytes) const {
+  const std::size_t stride = seat_->layout().geometry.slot_stride;
+  const std::size_t most = (rules_.slots - 1) * stride + rules_.slot_bytes;
+  if (bytes > most) {
+    fail(ErrorCode::invalid_argument, "channel \"", seat_->segment().name(), "\": an item of ",
+         bytes, " bytes does not fit a pool of ", most, "; raise slots or slot_bytes");
+  }
+  return static_cast<std::uint32_t>(
+      1 + round_up(bytes - std::min<std::size_t>(bytes, rules_.slot_bytes), stride) / stride);
+}
+
+Status Sender::ending(Instant now) {
+  // Asked first: an owner closes the channel before it exits.
+  const bool orphaned = seat_->orphaned(now);
+  if (!sending_.load() || header_.phase.load() != Phase::open) {
+    return Status::closed;
+  }
+  return orphaned ? Status::owner_lost : Status::ok;
+}
+
+Maybe<Hold> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout) {
+  const std::uint32_t span = span_for(bytes);
+  Bell& bell = allocator_.bell();
+  for (Patience patience{timeout};;) {
+    const std::uint32_t rings = bell.rings();
+    const Instant now = patience.now();
+    if (const Status status = ending(now); status != Status::ok) {
+      return status;
+    }
+    seat_->tend(now);
+    auto [hold, obstacle] = span == 1 ? allocator_.take_singles(most, stream, now)
+                                      : allocator_.take_span(span, timeout > 0s, stream, now);
+    if (obstacle == Obstacle::none) {
+      return std::move(hold);
+    }
+    if (rules_.drop_oldest != 0 && drop_oldest(obstacle)) {
+      continue;
+    }
+    // A slot may have been freed since we looked.
+    if (obstacle != Obstacle::fence && must_collect_first(obstacle, patience) &&
+        bell.rings() == rings) {
+      return Status::collect_first;
+    }
+    if (patience.expired()) {
+      return Status::timed_out;
+    }
+    patience.pause(obstacle == Obstacle::fence ? Awaiting::fence : Awaiting::bell, bell, rings);
+  }
+}
+
+bool Sender::drop_oldest(Obstacle obstacle) {
+  // Nothing more is dropped while a slot is on its way back already.
+  const Layout& layout = seat_->layout();
+  for (const auto& ended : seat_->board().resting(
+           {SlotState::done, rules_.results != 0 ? seat_->index() : owner_seat})) {
+    if (layout.marks[ended.slot].outcome.load() == Outcome::cancelled ||
+        (rules_.results != 0 && seat_->passed(ended.word))) {
+      return false;
+    }
+  }
+  if (obstacle == Obstacle::fence && seat_->board().count_listed({SlotState::free}) != 0) {
+    return false;
+  }
+  // In a broadcast, dropping a buffer that someone is reading would free nothing.
+  const auto frees_a_slot = [&](std::uint32_t slot) {
+    bool unread = rules_.broadcast == 0 || seat_->passed(seat_->board().word(slot));
+    for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
+      const SlotWord word = Board{layout, index}.word(slot);
+      unread = unread && word.state != SlotState::working &&
+               (word.state != SlotState::done || seat_->passed(word));
+    });
+    return unread;
+  };
+  return cancel(frees_a_slot, 1) != 0;
+}
+
+bool Sender::must_collect_first(Obstacle obstacle, const Patience& patience) {
+  if (outstanding() == 0) {
+    return false;
+  }
+  const std::lock_guard lock{collector_mutex_};
+  const auto collector = collector_.lock();
+  if (collector && collector != this_threads_token()) {
+    return false;
+  }
+  const bool alone = obstacle == Obstacle::share || rules_.max_producers == 1;
+  Timeout grace = collector && alone && seat_->leased() == 0 ? 0s : others_grace;
+  if (seat_->board().count_listed({SlotState::quarantined}) != 0) {
+    grace = quarantine_grace;
+  }
+  return patience.expired() || patience.waited() >= grace;
+}
+
+void Sender::note_collector() {
+  const std::lock_guard lock{collector_mutex_};
+  const auto& token = this_threads_token();
+  if (collector_.owner_before(token) || token.owner_before(collector_)) {
+    collector_ = token;
+  }
+}
+
+void Sender::submit(Hold& hold) {
+  seat_->require_own(hold);
+  if (!sending_.load()) {
+    fail(ErrorCode::misuse, "this producer of channel \"", seat_->segment().name(),
+         "\" has finished or closed");
+  }
+  if (hold.kind() == HoldKind::lost_result) {
+    fail(ErrorCode::misuse, "a lost job has no memory to submit; acquire and fill a new slot");
+  }
+  const Slots slots = hold.slots();
+  if (rules_.results != 0) {
+    inbox_.expect(slots);
+  }
+  seat_->give(hold, hold.streams(), [&](SlotWord fence) {
+    count_submitted(*seat_, slots);
+    if (rules_.broadcast != 0) {
+      publish(seat_->layout(), slots, fence);
+      return;
+    }
+    seat_->board().hand_over(slots, fence.in({SlotState::queued}));
+  });
+}
+
+Maybe<Hold> Sender::collect(Stream stream, std::size_t most, Timeout timeout) {
+  if (rules_.results == 0) {
+    fail(ErrorCode::misuse, "channel \"", seat_->segment().name(),
+         "\" returns no results to collect; set ChannelOptions::results");
+  }
+  note_collector();
+  Bell& bell = inbox_.bell();
+  for (Patience patience{timeout};;) {
+    const std::uint32_t rings = bell.rings();
+    const Instant now = patience.now();
+    const bool orphaned = seat_->orphaned(now);
+    const bool closed = closed_.load() || header_.phase.load() == Phase::closed;
+    if (orphaned && !closed) {
+      return Status::owner_lost;
+    }
+    seat_->tend(now);
+    if (Counter& overdue = seat_->record().overdue;
+        overdue.load() != 0 && overdue.exchange(0) != 0) {
+      return Status::overdue;
+    }
+    if (Hold hold = inbox_.take(most, stream, now); hold.seat() != nullptr) {
+      return hold;
+    }
+    if (orphaned || ((closed || !sending_.load()) && outstanding() == 0)) {
+      return Status::closed;
+    }
+    if (patience.expired()) {
+      return Status::timed_out;
+    }
+    const bool fence = inbox_.fence_pending() || seat_->fence_pending();
+    patience.pause(fence ? Awaiting::fence : Awaiting::bell, bell, rings);
+  }
+}
+
+std::size_t Sender::cancel(const std::function<bool(std::uint32_t)>& chosen, std::size_t most) {
+  const auto own = [&](std::uint32_t slot) {
+    return seat_->layout().marks[slot].origin.load() == seat_->index() && chosen(slot);
+  };
+  return cancel_queued(*seat_, own, most);
+}
+
+void Sender::finish() {
+  sending_.store(false);
+  seat_->record().finished.store(1);
+  header_.warden_bell.ring();
+}
+
+std::size_t Sender::close(Timeout drain_timeout) {
+  sending_.store(false);
+  if (owner_) {
+    return owner_->close(drain_timeout);
+  }
+  if (closed_.exchange(true)) {
+    return 0;
+  }
+  drain(*seat_, seat_->index(), drain_timeout);
+  return seat_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
+}
+
+bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout) {
+  if (count > seat_->layout().seats.size()) {
+    fail(ErrorCode::invalid_argument, "cannot wait for ", count,
+         " peers on a channel with max_peers ", rules_.max_peers);
+  }
+  for (Patience patience{timeout};;) {
+    const std::uint32_t rings = header_.roster_bell.rings();
+    seat_->tend(patience.now());
+    if (peers.load() >= count) {
+      return true;
+    }
+    if (patience.expired() || ending(patience.now()) != Status::ok) {
+      return false;
+    }
+    patience.pause(Awaiting::recall, header_.roster_bell, rings);
+  }
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+
+#include "producer/repairs.hpp"
+#include "shared/seat.hpp"
+
+namespace baton::detail {
+
+/// The owner's view of a broadcast's subscriptions. Not thread-safe.
+class Subscriptions {
+ public:
+  Subscriptions(Seat& owner, Repairs& repairs)
+      : owner_{owner}, layout_{owner.layout()}, repairs_{repairs} {}
+
+  /// Adds a member to its group, which it may have to start, and returns the group's index.
+  /// Throws the reason if it cannot.
+  std::size_t join(const SeatRequest& request);
+  void leave(std::size_t index, const SeatRequest& request);
+  /// Gives late joiners the retained buffer, and empties the queues of groups that have ended.
+  void tend(Instant now);
+
+ private:
+  struct Group {
+    std::size_t members = 0;
+    std::size_t reserved = 0;
+    std::uint64_t first_sequence = 0;  ///< Publishers give it every buffer from this one on.
+    std::uint64_t owed_from = 0;       ///< It has been given the retained buffers before this one.
+  };
+
+  [[nodiscard]] std::size_t find_place(const SeatRequest& request) const;
+  void drop_queued(std::size_t index, Instant now);
+  void deliver_retained(std::size_t index);
+
+  Seat& owner_;
+  const Layout& layout_;
+  Repairs& repairs_;
+  std::array<Group, limits::subscriptions> groups_{};
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,91 @@
+# The test suites, for ./dev.
+
+# What a run on one GPU cannot cover.
+two_gpus=two_gpus
+
+run_ctest() {
+  ctest --test-dir "$1" --output-on-failure --no-tests=error "${@:2}"
+}
+
+run_pytest() {
+  "$(test_python)" -m pytest -q "$@"
+}
+
+require_python_packages() {
+  require python:numpy=python3-numpy python:pytest=python3-pytest
+}
+
+require_systemd() {
+  require systemctl=systemd systemd/sd-daemon.h=libsystemd-dev unshare=util-linux mount=mount
+}
+
+test_gpu() {
+  "$build/bin/baton" devices
+  # One at a time where a test measures the card's free memory.
+  local alone='^chaos\.|told_and_unmaps' log=$build/gpu-tests.log
+  run_ctest "$build" -R /gpu -E "$alone" -j 6 | tee "$log"
+  run_ctest "$build" -R "($alone).*/gpu" | tee -a "$log"
+  if grep '(Skipped)' "$log"; then
+    echo "GPU tests were skipped" >&2
+    return 1
+  fi
+  run_ctest "$build" -R "/$two_gpus"
+  compute-sanitizer --error-exitcode 1 --target-processes all \
+    "$build/bin/test_unit" --gtest_filter='Kernels.*/gpu'
+  compute-sanitizer --error-exitcode 1 --target-processes all \
+    "$build/bin/test_channel" --gtest_filter='Clients.a_dynamic_batch*/gpu'
+  run_pytest -m gpu --no-skips tests/command tests/python
+}
+
+test_sanitized() {
+  local sanitizers
+  for sanitizers in address,undefined thread; do
+    local folder=$build/${sanitizers%,*}
+    configure "$folder" -DBATON_DEVELOP=ON -DBATON_CUDA=OFF -DBATON_PYTHON=OFF \
+      -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 -DBATON_SANITIZE="$sanitizers"
+    cmake --build "$folder"
+    BATON_CHAOS_FAULTS=300 run_ctest "$folder" -E gpu -j 2
+    BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu and not unsanitized' tests/command
+  done
+}
+
+test_fuzzed() {
+  require "clang++-$llvm=clang-$llvm" \
+    "/usr/lib/llvm-$llvm/lib/clang/$llvm/lib/*/libclang_rt.fuzzer*=libclang-rt-$llvm-dev"
+  local folder=$build/fuzz reader
+  CXX=clang++-$llvm configure "$folder" -DBATON_FUZZ=ON -DBATON_CUDA=OFF \
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1
+  for reader in npy segment; do
+    cmake --build "$folder" --target "fuzz_$reader"
+    "$folder/bin/fuzz_$reader" -seed=1 -max_total_time="${BATON_FUZZ_SECONDS:-60}" \
+      -artifact_prefix="$folder/" -verbosity=0 -print_final_stats=1
+  done
+}
+
+run_suites() {
+  local suite=${1:-all}
+  case $suite in
+    all | systemd) require_systemd || [[ $suite == all ]] ;;
+    unit | channel | chaos | command | python | gpu | sanitize | fuzz) ;;
+    *) echo "There is no suite '$suite'; ./dev lists them" >&2 && return 2 ;;
+  esac
+  require_python_packages
+  build_everything
+  case $suite in
+    all)
+      BATON_CHAOS_FAULTS=${BATON_CHAOS_FAULTS:-300} run_ctest "$build"
+      run_pytest tests/command tests/python
+      run_pytest tests/systemd ${CI:+-m 'not gpu' --no-skips}
+      ;;
+    unit | channel) run_ctest "$build" -R "^$suite\\." ;;
+    chaos) run_ctest "$build" -R '^chaos\.' --verbose ;;
+    command | python) run_pytest "tests/$suite" ;;
+    systemd)
+      run_pytest tests/systemd -m 'not gpu' --no-skips
+      run_pytest tests/systemd -m gpu
+      ;;
+    gpu) test_gpu ;;
+    sanitize) test_sanitized ;;
+    fuzz) test_fuzzed ;;
+  esac
+}

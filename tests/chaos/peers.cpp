@@ -1,0 +1,181 @@
+#include "tests/chaos/peers.hpp"
+
+#include <baton/channel.hpp>
+#include <baton/subscriber.hpp>
+#include <random>
+#include <unordered_set>
+
+#include "consumer/vector_add/adder.hpp"
+#include "producer/vector_add/workload.hpp"
+#include "shared/vector_add/checker.hpp"
+
+namespace baton::test {
+
+namespace {
+
+using namespace vector_add;
+
+TensorInfo job_of(const Stage& stage) {
+  return {DType::int32, {stage.options.backend == Backend::host ? 1001 : 500'001}};
+}
+
+/// Keeps its share of the pool full, and accounts for every job.
+class Auditor {
+ public:
+  Auditor(const Stage& stage, std::uint64_t first_job)
+      : stage_{stage},
+        bench_{Workbench::open({stage.options.backend})},
+        workload_{make_checked_workload(stage.options.backend, *bench_, job_of(stage), {},
+                                        stage.options.stages)},
+        next_job_{first_job} {}
+
+  ChannelOptions channel() {
+    ChannelOptions options = stage_.options;
+    workload_->shape_channel(options);
+    return options;
+  }
+
+  /// Returns true when told to finish and every job has its outcome; false if the owner has gone.
+  bool run(Producer& producer, bool is_owner) {
+    Scoreboard& score = stage_.score;
+    in_flight_.clear();
+    while (!score.finish || !in_flight_.empty()) {
+      const bool alive =
+          (score.finish || submit(producer)) && (stage_.options.broadcast || collect(producer));
+      score.wrong += workload_->has_seen_wrong() ? 1 : 0;
+      if (is_owner && score.crash_owner) {
+        die();
+      }
+      if (!alive) {
+        return false;
+      }
+    }
+    score.wrong += workload_->count_wrong_jobs();
+    ++score.settled;
+    return true;
+  }
+
+ private:
+  bool submit(Producer& producer) {
+    auto batch = producer.acquire_batch(bench_->stream(), 32, stage_.options.broadcast ? 5ms : 0ms);
+    if (batch) {
+      workload_->fill(*batch, next_job_);
+      for (const WriteView slot : *batch) {
+        if (!stage_.options.broadcast) {
+          in_flight_.insert(next_job_);
+        }
+        slot.set_tag(next_job_++);
+      }
+      producer.submit(std::move(*batch));
+    }
+    return batch.status() != Status::owner_lost;
+  }
+
+  bool collect(Producer& producer) {
+    auto results = producer.collect_batch(bench_->stream(), limits::batch, 2ms);
+    if (!results) {
+      return results.status() != Status::owner_lost;
+    }
+    for (const ResultView result : *results) {
+      const bool expected = in_flight_.erase(result.tag()) == 1 &&
+                            (results->lost() || result.outcome() == Outcome::done);
+      stage_.score.wrong += expected ? 0 : 1;
+    }
+    (results->lost() ? stage_.score.lost : stage_.score.done) += results->size();
+    if (!results->lost()) {
+      workload_->absorb(*results);
+    }
+    return true;
+  }
+
+  const Stage& stage_;
+  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<Workload> workload_;
+  std::uint64_t next_job_;
+  std::unordered_set<std::uint64_t> in_flight_;
+};
+
+void expect_no_leak(const Stage& stage, const std::function<void()>& serve) {
+  const Backend backend = stage.options.backend;
+  const std::size_t descriptors = count_descriptors();
+  const std::size_t memory = available_memory(backend);
+  serve();
+  EXPECT_TRUE(eventually([&] {
+    const ChannelStatus status = inspect(stage.name).value();
+    const std::size_t retained = stage.options.retain ? 1 : 0;
+    return status.slots.free + retained == status.slots.total && status.consumers.empty() &&
+           status.clients.empty();
+  }));
+  // The driver opens a few files of its own on first use; a leak would be one for each kill.
+  EXPECT_LE(count_descriptors(), descriptors + (backend == Backend::host ? 0 : 4));
+  constexpr std::size_t slack = std::size_t{16} << 20;
+  EXPECT_TRUE(backend == Backend::host ||
+              eventually([&] { return available_memory(backend) + slack >= memory; }, 5s));
+}
+
+void consume(const Stage& stage, const Part& part, Work& work, std::mt19937& random) {
+  const auto adder = Adder::make(stage.options.backend, work.stream(), {});
+  adder->prepare(DType::int32);
+  Consumer consumer{stage.name, {.max_held = 12, .stage = part.stage}};
+  const Constant addend = consumer.constant(addend_name);
+  while (auto jobs = consumer.receive_batch(work.stream(), 1 + random() % 8)) {
+    // Stalled first, the add is still to come when the jobs are completed.
+    work.stall(std::chrono::microseconds{random() % 300});
+    adder->add(DType::int32, {jobs->table(), addend.tensor().elements(), addend.data(), 0});
+    consumer.complete(std::move(*jobs));
+  }
+}
+
+void subscribe(const Stage& stage, const Part& part, Work& work, std::mt19937& random) {
+  const auto checker = Checker::make(stage.options.backend, work.stream(), job_of(stage));
+  Subscriber subscriber{stage.name, {part.delivery, part.group, 4}};
+  while (auto samples = subscriber.receive_batch(work.stream(), 1 + random() % 4)) {
+    // A slot that is refilled too early changes during the stall.
+    work.stall(std::chrono::microseconds{random() % 300});
+    if (stage.options.backend == Backend::host && random() % 2 == 0) {
+      work.finish();
+    }
+    checker->run(checking(*samples, 0));
+    stage.score.wrong += checker->has_seen_wrong() ? 1 : 0;
+    stage.score.done += samples->size();
+  }
+  stage.score.wrong += checker->count_wrong_jobs();
+}
+
+}  // namespace
+
+void own(const Stage& stage, bool produces) {
+  Auditor auditor{stage, 0};
+  if (produces) {
+    Producer producer{stage.name, auditor.channel()};
+    expect_no_leak(stage, [&] { auditor.run(producer, true); });
+    EXPECT_EQ(producer.acquire_batch(nullptr, stage.options.slots, patience)->size(),
+              stage.options.slots);
+    return;
+  }
+  const Channel channel{stage.name, auditor.channel()};
+  expect_no_leak(stage, [&] {
+    eventually([&] { return stage.score.finish || stage.score.crash_owner; }, 1200s);
+    if (stage.score.crash_owner) {
+      die();
+    }
+  });
+}
+
+void play(const Stage& stage, const Part& part, unsigned seed) {
+  std::mt19937 random{seed};
+  if (part.role == Role::producer) {
+    Auditor auditor{stage, std::uint64_t{seed} * 0x9e3779b1U};
+    for (;;) {
+      if (Producer producer = *Producer::attach(stage.name); auditor.run(producer, false)) {
+        linger();
+      }
+    }
+  }
+  Work work{stage.options.backend};
+  for (;;) {
+    (part.role == Role::consumer ? consume : subscribe)(stage, part, work, random);
+  }
+}
+
+}  // namespace baton::test

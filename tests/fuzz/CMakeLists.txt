@@ -1,0 +1,5 @@
+foreach(reader npy segment)
+  baton_program(fuzz_${reader} ${reader}.cpp)
+  target_link_libraries(fuzz_${reader} PRIVATE baton_vector_add)
+  target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+endforeach()

@@ -1,0 +1,121 @@
+// Any damage to a segment must leave its readers, and the owner's repairs, inside their memory.
+
+#include "producer/accounts.hpp"
+#include "producer/allocator.hpp"
+#include "producer/cancel.hpp"
+#include "producer/founding.hpp"
+#include "producer/repairs.hpp"
+
+using namespace baton;
+using namespace baton::detail;
+
+namespace {
+
+template <class Action>
+void refusable(Action action) {
+  try {
+    action();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  }
+}
+
+/// Every four bytes choose a part of the segment, a place in it, and a value.
+void damage(const Layout& layout, std::span<const std::uint8_t> changes) {
+  using std::as_writable_bytes;
+  const std::array<std::span<std::byte>, 12> parts{
+      as_writable_bytes(std::span{&layout.header, 1}).first(offsetof(Header, latency)),
+      as_writable_bytes(layout.seats),
+      as_writable_bytes(layout.subscriptions),
+      as_writable_bytes(layout.constants),
+      as_writable_bytes(layout.lanes),
+      as_writable_bytes(layout.hints),
+      as_writable_bytes(layout.words),
+      as_writable_bytes(layout.tickets),
+      as_writable_bytes(layout.marks),
+      as_writable_bytes(layout.records),
+      layout.notes,
+      layout.descriptions};
+  for (; changes.size() >= 4; changes = changes.subspan(4)) {
+    if (const auto part = parts[changes[0] % parts.size()]; !part.empty()) {
+      part[(changes[1] * 256U + changes[2]) % part.size()] = std::byte{changes[3]};
+    }
+  }
+}
+
+/// Reads both ends of a range, so that the sanitizer sees one that is out of bounds.
+void touch(const void* memory, std::size_t bytes) {
+  const auto* start = static_cast<const volatile char*>(memory);
+  if (bytes != 0) {
+    static_cast<void>(start[0] + start[bytes - 1]);
+  }
+}
+
+void read_slot(Seat& seat, std::uint32_t slot) {
+  const ResultView view{{&seat, slot}};
+  const auto inside = [&](std::size_t offset, std::size_t bytes) {
+    if (slot * seat.layout().geometry.slot_stride + offset + bytes >
+        seat.layout().geometry.pool_bytes) {
+      std::abort();
+    }
+  };
+  inside(0, view.capacity());
+  touch(view.user_bytes().data(), view.user_bytes().size());
+  touch(view.reply().data(), view.reply().size());
+  static_cast<void>(view.message());
+  refusable([&] { inside(0, view.tensor().bytes()); });
+  refusable([&] {
+    for (const NamedTensor& named : view.tensors()) {
+      inside(named.offset, named.tensor.bytes());
+    }
+  });
+  refusable([&] { view.add_tensor("more", {}); });
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const std::string name = "fuzz-" + std::to_string(getpid());
+  const bool broadcast = size % 2 == 0;
+  const std::uint64_t value = 0;
+  const auto seat = found_channel(name,
+                                  {.slots = 4,
+                                   .slot_bytes = 512,
+                                   .backend = Backend::host,
+                                   .stages = broadcast ? 1U : 2U,
+                                   .broadcast = broadcast,
+                                   .retain = broadcast,
+                                   .max_producers = 2,
+                                   .max_peers = 2,
+                                   .description_bytes = 64,
+                                   .constants = {{"c", {DType::uint64, {}}, &value}}},
+                                  true);
+  const Layout& layout = seat->layout();
+  SlotView{{seat.get(), 0}}.add_tensor("x", {DType::float32, {2, 2}});
+  damage(layout, {data, size});
+
+  const Instant now = Clock::now();
+  if (seat->segment().file().link()) {
+    refusable([&] { static_cast<void>(inspect(name)); });
+    seat->segment().file().unlink();
+  }
+  refusable([&] {
+    const Constant constant = seat->constant("c");
+    touch(constant.data(), constant.tensor().bytes());
+  });
+  for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
+    read_slot(*seat, slot);
+  }
+  Repairs repairs{layout, [&](SlotWord fence) { return seat->passed(fence); }};
+  repairs.take_over(1, Role::consumer, "died");
+  repairs.take_over(2, Role::producer, "died");
+  repairs.end_quarantines();
+  repairs.give_up_retries();
+  overdue_jobs(*seat, now);
+  cancel_queued(*seat, [](std::uint32_t) { return true; }, limits::slots, true);
+  Inbox{*seat, owner_seat, false}.discard(now);
+  Allocator allocator{*seat};
+  allocator.take_span(2, true, nullptr, now);
+  allocator.take_singles(4, nullptr, now);
+  return 0;
+}
