@@ -5,6 +5,7 @@ option(BATON_CUDA "Build the cuda-ipc back end if nvcc is found" ON)
 option(BATON_SYSTEMD "Notify systemd if libsystemd is found" ON)
 option(BATON_COMMAND "Build the baton command" ${PROJECT_IS_TOP_LEVEL})
 option(BATON_DEVELOP "Build tests, examples and benchmarks" OFF)
+option(BATON_PYTHON "Build the Python module; needs nanobind" OFF)
 option(BATON_FUZZ "Build the fuzzers; needs clang" OFF)
 set(BATON_SANITIZE "" CACHE STRING "For -fsanitize=, such as address,undefined")
 
@@ -31,7 +32,9 @@ if(BATON_COMMAND)
   # The built-in job, which the command, the tests and the benchmarks share.
   add_library(baton_vector_add STATIC)
   baton_configure(baton_vector_add)
-  target_link_libraries(baton_vector_add PUBLIC baton spdlog::spdlog Boost::headers)
+  target_link_libraries(baton_vector_add PUBLIC baton Boost::headers
+    # A wheel must run where spdlog is not installed.
+    $<IF:$<BOOL:${SKBUILD}>,spdlog::spdlog_header_only,spdlog::spdlog>)
 endif()
 
 add_subdirectory(shared)
@@ -39,6 +42,9 @@ add_subdirectory(producer)
 add_subdirectory(consumer)
 if(BATON_COMMAND)
   add_subdirectory(cli)
+endif()
+if(BATON_PYTHON)
+  add_subdirectory(python)
 endif()
 if(BATON_FUZZ)
   add_subdirectory(tests/fuzz)

@@ -3,6 +3,7 @@
 #include "consumer/receiver.hpp"
 #include "shared/admission.hpp"
 #include "shared/fail.hpp"
+#include "shared/snapshot.hpp"
 
 namespace baton {
 
@@ -52,6 +53,10 @@ bool Reader::has_constant(std::string_view name) const {
   return receiver().seat()->find_constant(name).has_value();
 }
 
+bool Reader::flush(Timeout timeout) { return receiver().seat()->flush(timeout); }
+
+SlotCounts Reader::slots() const { return count_slots(receiver().seat()->layout()); }
+
 Backend Reader::backend() const { return receiver().backend(); }
 
 int Reader::device() const { return receiver().device(); }
@@ -86,6 +91,14 @@ void Consumer::complete(Job&& job) {
 }
 
 void Consumer::complete(JobBatch&& jobs) { receiver().complete(jobs.hold_); }
+
+Kept Consumer::complete_and_keep(JobBatch&& jobs) {
+  const auto seat = receiver().seat();
+  seat->require_own(jobs.hold_);
+  Kept kept{seat->keep(jobs.hold_)};
+  complete(std::move(jobs));
+  return kept;
+}
 
 void Consumer::fail(Job&& job, std::string_view message) {
   receiver().seat()->require_own(job.hold_);

@@ -78,6 +78,9 @@ Hold Dispatcher::take(std::size_t count, Stream stream, Instant now) {
   });
   if (hold.seat() != nullptr) {
     served_at_ = to_nanoseconds(now);
+    if (seat_.rules().max_queued != 0) {
+      seat_.board().lane({SlotState::free}).bell.ring();
+    }
     if (!even_ && lane_.last_seat.load() != seat_.index()) {
       lane_.last_seat.store(seat_.index());
       // Whoever stood by was this consumer, or did not do its job: elect another.

@@ -54,7 +54,7 @@ bool is_unfinished(Seat& seat, std::uint32_t slot) {
   const Layout& layout = seat.layout();
   const SlotWord word = seat.board().word(slot);
   bool unfinished = is_pending(seat, word);
-  if (word.state == SlotState::published) {
+  if (word.state == SlotState::published && layout.rules().broadcast != 0) {
     // Until its fence has passed, it would be lost with its publisher.
     unfinished = !seat.passed(word);
     for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {

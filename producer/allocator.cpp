@@ -44,7 +44,7 @@ Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Inst
   const std::lock_guard lock{mutex_};
   const bool short_of_room = free_.ready() < most || used_at_most_ + most > share();
   const bool ending = short_of_room && sweep(now);
-  most = std::min(most, allowance(most));
+  most = std::min({most, allowance(most), room_in_queue()});
   if (most == 0) {
     return {{}, ending ? Obstacle::fence : Obstacle::share};
   }
@@ -67,7 +67,7 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
   const std::lock_guard lock{mutex_};
   bool fence_pending = sweep(now);
   // An item larger than the share may go alone.
-  if (allowance(span) < std::min<std::size_t>(span, share())) {
+  if (allowance(span) < std::min<std::size_t>(span, share()) || room_in_queue() == 0) {
     return {{}, fence_pending ? Obstacle::fence : Obstacle::share};
   }
   Window window = live_window(now);
@@ -89,13 +89,19 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
 }
 
 bool Allocator::sweep(Instant now) {
-  if (layout_.rules().broadcast != 0) {
-    return reclaim_published(seat_, now);
-  }
-  if (layout_.rules().results == 0) {
+  const bool discards = layout_.rules().results == 0 && layout_.rules().broadcast == 0;
+  if (discards) {
     unwanted_.discard(now);
   }
-  return unwanted_.fence_pending();
+  const bool reading =
+      seat_.board().count_listed({SlotState::published}) != 0 && reclaim_published(seat_, now);
+  return reading || unwanted_.fence_pending();
+}
+
+std::size_t Allocator::room_in_queue() const {
+  const std::size_t most = layout_.rules().max_queued;
+  return most == 0 ? limits::slots
+                   : most - std::min(seat_.board().count_listed({SlotState::queued}), most);
 }
 
 std::size_t Allocator::share() const {

@@ -32,11 +32,12 @@ class Allocator {
  private:
   struct Window;
 
-  /// Frees what has ended, if the channel has no results. Returns whether more waits for a fence.
+  /// Frees what has ended and has nobody to collect it. Returns whether more waits for a fence.
   bool sweep(Instant now);
   /// How many more slots this producer may use; looks again if that seems fewer than `wanted`.
   std::size_t allowance(std::size_t wanted);
   [[nodiscard]] std::size_t share() const;
+  [[nodiscard]] std::size_t room_in_queue() const;
   [[nodiscard]] Window live_window(Instant now) const;
   [[nodiscard]] std::optional<std::uint32_t> find_run(std::uint32_t span, const Window& avoid,
                                                       bool& fence_pending);

@@ -134,7 +134,12 @@ bool reclaim_published(Seat& seat, Instant now) {
       seat.board().unlist({SlotState::published}, slots);
       std::vector<std::uint32_t> whole = slots;
       std::erase_if(whole, [&](std::uint32_t slot) { return is_wreck(layout, slot); });
-      count_ended(layout, whole, now);
+      if (layout.rules().broadcast != 0) {
+        count_ended(layout, whole, now);
+      }
+      for (const std::uint32_t slot : slots) {
+        layout.marks[slot].readers.store(0, std::memory_order_relaxed);
+      }
       seat.board().hand_over(slots, fence);
     });
   }

@@ -17,6 +17,10 @@ detail::Owner& Channel::owner() const {
   return *owner_;
 }
 
+bool Channel::drain(Timeout timeout) {
+  return detail::drain(*owner().seat(), std::nullopt, timeout);
+}
+
 std::size_t Channel::close() { return close(owner().drain_timeout()); }
 
 std::size_t Channel::close(Timeout drain_timeout) { return owner().close(drain_timeout); }

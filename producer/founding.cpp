@@ -41,6 +41,7 @@ Rules rules_of(const ChannelOptions& options, bool owner_produces) {
                                                       : (owner_produces ? 1 : usual_clients),
           .expected_producers = options.expected_producers,
           .slots_per_producer = options.slots_per_producer,
+          .max_queued = options.max_queued,
           .user_bytes = options.user_bytes,
           .description_bytes = options.description_bytes,
           .constants = options.constants.size(),

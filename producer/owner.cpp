@@ -24,17 +24,21 @@ void ClosesOnExit::close_on_exit(const std::string& name,
   }
 }
 
-void drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
+bool drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
   Bell& bell = seat.layout().header.roster_bell;
   try {
     for (Patience patience{timeout};
-         !patience.expired() && !seat.orphaned(patience.now()) && has_unfinished(seat, origin);) {
+         !seat.orphaned(patience.now()) && has_unfinished(seat, origin);) {
+      if (patience.expired()) {
+        return false;
+      }
       seat.tend(patience.now());
       patience.pause(Awaiting::backlog, bell, bell.rings());
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // After a fault nothing more can finish, but the channel must still be closed.
   }
+  return true;
 }
 
 Owner::Owner(std::string_view name, const ChannelOptions& options, bool produces)

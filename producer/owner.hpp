@@ -24,7 +24,8 @@ class ClosesOnExit {
 };
 
 /// Waits until no job of `origin`, or of anyone, is unfinished, or until it is pointless to.
-void drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+/// Returns false if the time ran out.
+bool drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
 
 /// A channel, from its creation to its close.
 class Owner : public ClosesOnExit {

@@ -78,6 +78,10 @@ std::size_t Producer::cancel(std::uint64_t tag) {
   return sender().cancel([&](std::uint32_t slot) { return records[slot].tag.load() == tag; });
 }
 
+bool Producer::flush(Timeout timeout) { return sender().seat().flush(timeout); }
+
+bool Producer::drain(Timeout timeout) { return sender().drain(timeout); }
+
 void Producer::finish() { sender().finish(); }
 
 bool Producer::wait_for_consumers(std::size_t count, Timeout timeout) {

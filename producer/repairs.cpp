@@ -58,8 +58,8 @@ void Repairs::take_over_deliveries(std::uint8_t seat, std::size_t subscription) 
       continue;
     }
     // A reader's kernels write nothing, so there is no need to wait for them. The word is swapped
-    // rather than stored: if it is done, the slot may be published anew at any moment.
-    if (word.state == SlotState::done) {
+    // where a publisher, or another consumer that keeps the slot, may write it at any moment.
+    if (word.state == SlotState::done || layout_.rules().broadcast == 0) {
       static_cast<void>(
           board.claim(slot, word, {SlotState::free, 0, warden_seat, no_event, ++stamp_}));
     } else if (seize(board, slot, word)) {

@@ -104,9 +104,17 @@ bool Sender::drop_oldest(Obstacle obstacle) {
   if (obstacle == Obstacle::fence && seat_->board().count_listed({SlotState::free}) != 0) {
     return false;
   }
-  // In a broadcast, dropping a buffer that someone is reading would free nothing.
+  if (rules_.broadcast == 0) {
+    return cancel([](std::uint32_t) { return true; }, 1) != 0;
+  }
+  // Dropping a buffer that is retained, or that someone is reading, would free nothing.
+  const auto retained =
+      rules_.retain != 0 ? newest_published(*seat_, seat_->board().resting({SlotState::published}))
+                         : std::nullopt;
   const auto frees_a_slot = [&](std::uint32_t slot) {
-    bool unread = rules_.broadcast == 0 || seat_->passed(seat_->board().word(slot));
+    bool unread = seat_->passed(seat_->board().word(slot)) &&
+                  (rules_.retain == 0 ||
+                   (retained && layout.records[slot].sequence.load() < retained->ticket));
     for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
       const SlotWord word = Board{layout, index}.word(slot);
       unread = unread && word.state != SlotState::working &&
@@ -220,8 +228,12 @@ std::size_t Sender::close(Timeout drain_timeout) {
   if (closed_.exchange(true)) {
     return 0;
   }
-  drain(*seat_, seat_->index(), drain_timeout);
+  drain(drain_timeout);
   return seat_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
+}
+
+bool Sender::drain(Timeout timeout) {
+  return detail::drain(*seat_, owner_ ? std::nullopt : std::optional{seat_->index()}, timeout);
 }
 
 bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout) {

@@ -25,6 +25,7 @@ class Sender : public ClosesOnExit {
   std::size_t cancel(const std::function<bool(std::uint32_t)>& chosen,
                      std::size_t most = limits::slots);
   void finish();
+  bool drain(Timeout timeout);
   std::size_t close(Timeout drain_timeout);
   bool wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout);
 

@@ -72,11 +72,10 @@ struct Warden::Duties {
     if (layout.header.has_deadlines.load() != 0) {
       report_overdue(now);
     }
-    if (layout.rules().broadcast != 0) {
-      reclaim_published(*seat, now);
-    } else if (layout.rules().results == 0) {
+    if (layout.rules().results == 0) {
       unwanted.discard(now);
     }
+    reclaim_published(*seat, now);
   }
 
   std::size_t cancel_all() {

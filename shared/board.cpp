@@ -1,6 +1,7 @@
 #include "shared/board.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -108,7 +109,22 @@ void Board::hand_over(Slots slots, SlotWord resting) const {
     bell_of(resting.lane()).ring();
     return;
   }
-  for (const std::uint32_t slot : resting.state == SlotState::free ? slots : Slots{}) {
+  resting.state == SlotState::free ? free(slots, resting) : enlist(slots, resting);
+}
+
+void Board::free(Slots slots, SlotWord resting) const {
+  const auto is_kept = [&](std::uint32_t slot) {
+    return layout_->rules().broadcast == 0 &&
+           layout_->marks[slot].readers.load(std::memory_order_relaxed) != 0;
+  };
+  std::vector<std::uint32_t> sorted;
+  if (std::ranges::any_of(slots, is_kept)) {
+    sorted.assign(slots.begin(), slots.end());
+    const Slots kept = std::ranges::stable_partition(sorted, std::not_fn(is_kept));
+    enlist(kept, resting.in({SlotState::published}));
+    slots = Slots{sorted}.first(sorted.size() - kept.size());
+  }
+  for (const std::uint32_t slot : slots) {
     if (layout_->span_of(slot) > 1) {
       free_tails(slot, resting);
     }

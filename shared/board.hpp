@@ -48,6 +48,8 @@ class Board {
   /// Finishes a hand-over that a dead seat may have left half done.
   void relist(LaneId lane, Slots slots) const;
   void free_all() const;
+  /// For a word outside any lane, which nobody else writes meanwhile.
+  void set(std::uint32_t slot, SlotWord word) const { words_[slot].store(word.pack()); }
 
   /// Calls `visit(slot)` for each slot that may rest in the lane.
   template <class Visit>
@@ -79,6 +81,7 @@ class Board {
   }
   [[nodiscard]] std::size_t index_of(LaneId lane) const;
   [[nodiscard]] Bell& bell_of(LaneId lane) const;
+  void free(Slots slots, SlotWord resting) const;
   void free_tails(std::uint32_t head, SlotWord resting) const;
   void enlist(Slots slots, SlotWord resting) const;
   void publish(LaneId id, Slots slots, std::uint64_t end_ticket) const;

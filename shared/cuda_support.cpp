@@ -180,6 +180,17 @@ std::size_t available_gpu_memory(int ordinal) {
 
 }  // namespace baton::detail
 
+void baton::copy_async(void* target, const void* source, std::size_t bytes, int device,
+                       Stream stream) {
+  const detail::Gpu::Scope scope{detail::Gpu{device}};
+  detail::check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy");
+}
+
+void baton::synchronize(int device, Stream stream) {
+  const detail::Gpu::Scope scope{detail::Gpu{device}};
+  detail::check_cuda(cudaStreamSynchronize(stream), "finish a stream's work");
+}
+
 std::vector<baton::GpuInfo> baton::list_gpus() {
   using namespace detail;
   const int count = count_gpus();

@@ -102,7 +102,10 @@ bool FenceWatcher::passed(SlotWord fence) {
 SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   const std::uint64_t stamp = (record_.stamp.fetch_add(1) + 1) & SlotWord::stamp_mask;
   // Recording on an idle stream would make the GPU switch to this process for nothing.
-  if (std::ranges::all_of(streams, [this](Stream stream) { return device_.idle(stream); })) {
+  busy_.clear();
+  std::ranges::copy_if(streams, std::back_inserter(busy_),
+                       [this](Stream stream) { return !device_.idle(stream); });
+  if (busy_.empty()) {
     return {SlotState::free, 0, seat_, no_event, stamp};
   }
   // If every event is in use, the newest one is extended to cover this work too.
@@ -121,7 +124,7 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
     record_.events[newest_].passed.store((stamp - 1) & SlotWord::stamp_mask);
   }
   step("fence.record");
-  device_.record(*ring_[newest_], streams, extend);
+  device_.record(*ring_[newest_], busy_, extend);
   use.stamp = stamp;
   use.slots += slots;
   slots_pending_ += slots;

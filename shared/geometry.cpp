@@ -34,6 +34,7 @@ void check(const Rules& rules) {
   require_between("the constants' size in bytes", rules.constant_bytes, 0, limits::pool_bytes);
   require(rules.broadcast == 0 || (rules.stages == 1 && rules.results == 0),
           "a broadcast has one stage and no results; subscribe, and feed a second channel");
+  require(rules.broadcast == 0 || rules.max_queued == 0, "a broadcast has no max_queued");
   require(rules.retain == 0 || rules.broadcast != 0, "retain needs broadcast");
   require(rules.ordered == 0 || rules.results != 0, "ordered needs a channel with results");
 }
@@ -66,7 +67,7 @@ Geometry::Geometry(const Rules& given) : rules{given} {
   require_between("the pool's size in bytes", pool_bytes, 1, limits::pool_bytes);
   seats = rules.max_peers + 1;
   collectors = rules.results != 0 ? seats : 1;
-  subscriptions = rules.broadcast != 0 ? limits::subscriptions : 0;
+  subscriptions = rules.broadcast != 0 ? limits::subscriptions : rules.stages;
   lanes =
       static_cast<std::size_t>(SlotState::queued) + rules.stages + 2 * collectors + subscriptions;
   // Whole cache lines, so that two lanes never share one.

@@ -15,8 +15,10 @@ struct Geometry {
   std::size_t slot_stride = 0;
   std::size_t pool_bytes = 0;
   std::size_t seats = 0;
-  std::size_t collectors = 0;     ///< Seats that have lanes for their results.
-  std::size_t subscriptions = 0;  ///< Each has a lane, and its own words and tickets.
+  std::size_t collectors = 0;  ///< Seats that have lanes for their results.
+  /// Each has a lane, and its own words and tickets. Outside a broadcast, each stage uses one for
+  /// the completed jobs that its consumers keep.
+  std::size_t subscriptions = 0;
   std::size_t lanes = 0;
   std::size_t hint_words = 0;  ///< In each lane.
   std::size_t control_bytes = 0;

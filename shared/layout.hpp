@@ -40,6 +40,7 @@ struct Rules {
   std::uint64_t max_producers;
   std::uint64_t expected_producers;
   std::uint64_t slots_per_producer;
+  std::uint64_t max_queued;
   std::uint64_t user_bytes;
   std::uint64_t description_bytes;
   std::uint64_t constants;
@@ -181,8 +182,8 @@ struct Lane {
 /// What changes with every job, packed so that a batch touches few cache lines.
 struct SlotMarks {
   std::atomic<std::int32_t> consumer_pid;
-  SmallCounter readers;              ///< A bit for each subscription that it was published to.
-  SmallCounter late_readers;         ///< Those that got it because it was retained.
+  SmallCounter readers;       ///< A bit for each subscription that has it, or stage that keeps it.
+  SmallCounter late_readers;  ///< Those that got it because it was retained.
   std::atomic<std::uint16_t> tails;  ///< The further slots of a large item.
   std::atomic<Outcome> outcome;
   std::atomic<std::uint8_t> origin;  ///< The seat that submitted it.
@@ -208,7 +209,7 @@ struct alignas(64) SlotRecord {
   std::array<char, limits::message_bytes> message;
 };
 
-static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 264);
+static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 272);
 static_assert(sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 512);
 
 /// Text in a fixed field: cut to fit, and ended by a zero if it is shorter.

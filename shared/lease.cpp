@@ -6,6 +6,18 @@
 
 namespace baton::detail {
 
+namespace {
+
+TensorInfo rows_of(const TensorInfo& row, std::size_t count, std::size_t bytes_apart) {
+  std::vector shape{static_cast<std::int64_t>(count)};
+  std::vector strides{static_cast<std::int64_t>(bytes_apart / size_of(row.dtype()))};
+  shape.insert(shape.end(), row.shape().begin(), row.shape().end());
+  strides.insert(strides.end(), row.strides().begin(), row.strides().end());
+  return {row.dtype(), shape, strides};
+}
+
+}  // namespace
+
 Hold::Hold(std::shared_ptr<Seat> seat, HoldKind kind, std::span<const std::uint32_t> slots,
            Stream stream)
     : seat_{std::move(seat)}, kind_{kind}, slot_{slots.front()}, stream_{stream} {
@@ -90,6 +102,13 @@ Hold Hold::split_off(std::size_t position) {
   return tail;
 }
 
+Hold Hold::twin(HoldKind kind) const {
+  Hold twin{seat_, kind, slots(), stream_};
+  twin.streams_ = streams_;
+  twin.gathered_ = gathered_;
+  return twin;
+}
+
 Hold Hold::split_off_if(const std::function<bool(std::uint32_t)>& goes) {
   if (slots_.empty()) {
     return split_off(goes(slot_) ? 0 : 1);
@@ -98,30 +117,40 @@ Hold Hold::split_off_if(const std::function<bool(std::uint32_t)>& goes) {
   return split_off(slots_.size() - going.size());
 }
 
-Stacked Hold::stack() {
+std::vector<Stacked> Hold::runs() const {
   const Slots all = slots();
+  std::vector<Stacked> runs;
+  for (std::size_t first = 0, end = 0; first < all.size(); first = end) {
+    const SlotView head{address(first)};
+    const TensorInfo row = head.tensor();
+    while (++end < all.size() && all[end] == all[end - 1] + 1 &&
+           ReadView{address(end)}.tensor() == row) {
+    }
+    runs.push_back({head.data(), rows_of(row, end - first, seat_->layout().geometry.slot_stride)});
+  }
+  return runs;
+}
+
+Stacked Hold::stack() {
   const TensorInfo row = ReadView{address(0)}.tensor();
-  bool adjoin = !seat_->device().traits().far;
-  for (std::size_t position = 1; position < all.size(); ++position) {
+  for (std::size_t position = 1; position < slots().size(); ++position) {
     if (ReadView{address(position)}.tensor() != row) {
       fail(ErrorCode::invalid_argument, "job ", position,
-           " of the batch is not described like job 0; ", "split the batch there");
+           " of the batch is not described like job 0; split the batch there");
     }
-    adjoin = adjoin && all[position] == all[0] + position;
   }
-  const bool gathers = !adjoin && row.bytes() != 0;
-  const std::size_t row_bytes = gathers ? row.bytes() : seat_->layout().geometry.slot_stride;
-  std::vector<std::int64_t> shape{std::ssize(all)};
-  std::vector<std::int64_t> strides{static_cast<std::int64_t>(row_bytes / size_of(row.dtype()))};
-  shape.insert(shape.end(), row.shape().begin(), row.shape().end());
-  strides.insert(strides.end(), row.strides().begin(), row.strides().end());
-  const TensorInfo tensor{row.dtype(), shape, strides};
-  if (gathers && !gathered_.memory) {
-    gathered_ = seat_->gather(*this, row_bytes);
-  } else if (gathers && gathered_.row_bytes != row_bytes) {
+  if (row.bytes() == 0) {
+    return {SlotView{address(0)}.data(), rows_of(row, slots().size(), 0)};
+  }
+  if (const auto views = runs(); views.size() == 1 && !seat_->device().traits().far) {
+    return views.front();
+  }
+  if (!gathered_.memory) {
+    gathered_ = seat_->gather(*this, row.bytes());
+  } else if (gathered_.row_bytes != row.bytes()) {
     fail(ErrorCode::misuse, "the jobs were described anew after the batch was gathered");
   }
-  return {gathers ? gathered_.memory.get() : SlotView{address(0)}.data(), tensor, gathers};
+  return {gathered_.memory.get(), rows_of(row, slots().size(), row.bytes()), true};
 }
 
 void Hold::drop() noexcept {

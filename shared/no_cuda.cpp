@@ -14,6 +14,13 @@ namespace {
 
 std::vector<GpuInfo> list_gpus() { fail_host_only(); }
 
+void copy_async(void* /*target*/, const void* /*source*/, std::size_t /*bytes*/, int /*device*/,
+                Stream /*stream*/) {
+  fail_host_only();
+}
+
+void synchronize(int /*device*/, Stream /*stream*/) { fail_host_only(); }
+
 std::size_t detail::available_gpu_memory(int /*ordinal*/) { fail_host_only(); }
 
 std::unique_ptr<detail::Device> detail::create_cuda_device(const Segment& /*segment*/,

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <baton/service.hpp>
-#include <thread>
 
 #include "shared/fail.hpp"
+#include "shared/patience.hpp"
 #include "shared/step.hpp"
 #include "shared/watchdog.hpp"
 
@@ -95,13 +95,19 @@ void Seat::start_serving() {
   }
 }
 
-bool Seat::finish_gpu_work() noexcept {
-  const Instant deadline = deadline_after(departure_timeout);
-  try {
-    for (tend(Clock::now()); fence_pending() && Clock::now() < deadline; tend(Clock::now())) {
-      std::this_thread::sleep_for(100us);
+bool Seat::flush(Timeout timeout) {
+  Bell& bell = layout().header.roster_bell;
+  for (Patience patience{timeout};; patience.pause(Awaiting::fence, bell, bell.rings())) {
+    tend(patience.now());
+    if (!fence_pending() || patience.expired()) {
+      return !fence_pending();
     }
-    return !fence_pending();
+  }
+}
+
+bool Seat::finish_gpu_work() noexcept {
+  try {
+    return flush(departure_timeout);
   } catch (const std::exception&) {
     return false;
   }
@@ -246,6 +252,36 @@ void Seat::route(Slots slots, SlotWord fence) {
   }
 }
 
+Hold Seat::keep(const Hold& hold) {
+  guarded([&] {
+    keeps_.resize(layout().slots());
+    const Board words{layout(), place_};
+    for (const std::uint32_t slot : hold.slots()) {
+      ++keeps_[slot];
+      step("keep");
+      words.set(slot, held_word(HoldKind::job, Clock::now()));
+      layout().marks[slot].readers.fetch_or(1U << place_);
+    }
+  });
+  return hold.twin(HoldKind::kept);
+}
+
+void Seat::stop_keeping(Hold& hold) {
+  const auto self = shared_from_this();
+  guarded([&] {
+    const Board words{layout(), place_};
+    const SlotWord done = recorder_->signal(hold.streams(), 1).in({SlotState::done});
+    for (const std::uint32_t slot : hold.slots()) {
+      // Another consumer may have taken the word over, if the job was submitted again.
+      if (const SlotWord word = words.word(slot); --keeps_[slot] == 0 && word.seat == index_) {
+        static_cast<void>(words.claim(slot, word, done));
+      }
+    }
+    board_.lane({SlotState::free}).bell.ring();
+  });
+  hold.clear();
+}
+
 void Seat::release(Hold& hold, Streams streams) {
   // A lost job's memory was never handed out, so no work of ours can touch it.
   const bool lost = hold.kind() == HoldKind::lost_result;
@@ -261,6 +297,10 @@ void Seat::abandon(Hold& hold) noexcept {
     return;
   }
   try {
+    if (hold.kind() == HoldKind::kept) {
+      stop_keeping(hold);
+      return;
+    }
     for (const std::uint32_t slot : role_ == Role::consumer ? hold.slots() : Slots{}) {
       if (layout().marks[slot].outcome.load() == Outcome::done) {
         JobView{{this, slot}}.fail("the consumer dropped the job without completing it");

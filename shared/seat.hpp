@@ -81,6 +81,8 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   /// Sends jobs to their next stage or their producers, or releases samples.
   void complete(Hold& hold, Streams streams);
+  /// Call before `complete`; the slots are then not reused until the returned hold is dropped.
+  Hold keep(const Hold& hold);
   /// Frees the slots, or quarantines those of lost jobs.
   void release(Hold& hold, Streams streams);
   /// Gives back the slots of a lease that was dropped.
@@ -91,6 +93,8 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   /// Call from every wait: publishes passed fences, feeds the watchdog, and throws after a fault.
   void tend(Instant now);
+  /// Waits for its own fences, and says whether they have passed.
+  bool flush(Timeout timeout);
   /// Whether the owner has gone. It asks the kernel only now and then.
   [[nodiscard]] bool orphaned(Instant now);
   [[nodiscard]] bool fence_pending() const { return fenced_.load(std::memory_order_relaxed) != 0; }
@@ -124,6 +128,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
   Hold lease(HoldKind kind, Slots slots, Stream stream);
   [[nodiscard]] std::vector<Device::Extent> extents_of(Slots slots) const;
   void route(Slots slots, SlotWord fence);
+  void stop_keeping(Hold& hold);
   bool finish_gpu_work() noexcept;
 
   Birthplace birthplace_;
@@ -146,6 +151,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
   /// Guards the recorder and every move of a slot, so that none follows a fault's announcement.
   std::mutex mutex_;
   std::unique_ptr<FenceRecorder> recorder_;
+  std::vector<std::uint32_t> keeps_;  ///< By slot; a job that is submitted again may be kept again.
   std::optional<Error> fault_;
   std::atomic<bool> faulted_{false};
   std::atomic<std::size_t> leased_{0};

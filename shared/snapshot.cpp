@@ -82,6 +82,17 @@ void note_leases(const Board& board, Peers& peers, Instant now) {
   }
 }
 
+JobCounts count_jobs(const Header& header) {
+  const auto ended = [&](Outcome outcome) {
+    return header.ended[static_cast<std::size_t>(outcome)].load();
+  };
+  return {header.submitted.load(), ended(Outcome::done),      ended(Outcome::failed),
+          ended(Outcome::lost),    ended(Outcome::cancelled), header.retried.load(),
+          header.overdue.load()};
+}
+
+}  // namespace
+
 SlotCounts count_slots(const Layout& layout) {
   const Board board{layout};
   SlotCounts counts{.total = layout.slots()};
@@ -94,17 +105,6 @@ SlotCounts count_slots(const Layout& layout) {
   }
   return counts;
 }
-
-JobCounts count_jobs(const Header& header) {
-  const auto ended = [&](Outcome outcome) {
-    return header.ended[static_cast<std::size_t>(outcome)].load();
-  };
-  return {header.submitted.load(), ended(Outcome::done),      ended(Outcome::failed),
-          ended(Outcome::lost),    ended(Outcome::cancelled), header.retried.load(),
-          header.overdue.load()};
-}
-
-}  // namespace
 
 ChannelStatus take_snapshot(const Segment& segment) {
   const Layout& layout = segment.layout();

@@ -6,6 +6,7 @@
 
 namespace baton::detail {
 
+SlotCounts count_slots(const Layout& layout);
 ChannelStatus take_snapshot(const Segment& segment);
 
 }  // namespace baton::detail

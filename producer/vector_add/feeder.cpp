@@ -62,6 +62,8 @@ bool Feeder::has_jobs_in_flight(bool more_to_come) const {
     return producer_.outstanding() != 0;
   }
   // Other producers may keep a broadcast busy, so a producer among several does not wait.
+  // Asking for slots frees those that have been read.
+  static_cast<void>(producer_.acquire_batch(stream_, limits::batch, 0s));
   const ChannelStatus status = producer_.status();
   return status.clients.empty() && status.slots.published != 0;
 }

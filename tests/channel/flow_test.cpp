@@ -258,6 +258,38 @@ TEST_P(Flow, ten_million_jobs_use_no_more_descriptors_or_memory) {
   }};
 }
 
+TEST_P(Flow, a_kept_job_is_handed_on_but_its_slot_is_not_reused_until_it_is_let_go) {
+  const Flag looked;
+  const Process consumer{[&] {
+    Work work{GetParam()};
+    Consumer taker = attach();
+    std::optional first = taker.complete_and_keep(*taker.receive_batch(work.stream(), 1, patience));
+    const Kept second = taker.complete_and_keep(*taker.receive_batch(work.stream(), 1, patience));
+    looked.await(1);
+    work.stall(patience);
+    first.reset();
+    looked.raise();
+    looked.await(3);
+    work.resume();
+    looked.await(4);
+    die();
+  }};
+  const Process producer{[&] {
+    Sender sender{name(), options(2)};
+    sender.send(0, 2);
+    EXPECT_EQ(sender.collect().outcome(), Outcome::done);
+    EXPECT_EQ(sender.collect().outcome(), Outcome::done);
+    EXPECT_EQ(sender.producer.acquire(nullptr, 50ms).status(), Status::timed_out);
+    looked.raise();
+    looked.await(2);
+    EXPECT_EQ(sender.producer.acquire(nullptr, 50ms).status(), Status::timed_out);
+    looked.raise();
+    EXPECT_EQ(sender.producer.acquire_batch(nullptr, 2, patience)->size(), 1U);
+    looked.raise();
+    EXPECT_TRUE(sender.all_slots_return());
+  }};
+}
+
 TEST_P(Flow, misuse_throws_and_leaves_the_lease_alone) {
   const ChannelName other_name;
   const Process producer{[&] {

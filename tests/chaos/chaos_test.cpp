@@ -63,18 +63,16 @@ class Storm {
 
   /// Most faults should hit a peer at work, not one that is still starting.
   std::size_t choose_victim() {
-    const ChannelStatus status = inspect(stage_.name).value();
-    std::size_t member = 0;
-    for (int tries = 0; tries < 5; ++tries) {
-      member = random_() % crew_.size();
-      const auto at_work = [&](const PeerStatus& peer) {
-        return peer.pid == crew_[member]->pid() && peer.jobs != 0;
-      };
-      if (std::ranges::any_of(status.consumers, at_work) ||
-          std::ranges::any_of(status.clients, at_work)) {
-        break;
-      }
-    }
+    std::size_t member = random_() % crew_.size();
+    const auto at_work = [&](const PeerStatus& peer) {
+      return peer.pid == crew_[member]->pid() && peer.jobs != 0;
+    };
+    EXPECT_TRUE(random_() % 10 == 0 || eventually([&] {
+                  member = (member + 1) % crew_.size();
+                  const ChannelStatus status = inspect(stage_.name).value();
+                  return std::ranges::any_of(status.consumers, at_work) ||
+                         std::ranges::any_of(status.clients, at_work);
+                }));
     return member;
   }
 

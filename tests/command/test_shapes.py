@@ -27,7 +27,10 @@ def test_every_shape_outlives_a_killed_peer_and_stops_on_a_signal(baton, shape):
     os.kill(victim, signal.SIGKILL)
     baton.status_when(
         lambda now: (
-            [peer["jobs"] > 0 and peer["pid"] != victim for peer in now["clients"] + now["consumers"]]
+            [
+                peer["jobs"] > 0 and peer["pid"] != victim
+                for peer in now["clients"] + now["consumers"]
+            ]
             == [True] * len(status["clients"] + status["consumers"])
         )
     )

@@ -2,6 +2,7 @@
 
 #include <baton/lease.hpp>
 #include <baton/options.hpp>
+#include <baton/status.hpp>
 #include <baton/wait.hpp>
 #include <memory>
 #include <string_view>
@@ -22,6 +23,10 @@ class Reader {
   /// Throws if there is no such constant, or once `receive` has seen the channel end.
   [[nodiscard]] Constant constant(std::string_view name) const;
   [[nodiscard]] bool has_constant(std::string_view name) const;
+  /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
+  bool flush(Timeout timeout = forever);
+  /// The slots of the whole channel by state: a cheap part of `inspect`.
+  [[nodiscard]] SlotCounts slots() const;
   [[nodiscard]] Backend backend() const;
   /// The GPU to work on, as this process numbers it; -1 for a host channel that is not pinned. A
   /// thread that had chosen no device when it attached is left on this one.
@@ -66,6 +71,8 @@ class Consumer : public Reader {
   /// Does not wait.
   void complete(Job&& job);
   void complete(JobBatch&& jobs);
+  /// The same, for a consumer that goes on reading the jobs afterwards.
+  [[nodiscard]] Kept complete_and_keep(JobBatch&& jobs);
   /// Returns the job as failed.
   void fail(Job&& job, std::string_view message);
 

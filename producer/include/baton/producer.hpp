@@ -63,6 +63,10 @@ class Producer {
   /// Says that this producer will submit no more. When all have, consumers get `finished`.
   void finish();
 
+  /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
+  bool flush(Timeout timeout = forever);
+  /// Waits until its jobs have ended, or an owner's until everyone's have. False if they have not.
+  bool drain(Timeout timeout);
   /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones and cancels those still
   /// queued; returns their number. An owner then dismisses all peers and gives up the name.
   /// Results can still be collected afterwards.

@@ -39,4 +39,8 @@ struct GpuInfo {
 /// The largest pool that could be allocated now. For a GPU this creates a context on it.
 [[nodiscard]] std::size_t available_memory(Backend backend, int device = 0);
 
+/// Copies between any host or GPU memory, in the order of `stream` on GPU `device`.
+void copy_async(void* target, const void* source, std::size_t bytes, int device, Stream stream);
+void synchronize(int device, Stream stream);
+
 }  // namespace baton

@@ -24,7 +24,7 @@ struct Stacked {
 
 namespace detail {
 
-enum class HoldKind : std::uint8_t { unsent, job, sample, result, lost_result };
+enum class HoldKind : std::uint8_t { unsent, job, sample, kept, result, lost_result };
 
 /// The copy behind a gathered batch.
 struct Gathered {
@@ -49,9 +49,14 @@ class Hold {
   [[nodiscard]] SlotAddress address(std::size_t position) const;
   [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const;
 
+  /// A second hold on the same slots and streams.
+  [[nodiscard]] Hold twin(HoldKind kind) const;
+  [[nodiscard]] std::shared_ptr<const void> mapping() const { return seat_; }
+
   void add_stream(Stream stream);
   Hold split_off(std::size_t position);
   Hold split_off_if(const std::function<bool(std::uint32_t)>& goes);
+  [[nodiscard]] std::vector<Stacked> runs() const;
   Stacked stack();
   [[nodiscard]] const Gathered& gathered() const noexcept { return gathered_; }
   void drop() noexcept;
@@ -96,6 +101,8 @@ class Lease : public View {
  private:
   friend Consumer;
   friend Producer;
+  template <class>
+  friend class Batch;
 
   detail::Hold surrender() noexcept {
     View::operator=(View{});
@@ -125,6 +132,7 @@ class Batch {
   };
 
   explicit Batch(detail::Hold hold) : hold_{std::move(hold)} {}
+  explicit Batch(Lease<View>&& one) : hold_{one.surrender()} {}
 
   [[nodiscard]] std::size_t size() const noexcept { return hold_.slots().size(); }
   [[nodiscard]] bool empty() const noexcept { return size() == 0; }
@@ -139,6 +147,11 @@ class Batch {
   [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const {
     return hold_.table(first, count);
   }
+
+  /// The slots in order, as [N, ...] views of neighbours that are described alike.
+  [[nodiscard]] std::vector<Stacked> runs() const { return hold_.runs(); }
+  /// Keeps the pool mapped, even after the batch is handed on.
+  [[nodiscard]] std::shared_ptr<const void> mapping() const { return hold_.mapping(); }
 
   /// Moves the slots from `position` on into a batch of their own.
   Batch split_off(std::size_t position) { return Batch{hold_.split_off(position)}; }
@@ -160,6 +173,19 @@ using SlotBatch = Batch<WriteView>;
 using JobBatch = Batch<JobView>;
 using SampleBatch = Batch<SampleView>;
 using ResultBatch = Batch<ResultView>;
+
+/// Keeps the slots of completed jobs from being acquired again, until it is dropped and the work
+/// then on their streams has finished. Later stages, and the producer that collects them, may still
+/// change them.
+class Kept {
+ public:
+  explicit Kept(detail::Hold hold) : hold_{std::move(hold)} {}
+
+  void add_stream(Stream stream) { hold_.add_stream(stream); }
+
+ private:
+  detail::Hold hold_;
+};
 
 /// A tensor that the owner wrote once and everyone reads. It keeps the pool mapped.
 class Constant {

@@ -47,6 +47,8 @@ struct ChannelOptions {
   bool ordered = false;    ///< Each producer collects in the order in which it submitted.
   bool broadcast = false;  ///< Every subscription reads every buffer. There are no results.
   bool retain = false;     ///< A broadcast keeps its last buffer for those who join later.
+  std::size_t max_queued =
+      0;  ///< The channel also counts as full with this many queued; 0 for no limit.
   WhenFull when_full = WhenFull::block;
 
   /// Attached at once, the owner included. 0 means 1 if a Producer owns the channel, or else 64.

@@ -28,7 +28,7 @@ struct SlotCounts {
   std::size_t working = 0;
   std::size_t done = 0;
   std::size_t reading = 0;
-  std::size_t published = 0;  ///< With the subscribers of a broadcast, or retained.
+  std::size_t published = 0;  ///< With subscribers, retained, or kept by a consumer.
   std::size_t quarantined = 0;
 };
 

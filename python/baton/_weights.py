@@ -1,0 +1,145 @@
+"""One copy of a model's weights for any number of processes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from baton import _core
+from baton._frameworks import FRAMEWORKS, HOST
+from baton._lifetime import finalizer
+from baton._parcel import NOTE_BYTES, Label, Parcel, Unpacker, viewed
+from baton.errors import Closed, InvalidArgument, Timeout
+
+DESCRIPTION_BYTES_EACH = 160
+"""For one tensor of the highest rank, apart from its name."""
+
+_published: dict[str, SharedWeights] = {}
+
+
+class SharedWeights:
+    """The publishing end, which `share` makes. The weights last as long as this process."""
+
+    def __init__(
+        self, name: str, state_dict: Mapping[str, Any], device: object, versions: int
+    ) -> None:
+        if versions < 1:
+            raise InvalidArgument(f"versions must be at least 1, not {versions}")
+        parcel = Parcel(dict(state_dict))
+        if device is None:
+            device = max((array.device for array in parcel.arrays), default=HOST)
+            device = "cpu" if device == HOST else device
+        names = sum(len(str(key).encode()) for key in state_dict)
+        self._slot_bytes = max(parcel.nbytes, 1)
+        self._versions = versions
+        self._producer = _core.Producer(
+            name,
+            device=device,
+            slots=versions,
+            slot_bytes=self._slot_bytes,
+            broadcast=True,
+            retain=True,
+            when_full="drop_oldest",
+            user_bytes=NOTE_BYTES,
+            description_bytes=2 * (names + DESCRIPTION_BYTES_EACH * (len(parcel.arrays) + 1)),
+        )
+        self._close = finalizer(self, self._end, late=True)
+        self.version = 0
+        """The newest version's number, counting from 1."""
+        self.publish(state_dict)
+
+    def publish(self, state_dict: Mapping[str, Any], timeout: float | None = 60) -> int:
+        """Copies a new version in, and returns its number. Readers move on by `refresh`."""
+        parcel = Parcel(dict(state_dict))
+        if parcel.nbytes > self._slot_bytes:
+            raise InvalidArgument(
+                f"this version takes {parcel.nbytes} bytes, and the first took {self._slot_bytes}; "
+                "close the shared weights and share them anew"
+            )
+        try:
+            slot = self._producer.acquire(timeout if self._versions > 1 else 0)
+        except Timeout:
+            pids = [
+                peer["pid"] for peer in self._producer.status()["consumers"] if peer["held_slots"]
+            ]
+            raise Timeout(
+                f"there is room for {self._versions} versions, and none is free (readers: {pids}); "
+                "they must refresh() and drop the old tensors, or share with more versions"
+            ) from None
+        with slot:
+            slot.tag = self.version + 1
+            slot.user_bytes = parcel.write(slot, {id(v): str(k) for k, v in state_dict.items()})
+        # Once this returns, `refresh` finds the new version.
+        self._producer.flush()
+        self.version += 1
+        return self.version
+
+    def close(self) -> None:
+        self._close()
+
+    def _end(self) -> None:
+        _published.pop(self._producer.name, None)
+        self._producer.close(0)
+        self._producer._leave()
+
+    def __enter__(self) -> SharedWeights:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def share(
+    name: str, state_dict: Mapping[str, Any], *, device: object = None, versions: int = 2
+) -> SharedWeights:
+    """Publishes the weights under `name`; a new version, if this process has shared it before.
+
+    They go to `device`, by default their own, with room for `versions` of them at once.
+    """
+    if name in _published:
+        _published[name].publish(state_dict)
+    else:
+        _published[name] = SharedWeights(name, state_dict, device, versions)
+    return _published[name]
+
+
+def _where_it_is(tensor: _core.Tensor, label: Label) -> Any:
+    either_side = label.framework in ("torch", "jax")
+    return FRAMEWORKS[label.framework].view(tensor) if either_side else viewed(tensor, label)
+
+
+class Weights(dict[str, Any]):
+    """A state dict of views, which must only be read. A version stays while any of them lives."""
+
+    version: int
+
+    def __init__(self, subscriber: _core.Subscriber, timeout: float | None) -> None:
+        super().__init__()
+        self._subscriber = subscriber
+        self._take_newest(subscriber.receive(timeout))
+
+    def refresh(self, timeout: float | None = 0) -> bool:
+        """Moves to the newest version, waiting up to `timeout` for one. Says whether it did."""
+        try:
+            sample = self._subscriber.receive(timeout)
+        except (Timeout, Closed):
+            return False
+        self._take_newest(sample)
+        return True
+
+    def _take_newest(self, sample: _core.Sample) -> None:
+        with suppress(Timeout, Closed):
+            while True:
+                sample, older = self._subscriber.receive(0), sample
+                older.release()
+        with sample:
+            fresh = Unpacker(sample, sample.user_bytes, _where_it_is).load()
+            self.version = sample.tag
+        self.clear()
+        self.update(fresh)
+
+
+def load(name: str, timeout: float | None = None) -> Weights:
+    """Waits for the weights that `share` published under `name`, and maps them with no copy."""
+    return Weights(_core.Subscriber(name, timeout=timeout), timeout)

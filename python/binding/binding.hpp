@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <baton/options.hpp>
+#include <baton/status.hpp>
+#include <optional>
+
+namespace baton::python {
+
+namespace nb = nanobind;
+
+void bind_tensor(nb::module_& module);
+void bind_leases(nb::module_& module);
+void bind_endpoints(nb::module_& module);
+
+/// A function of baton._frameworks, which knows PyTorch, CuPy, NumPy and JAX. Never released.
+nb::handle frameworks(const char* name);
+/// Raises an exception of baton.errors.
+[[noreturn]] void raise(const char* exception, const std::string& message);
+
+/// None is `forever`.
+using Seconds = std::optional<double>;
+Timeout to_timeout(Seconds seconds);
+DType to_dtype(std::string_view name);
+nb::dict to_dict(const ChannelStatus& status);
+nb::dict to_dict(const SlotCounts& slots);
+
+/// The options, and the arrays that their constants point into.
+struct HeldOptions {
+  ChannelOptions options;
+  std::vector<nb::object> arrays;
+};
+HeldOptions to_channel_options(const nb::kwargs& given);
+
+}  // namespace baton::python

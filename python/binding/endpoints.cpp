@@ -1,0 +1,410 @@
+// Producer, Channel, Consumer and Subscriber.
+#include <nanobind/stl/tuple.h>
+
+#include <baton/channel.hpp>
+#include <baton/subscriber.hpp>
+
+#include "python/binding/leases.hpp"
+#include "python/binding/waiting.hpp"
+#include "shared/fail.hpp"
+
+namespace baton::python {
+
+namespace {
+
+using namespace nb::literals;
+using namespace std::chrono_literals;
+using detail::concat;
+
+[[noreturn]] void raise_status(Status status, const std::string& channel, std::size_t viewed) {
+  constexpr std::array by_status{"Error",        "Timeout",  "Closed", "OwnerLost",
+                                 "CollectFirst", "Finished", "Overdue"};
+  const bool blames_views = status == Status::timed_out && viewed != 0;
+  raise(by_status.at(static_cast<std::size_t>(status)),
+        concat("channel \"", channel, "\": ", to_string(status),
+               blames_views ? concat("; live views hold ", viewed, " of its slots") : ""));
+}
+
+/// A C++ peer that Python may close while another thread waits on it.
+template <class Peer>
+class Endpoint {
+ public:
+  Endpoint(std::string channel, Peer peer)
+      : name{std::move(channel)}, peer_{std::make_shared<Peer>(std::move(peer))} {}
+  Endpoint(Endpoint&&) noexcept = default;
+  ~Endpoint() { leave(); }
+
+  [[nodiscard]] bool is_open() const { return peer_ != nullptr; }
+  [[nodiscard]] const std::shared_ptr<Peer>& peer() const {
+    if (!peer_) {
+      raise_status(Status::closed, name, 0);
+    }
+    return peer_;
+  }
+
+  void leave() {
+    auto peer = std::move(peer_);
+    const nb::gil_scoped_release unlocked;
+    peer.reset();
+  }
+
+  /// Makes a Python lease of what `take(peer, timeout)` gives, or raises why it gave none.
+  template <class Take>
+  nb::object lease(nb::handle self, Seconds seconds, bool batch, Take take,
+                   Timeout linger = {}) const {
+    const auto own = peer();
+    // Handing the GIL over costs more than a job that is ready.
+    auto leased = linger > 0s ? Status::timed_out : take(*own, 0s);
+    if (const Timeout timeout = to_timeout(seconds);
+        is_worth_waiting(leased.status(), 0s) && (timeout > 0s || linger > 0s)) {
+      leased = wait_in_slices(
+          timeout, [&](Timeout slice) { return take(*own, slice); },
+          [&](const auto& result, Timeout waited) {
+            static_cast<void>(peer());
+            return !is_worth_waiting(result.status(), waited) ||
+                   (refuse_if_views_block(waited), false);
+          },
+          wait_slice + linger);
+    }
+    if (!leased) {
+      raise_status(leased.status(), name, *viewed);
+    }
+    auto tenancy = std::make_shared<Tenancy>(Batch{std::move(*leased)}, own->device(), viewed);
+    return make_lease(std::make_shared<Handle>(std::move(tenancy), nb::borrow(self)), batch);
+  }
+
+  [[nodiscard]] Tensor constant(std::string_view label) const {
+    const auto held = std::make_shared<Constant>(peer()->constant(label));
+    return {held, nullptr, held->data(), held->tensor(), peer()->device(), true};
+  }
+
+  std::string name;
+  ViewLoad viewed = std::make_shared<std::atomic<std::size_t>>(0);
+  std::size_t max_held = limits::slots;
+  Timeout drain_timeout{};
+
+ private:
+  /// A slice that ends says `collect_first` too soon for another thread to have shown up.
+  static bool is_worth_waiting(Status status, Timeout waited) {
+    return status == Status::timed_out || (status == Status::collect_first && waited < 500ms);
+  }
+
+  /// Raises if nothing can come until this process drops some of its views.
+  void refuse_if_views_block(Timeout waited) const {
+    const auto blocked = [&] {
+      const auto status = *viewed == 0 || waited < 1s ? std::nullopt : inspect(name);
+      if (!status) {
+        return false;
+      }
+      // Other consumers' views may hold the rest, and those consumers may be waiting like this one.
+      const SlotCounts& slots = status->slots;
+      return *viewed >= std::min(max_held, slots.total) ||
+             (waited > 10s && !status->broadcast && slots.published == slots.total);
+    };
+    if (blocked() && (PyGC_Collect(), blocked())) {
+      raise("PoolExhausted",
+            concat("channel \"", name, "\": live views hold ", viewed->load(),
+                   " slots, so no more can come; delete arrays made from earlier leases (a loop "
+                   "variable "
+                   "keeps the last), copy those that you keep, or raise slots or max_held"));
+    }
+  }
+
+  std::shared_ptr<Peer> peer_;
+};
+
+using PyProducer = Endpoint<Producer>;
+using PyConsumer = Endpoint<Consumer>;
+
+template <class Peer, class Options>
+Endpoint<Peer> attach(const std::string& name, const Options& options, Seconds timeout) {
+  auto peer = wait_in_slices(to_timeout(timeout),
+                             [&](Timeout slice) { return Peer::attach(name, options, slice); });
+  if (!peer) {
+    raise("Timeout", concat("no owner of channel \"", name,
+                            "\" answered in time; start it, or check the name"));
+  }
+  return {name, *std::move(peer)};
+}
+
+template <class Peer>
+void create(Endpoint<Peer>* self, const std::string& name, const nb::kwargs& given) {
+  const HeldOptions held = to_channel_options(given);
+  auto peer = [&] {
+    const nb::gil_scoped_release unlocked;
+    return Peer{name, held.options};
+  }();
+  (new (self) Endpoint<Peer>{name, std::move(peer)})->drain_timeout = held.options.drain_timeout;
+}
+
+template <class Peer>
+std::size_t drain_and_close(const Endpoint<Peer>& self, Seconds seconds) {
+  if (!self.is_open()) {
+    return 0;
+  }
+  const auto peer = self.peer();
+  wait_in_slices(seconds ? to_timeout(seconds) : self.drain_timeout,
+                 [&](Timeout slice) { return peer->drain(slice); });
+  return peer->close(0s);
+}
+
+/// What owners and clients have in common.
+template <class Peer>
+void def_closing(nb::class_<Endpoint<Peer>>& type) {
+  using Self = Endpoint<Peer>;
+  type.def("__init__", create<Peer>, "name"_a, "options"_a)
+      .def_ro("name", &Self::name)
+      .def("status", [](const Self& self) { return to_dict(self.peer()->status()); })
+      .def("close", drain_and_close<Peer>, "drain_timeout"_a = nb::none(),
+           "Waits for unfinished jobs, then cancels those still queued and returns their number.")
+      .def("_leave", &Self::leave)
+      .def("__enter__", [](nb::handle self) { return self; })
+      .def(
+          "__exit__",
+          [](Self& self, nb::handle, nb::handle exception, nb::handle) {
+            const std::size_t cancelled =
+                drain_and_close(self, exception.is_none() ? Seconds{} : 0);
+            self.leave();
+            if (cancelled != 0 && exception.is_none() &&
+                PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
+                                 "channel \"%s\" closed with %zu jobs that no consumer took within "
+                                 "drain_timeout",
+                                 self.name.c_str(), cancelled) != 0) {
+              throw nb::python_error{};
+            }
+          },
+          "type"_a.none(), "exception"_a.none(), "traceback"_a.none());
+}
+
+/// What all that take leases have in common. Iterating ends when nothing more will come.
+template <class Peer>
+void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
+  using Self = Endpoint<Peer>;
+  type.def("constant", &Self::constant, "name"_a)
+      .def_prop_ro(
+          "device", [](const Self& self) { return self.peer()->device(); },
+          "The CUDA ordinal, or -1 for the host.")
+      .def_prop_ro(
+          "viewed", [](const Self& self) { return self.viewed->load(); },
+          "Slots held back only by live views.")
+      .def("flush",
+           [](const Self& self) {
+             const auto peer = self.peer();
+             wait_in_slices(forever, [&](Timeout slice) { return peer->flush(slice); });
+           })
+      .def("__iter__", [](nb::handle self) { return self; })
+      .def("__next__", [next](nb::handle self) {
+        try {
+          return self.attr(next)();
+        } catch (const nb::python_error& error) {
+          if (error.matches(nb::module_::import_("baton.errors").attr("Ended"))) {
+            throw nb::stop_iteration();
+          }
+          throw;
+        }
+      });
+}
+
+template <class Peer>
+void def_reading(nb::class_<Endpoint<Peer>>& type) {
+  using Self = Endpoint<Peer>;
+  def_taking(type, "receive");
+  type.def_ro("name", &Self::name)
+      .def(
+          "receive",
+          [](nb::pointer_and_handle<Self> self, Seconds timeout) {
+            return self.p->lease(self.h, timeout, false, [](Peer& peer, Timeout slice) {
+              return peer.receive(nullptr, slice);
+            });
+          },
+          "timeout"_a = nb::none())
+      .def(
+          "slots", [](const Self& self) { return to_dict(self.peer()->slots()); },
+          "The channel's slots by state.")
+      .def("_working", [](const Self& self) { return self.peer()->slots().working; })
+      .def("close", &Self::leave, "Leaves the channel, once its leases and views are gone.")
+      .def("__enter__", [](nb::handle self) { return self; })
+      .def("__exit__", [](Self& self, const nb::args&) { self.leave(); });
+}
+
+template <class Call>
+auto waits_for_peers(Call call) {
+  return [call](const PyProducer& self, std::size_t count, Seconds timeout) {
+    const auto peer = self.peer();
+    return wait_in_slices(to_timeout(timeout),
+                          [&](Timeout slice) { return (*peer.*call)(count, slice); });
+  };
+}
+
+void bind_producer(nb::module_& module) {
+  using Self = nb::pointer_and_handle<PyProducer>;
+  nb::class_<PyProducer> type{module, "Producer",
+                              "Creates a channel and submits jobs to it. Iterating collects."};
+  def_closing(type);
+  def_taking(type, "collect");
+  type.def_static(
+          "attach",
+          [](const std::string& name, Seconds timeout, Seconds drain_timeout,
+             const std::string& gpu, bool notify_systemd) {
+            const ClientOptions options{to_timeout(drain_timeout), {gpu}, notify_systemd};
+            PyProducer client = attach<Producer>(name, options, timeout);
+            client.drain_timeout = options.drain_timeout;
+            return client;
+          },
+          "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "drain_timeout"_a.none() = 10.0,
+          "gpu"_a = "", "notify_systemd"_a = false, "Joins a channel that another process owns.")
+      .def(
+          "acquire",
+          [](Self self, Seconds timeout, std::size_t nbytes) {
+            return self.p->lease(self.h, timeout, false, [&](Producer& peer, Timeout slice) {
+              return peer.acquire(nullptr, nbytes, slice);
+            });
+          },
+          "timeout"_a = nb::none(), nb::kw_only(), "nbytes"_a = 0,
+          "A free slot, or enough adjacent ones for `nbytes`.")
+      .def(
+          "acquire_batch",
+          [](Self self, std::size_t most, Seconds timeout) {
+            return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout slice) {
+              return peer.acquire_batch(nullptr, most, slice);
+            });
+          },
+          "most"_a = limits::batch, "timeout"_a = nb::none())
+      .def(
+          "collect",
+          [](Self self, Seconds timeout) {
+            return self.p->lease(self.h, timeout, false, [](Producer& peer, Timeout slice) {
+              return peer.collect(nullptr, slice);
+            });
+          },
+          "timeout"_a = nb::none())
+      .def(
+          "collect_batch",
+          [](Self self, std::size_t most, Seconds timeout) {
+            return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout slice) {
+              return peer.collect_batch(nullptr, most, slice);
+            });
+          },
+          "most"_a = limits::batch, "timeout"_a = nb::none())
+      .def(
+          "submit", [](const PyProducer&, nb::handle lease) { handle_of(lease).submit(); },
+          "lease"_a)
+      .def(
+          "cancel",
+          [](const PyProducer& self, std::uint64_t tag) { return self.peer()->cancel(tag); },
+          "tag"_a)
+      .def("finish", [](const PyProducer& self) { self.peer()->finish(); })
+      .def("wait_for_consumers", waits_for_peers(&Producer::wait_for_consumers), "count"_a = 1,
+           "timeout"_a = nb::none())
+      .def("wait_for_producers", waits_for_peers(&Producer::wait_for_producers), "count"_a,
+           "timeout"_a = nb::none())
+      .def_prop_ro("consumers", [](const PyProducer& self) { return self.peer()->consumers(); })
+      .def_prop_ro("outstanding", [](const PyProducer& self) { return self.peer()->outstanding(); })
+      .def(
+          "overdue",
+          [](const PyProducer& self) {
+            std::vector<std::tuple<std::uint64_t, int, double>> jobs;
+            for (const OverdueJob& job : self.peer()->overdue()) {
+              jobs.emplace_back(job.tag, job.consumer_pid,
+                                std::chrono::duration<double>{job.age}.count());
+            }
+            return jobs;
+          },
+          "The tag, consumer pid and age of each job that is past its deadline.");
+}
+
+void bind_consumer(nb::module_& module) {
+  nb::class_<PyConsumer> type{module, "Consumer",
+                              "Takes jobs from a channel, for which it waits. Iterating receives."};
+  def_reading(type);
+  type.def(
+          "__init__",
+          [](PyConsumer* self, const std::string& name, Seconds timeout, std::size_t stage,
+             std::size_t max_held, const std::string& gpu, bool copy, bool notify_systemd) {
+            new (self) PyConsumer{attach<Consumer>(
+                name, ConsumerOptions{max_held, stage, {gpu, copy}, notify_systemd}, timeout)};
+          },
+          "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "stage"_a = 0,
+          "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false)
+      .def(
+          "receive_batch",
+          [](nb::pointer_and_handle<PyConsumer> self, std::size_t most, Seconds timeout,
+             double seconds) {
+            const Timeout linger = std::min<Timeout>(to_timeout(seconds), 1h);
+            return self.p->lease(
+                self.h, timeout, true,
+                [&](Consumer& peer, Timeout slice) {
+                  return peer.receive_batch(nullptr, most, slice, linger);
+                },
+                linger);
+          },
+          "most"_a = limits::batch, "timeout"_a = nb::none(), nb::kw_only(), "linger"_a = 0.0,
+          "Waits for one job, then up to `linger` seconds for a full batch.")
+      .def(
+          "complete", [](const PyConsumer&, nb::handle lease) { handle_of(lease).complete(); },
+          "lease"_a);
+}
+
+void bind_subscriber(nb::module_& module) {
+  using Self = Endpoint<Subscriber>;
+  nb::class_<Self> type{
+      module, "Subscriber",
+      "Reads the buffers of a broadcast, for which it waits. Iterating receives."};
+  def_reading(type);
+  type.def(
+          "__init__",
+          [](Self* self, const std::string& name, Seconds timeout, const std::string& delivery,
+             const std::string& group, std::size_t max_held, const std::string& gpu, bool copy,
+             bool notify_systemd) {
+            if (delivery != "every" && delivery != "latest") {
+              raise("InvalidArgument",
+                    concat("delivery is \"every\" or \"latest\", not \"", delivery, '"'));
+            }
+            const bool latest = delivery == "latest";
+            // A loop's variables hold the last buffer while the next is received.
+            const SubscriberOptions options{latest ? Delivery::latest : Delivery::every,
+                                            group,
+                                            max_held != 0 ? max_held : (latest ? 2 : limits::slots),
+                                            {gpu, copy},
+                                            notify_systemd};
+            (new (self) Self{attach<Subscriber>(name, options, timeout)})->max_held =
+                options.max_held;
+          },
+          "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "delivery"_a = "every", "group"_a = "",
+          "max_held"_a = 0, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false)
+      .def(
+          "receive_batch",
+          [](nb::pointer_and_handle<Self> self, std::size_t most, Seconds timeout) {
+            return self.p->lease(self.h, timeout, true, [&](Subscriber& peer, Timeout slice) {
+              return peer.receive_batch(nullptr, most, slice);
+            });
+          },
+          "most"_a = limits::batch, "timeout"_a = nb::none());
+}
+
+}  // namespace
+
+const std::shared_ptr<Producer>& producer_of(nb::handle endpoint) {
+  if (!nb::isinstance<PyProducer>(endpoint)) {
+    raise("Misuse", "only slots and results can be submitted");
+  }
+  return nb::cast<const PyProducer&>(endpoint).peer();
+}
+
+const std::shared_ptr<Consumer>& consumer_of(nb::handle endpoint) {
+  if (!nb::isinstance<PyConsumer>(endpoint)) {
+    raise("Misuse", "only jobs can be completed");
+  }
+  return nb::cast<const PyConsumer&>(endpoint).peer();
+}
+
+void bind_endpoints(nb::module_& module) {
+  bind_producer(module);
+  bind_consumer(module);
+  bind_subscriber(module);
+  nb::class_<Endpoint<Channel>> channel{module, "Channel",
+                                        "Owns a channel without producing or consuming."};
+  def_closing(channel);
+}
+
+}  // namespace baton::python

@@ -1,0 +1,379 @@
+#include "python/binding/leases.hpp"
+
+namespace baton::python {
+
+namespace {
+
+using namespace nb::literals;
+using Extents = std::vector<std::int64_t>;
+
+struct Lease {
+  std::shared_ptr<Handle> handle;
+  std::size_t position = 0;
+  bool whole = true;  ///< False for an item of a batch, which ends only with it.
+
+  template <class View = ReadView>
+  [[nodiscard]] View view() const {
+    return handle->tenancy().view<View>(position);
+  }
+};
+
+struct BatchLease : Lease {};
+struct Item : Lease {};
+struct SampleItem : Item {};
+struct WritableItem : Item {};
+struct JobItem : WritableItem {};
+struct SlotItem : WritableItem {};
+struct ResultItem : SlotItem {};
+
+nb::object make_item(const Lease& lease) {
+  const Tenancy::Held& held = lease.handle->tenancy().held();
+  if (std::holds_alternative<SlotBatch>(held)) {
+    return nb::cast(SlotItem{{{lease}}});
+  }
+  if (std::holds_alternative<ResultBatch>(held)) {
+    return nb::cast(ResultItem{{{{lease}}}});
+  }
+  return std::holds_alternative<JobBatch>(held) ? nb::cast(JobItem{{{lease}}})
+                                                : nb::cast(SampleItem{{lease}});
+}
+
+Handle& whole_handle(const Lease& lease) {
+  if (!lease.whole) {
+    throw Error{ErrorCode::misuse, "an item of a batch is handed on with its batch"};
+  }
+  return *lease.handle;
+}
+
+std::span<const std::byte> to_span(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
+
+nb::bytes to_bytes(std::span<const std::byte> bytes) {
+  return nb::bytes{bytes.data(), bytes.size()};
+}
+
+TensorInfo to_info(nb::handle dtype, const Extents& shape, const std::optional<Extents>& strides) {
+  static const nb::handle dtype_name = frameworks("dtype_name");
+  const nb::object name = nb::isinstance<nb::str>(dtype) ? nb::borrow(dtype) : dtype_name(dtype);
+  return {to_dtype(nb::cast<std::string_view>(name)), shape,
+          strides ? TensorInfo::Extents{*strides} : TensorInfo::Extents{}};
+}
+
+Tensor whole_tensor(const Item& self) {
+  const ReadView view = self.view();
+  return self.handle->tensor(view.data(), view.tensor());
+}
+
+Tensor named_tensor(const Item& self, const NamedTensor& named) {
+  return self.handle->tensor(self.view().data<std::byte>() + named.offset, named.tensor);
+}
+
+std::vector<Tensor> runs_of(const BatchLease& self) {
+  std::vector<Tensor> runs;
+  std::visit(
+      [&](const auto& leased) {
+        if constexpr (requires { leased.runs(); }) {
+          for (const Stacked& run : leased.runs()) {
+            runs.push_back(self.handle->tensor(run.data, run.tensor));
+          }
+        }
+      },
+      self.handle->tenancy().held());
+  return runs;
+}
+
+Tensor stack_of(const BatchLease& self) {
+  Tenancy& tenancy = self.handle->tenancy();
+  auto* jobs = std::get_if<JobBatch>(&tenancy.held());
+  if (jobs == nullptr) {
+    throw Error{ErrorCode::misuse, "only jobs can be stacked; use runs()"};
+  }
+  const Stacked stacked = self.handle->consumer().stack(*jobs);
+  // A view must be ready on any stream, and the gather is on the lease's first.
+  if (stacked.gathered && tenancy.device() >= 0) {
+    const nb::gil_scoped_release unlocked;
+    synchronize(tenancy.device(), nullptr);
+  }
+  return self.handle->tensor(stacked.data, stacked.tensor);
+}
+
+template <class Class>
+void def_submit(Class& type) {
+  type.def(
+      "submit", [](const Lease& self) { whole_handle(self).submit(); },
+      "Queues it behind the work on the current stream. Its views must not be used afterwards.");
+}
+
+template <class Class>
+void def_complete(Class& type) {
+  type.def(
+      "complete", [](const Lease& self) { whole_handle(self).complete(); },
+      "Hands it on behind the work on the current stream. A live view keeps its slot from being "
+      "acquired again.");
+}
+
+void bind_item(nb::module_& module) {
+  nb::class_<Item, Lease> item{module, "Item", "One slot."};
+  def_views(item, whole_tensor);
+  item.def_prop_ro("tensor", whole_tensor, "The slot as one tensor: bytes, until it is described.")
+      .def("__getitem__",
+           [](const Item& self, std::string_view name) {
+             return named_tensor(self, self.view().tensor(name));
+           })
+      .def(
+          "tensors",
+          [](const Item& self) {
+            nb::dict all;
+            for (const NamedTensor& named : self.view().tensors()) {
+              all[nb::cast(named.name)] = named_tensor(self, named);
+            }
+            return all;
+          },
+          "The named tensors, in order.")
+      .def_prop_ro("tag", [](const Item& self) { return self.view().tag(); })
+      .def_prop_ro("sequence", [](const Item& self) { return self.view().sequence(); })
+      .def_prop_ro("capacity", [](const Item& self) { return self.view().capacity(); })
+      .def_prop_ro("device", [](const Item& self) { return self.handle->tenancy().device(); })
+      .def_prop_ro("user_bytes",
+                   [](const Item& self) { return to_bytes(self.view().user_bytes()); })
+      .def_prop_ro("reply", [](const Item& self) { return to_bytes(self.view().reply()); });
+
+  nb::class_<SampleItem, Item>{module, "Sample", "A broadcast buffer, read-only."}.def_prop_ro(
+      "missed", [](const SampleItem& self) { return self.view<SampleView>().missed(); });
+
+  nb::class_<WritableItem, Item>{module, "WritableItem"}
+      .def(
+          "describe",
+          [](const WritableItem& self, nb::handle dtype, const Extents& shape,
+             const std::optional<Extents>& strides) {
+            self.view<SlotView>().describe(to_info(dtype, shape, strides));
+            return whole_tensor(self);
+          },
+          "dtype"_a, "shape"_a, "strides"_a = nb::none(),
+          "Describes the slot as one tensor, and returns that.")
+      .def(
+          "add_tensor",
+          [](const WritableItem& self, std::string_view name, nb::handle dtype,
+             const Extents& shape, const std::optional<Extents>& strides) {
+            const TensorInfo info = to_info(dtype, shape, strides);
+            return self.handle->tensor(self.view<SlotView>().add_tensor(name, info), info);
+          },
+          "name"_a, "dtype"_a, "shape"_a, "strides"_a = nb::none(),
+          "Places a named tensor after the last, and returns it.")
+      .def("clear_tensors",
+           [](const WritableItem& self) { self.view<SlotView>().clear_tensors(); });
+}
+
+void bind_job(nb::module_& module) {
+  nb::class_<JobItem, WritableItem> job{
+      module, "Job", "Leaving a `with` block completes it, or fails it after an exception."};
+  def_complete(job);
+  job.def(
+         "fail",
+         [](const JobItem& self, std::string_view message) {
+           self.view<JobView>().fail(message);
+           if (self.whole) {
+             self.handle->complete();
+           }
+         },
+         "message"_a, "Returns the job as failed; in a batch, when that is completed.")
+      .def_prop_rw(
+          "reply", [](const JobItem& self) { return to_bytes(self.view().reply()); },
+          [](const JobItem& self, const nb::bytes& bytes) {
+            self.view<JobView>().set_reply(to_span(bytes));
+          })
+      .def("_complete_later", [](const JobItem& self) { whole_handle(self).complete_later(); });
+}
+
+void bind_slot(nb::module_& module) {
+  nb::class_<SlotItem, WritableItem> slot{
+      module, "Slot", "Leaving a `with` block submits it, or releases it after an exception."};
+  def_submit(slot);
+  slot.def_prop_rw(
+          "tag", [](const SlotItem& self) { return self.view().tag(); },
+          [](const SlotItem& self, std::uint64_t tag) { self.view<WriteView>().set_tag(tag); })
+      .def_prop_rw(
+          "user_bytes", [](const SlotItem& self) { return to_bytes(self.view().user_bytes()); },
+          [](const SlotItem& self, const nb::bytes& bytes) {
+            self.view<WriteView>().set_user_bytes(to_span(bytes));
+          })
+      .def(
+          "set_deadline",
+          [](const SlotItem& self, Seconds seconds) {
+            self.view<WriteView>().set_deadline(to_timeout(seconds));
+          },
+          "seconds"_a.none())
+      .def(
+          "set_expiry",
+          [](const SlotItem& self, Seconds seconds) {
+            self.view<WriteView>().set_expiry(to_timeout(seconds));
+          },
+          "seconds"_a.none())
+      .def(
+          "set_repeatable",
+          [](const SlotItem& self, std::size_t retries) {
+            self.view<WriteView>().set_repeatable(retries);
+          },
+          "retries"_a);
+
+  nb::class_<ResultItem, SlotItem>{module, "Result",
+                                   "A job that has ended. Leaving a `with` block releases it."}
+      .def_prop_ro(
+          "outcome",
+          [](const ResultItem& self) { return to_string(self.view<ResultView>().outcome()); })
+      .def_prop_ro("message",
+                   [](const ResultItem& self) {
+                     const std::string message = self.view<ResultView>().message();
+                     return nb::bytes{message.data(), message.size()}.attr("decode")("utf-8",
+                                                                                     "replace");
+                   })
+      .def_prop_ro("consumer_pid",
+                   [](const ResultItem& self) { return self.view<ResultView>().consumer_pid(); });
+}
+
+void bind_batch(nb::module_& module) {
+  nb::class_<BatchLease, Lease> batch{
+      module, "Batch", "A lease on several slots, oldest first. Handing it on costs one fence."};
+  def_submit(batch);
+  def_complete(batch);
+  batch.def("__len__", [](const BatchLease& self) { return self.handle->tenancy().size(); })
+      .def("__getitem__",
+           [](const BatchLease& self, std::ptrdiff_t index) {
+             const std::size_t size = self.handle->tenancy().size();
+             const std::size_t position = static_cast<std::size_t>(index) + (index < 0 ? size : 0);
+             if (position >= size) {
+               throw nb::index_error("the batch has no such item");
+             }
+             return make_item({self.handle, position, false});
+           })
+      .def(
+          "describe",
+          [](const BatchLease& self, nb::handle dtype, const Extents& shape,
+             const std::optional<Extents>& strides) {
+            const TensorInfo info = to_info(dtype, shape, strides);
+            const Tenancy& tenancy = self.handle->tenancy();
+            for (std::size_t position = 0; position < tenancy.size(); ++position) {
+              tenancy.view<SlotView>(position).describe(info);
+            }
+          },
+          "dtype"_a, "shape"_a, "strides"_a = nb::none(), "Describes each slot as this one tensor.")
+      .def("runs", runs_of,
+           "The slots in order, as [N, ...] views of neighbours that are described alike.")
+      .def("stack", stack_of,
+           "The jobs as one [N, ...] tensor; if they had to be gathered, completing writes it "
+           "back.");
+  batch.attr("__class_getitem__") =
+      nb::module_::import_("builtins")
+          .attr("classmethod")(nb::module_::import_("types").attr("GenericAlias"));
+}
+
+}  // namespace
+
+Handle::~Handle() {
+  try {
+    release();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The interpreter is shutting down, and the streams noted so far must do.
+  }
+}
+
+Tenancy& Handle::tenancy() const {
+  if (!tenancy_) {
+    throw Error{ErrorCode::misuse, "the lease has been handed on or released"};
+  }
+  return *tenancy_;
+}
+
+Tensor Handle::tensor(const void* data, const TensorInfo& info) const {
+  const bool read_only = std::holds_alternative<SampleBatch>(tenancy().held());
+  return {tenancy_, tenancy_.get(), data, info, tenancy_->device(), read_only};
+}
+
+Consumer& Handle::consumer() const { return *consumer_of(endpoint_); }
+
+void Handle::submit() {
+  tenancy().add_current_streams();
+  tenancy().submit(*producer_of(endpoint_));
+  let_go();
+}
+
+void Handle::complete() {
+  tenancy().add_current_streams();
+  tenancy().complete(consumer(), tenancy_.use_count() > 1);
+  let_go();
+}
+
+void Handle::complete_later() {
+  tenancy().complete_later(consumer_of(endpoint_));
+  release();
+}
+
+void Handle::release() {
+  if (tenancy_) {
+    const nb::error_scope pending;  // A lease may be dropped while an exception unwinds.
+    tenancy_->add_current_streams();
+    let_go();
+  }
+}
+
+void Handle::exit(nb::handle exception) {
+  if (!tenancy_) {
+    return;
+  }
+  if (const auto* jobs = std::get_if<JobBatch>(&tenancy_->held())) {
+    for (std::size_t job = 0; job < jobs->size() && !exception.is_none(); ++job) {
+      (*jobs)[job].fail(nb::repr(exception).c_str());
+    }
+    complete();
+  } else if (std::holds_alternative<SlotBatch>(tenancy_->held()) && exception.is_none()) {
+    submit();
+  } else {
+    release();
+  }
+}
+
+void Handle::let_go() {
+  if (tenancy_.use_count() > 1) {
+    tenancy_->outlive_lease();
+  }
+  tenancy_.reset();
+  endpoint_.reset();
+}
+
+nb::object make_lease(std::shared_ptr<Handle> handle, bool batch) {
+  return batch ? nb::cast(BatchLease{{std::move(handle)}}) : make_item({std::move(handle)});
+}
+
+Handle& handle_of(nb::handle lease) {
+  if (!nb::isinstance<Lease>(lease)) {
+    throw nb::type_error("expected a lease");
+  }
+  return whole_handle(nb::cast<const Lease&>(lease));
+}
+
+void bind_leases(nb::module_& module) {
+  nb::class_<Lease>{module, "Lease", "The right to touch one slot, or a batch of them."}
+      .def(
+          "release", [](const Lease& self) { whole_handle(self).release(); },
+          "Gives it back once its views are gone. A job that is only released ends as failed.")
+      .def(
+          "add_stream",
+          [](const Lease& self, std::intptr_t stream) {
+            self.handle->tenancy().add_stream(stream);
+          },
+          "stream"_a, "Makes its fence cover this CUDA stream too, which must outlive it.")
+      .def("__enter__", [](nb::handle self) { return self; })
+      .def(
+          "__exit__",
+          [](const Lease& self, nb::handle, nb::handle exception, nb::handle) {
+            whole_handle(self).exit(exception);
+          },
+          "type"_a.none(), "exception"_a.none(), "traceback"_a.none());
+  bind_item(module);
+  bind_job(module);
+  bind_slot(module);
+  bind_batch(module);
+}
+
+}  // namespace baton::python

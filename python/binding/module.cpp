@@ -1,0 +1,125 @@
+#include "python/binding/binding.hpp"
+
+namespace baton::python {
+
+namespace {
+
+nb::object exception_named(const char* name) {
+  return nb::module_::import_("baton.errors").attr(name);
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    constexpr std::array by_code{"InvalidArgument", "Misuse",  "NameInUse", "Incompatible",
+                                 "ChannelFull",     "Timeout", "NoDevice",  "OutOfMemory",
+                                 "CudaError",       "Error"};
+    PyErr_Format(exception_named(by_code.at(static_cast<std::size_t>(error.code()))).ptr(), "%s",
+                 error.what());
+  }
+}
+
+nb::list gpus() {
+  nb::list all;
+  for (const GpuInfo& gpu : list_gpus()) {
+    nb::dict facts;
+    facts["ordinal"] = gpu.ordinal;
+    facts["name"] = gpu.name;
+    facts["uuid"] = gpu.uuid;
+    facts["memory_bytes"] = gpu.memory_bytes;
+    all.append(facts);
+  }
+  return all;
+}
+
+nb::list to_list(const std::vector<PeerStatus>& peers) {
+  nb::list all;
+  for (const PeerStatus& peer : peers) {
+    nb::dict facts;
+    facts["pid"] = peer.pid;
+    facts["state"] = to_string(peer.state);
+    facts["stage"] = peer.stage;
+    facts["jobs"] = peer.jobs;
+    facts["held_slots"] = peer.held_slots;
+    all.append(facts);
+  }
+  return all;
+}
+
+nb::dict to_dict(std::initializer_list<std::pair<const char*, std::uint64_t>> counts) {
+  nb::dict all;
+  for (const auto& [name, count] : counts) {
+    all[name] = count;
+  }
+  return all;
+}
+
+}  // namespace
+
+nb::handle frameworks(const char* name) {
+  return nb::object{nb::module_::import_("baton._frameworks").attr(name)}.release();
+}
+
+void raise(const char* exception, const std::string& message) {
+  PyErr_Format(exception_named(exception).ptr(), "%s", message.c_str());
+  throw nb::python_error{};
+}
+
+nb::dict to_dict(const SlotCounts& slots) {
+  return to_dict({{"total", slots.total},
+                  {"free", slots.free},
+                  {"writing", slots.writing},
+                  {"queued", slots.queued},
+                  {"working", slots.working},
+                  {"done", slots.done},
+                  {"reading", slots.reading},
+                  {"published", slots.published},
+                  {"quarantined", slots.quarantined}});
+}
+
+nb::dict to_dict(const ChannelStatus& status) {
+  const JobCounts& jobs = status.jobs;
+  nb::dict all;
+  all["name"] = status.name;
+  all["backend"] = to_string(status.backend);
+  all["owner_pid"] = status.owner.pid;
+  all["owner_alive"] = status.owner_alive;
+  all["slot_bytes"] = status.slot_bytes;
+  all["slots"] = to_dict(status.slots);
+  all["jobs"] = to_dict({{"submitted", jobs.submitted},
+                         {"done", jobs.done},
+                         {"failed", jobs.failed},
+                         {"lost", jobs.lost},
+                         {"cancelled", jobs.cancelled},
+                         {"retried", jobs.retried},
+                         {"overdue", jobs.overdue}});
+  all["p50_us"] = status.p50_us;
+  all["p99_us"] = status.p99_us;
+  all["consumers"] = to_list(status.consumers);
+  all["clients"] = to_list(status.clients);
+  return all;
+}
+
+}  // namespace baton::python
+
+NB_MODULE(_core, module) {  // NOLINT: the macro's own code
+  using namespace baton;
+  using namespace baton::python;
+  // Views and endpoints may rightly live until the interpreter ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("__version__") = BATON_VERSION;
+  bind_tensor(module);
+  bind_leases(module);
+  bind_endpoints(module);
+  module.def("gpus", gpus, "The GPUs that this process can see. Raises NoDevice if there is none.");
+  module.def("channels", list_channels, "The names of the channels on this host.");
+  module.def(
+      "status",
+      [](std::string_view name) -> nb::object {
+        const auto status = inspect(name);
+        return status ? nb::object{python::to_dict(*status)} : nb::none();
+      },
+      nb::arg("name"), "A channel at about one moment, or None. Does not start CUDA.");
+}

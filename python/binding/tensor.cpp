@@ -1,0 +1,189 @@
+#include "python/binding/tensor.hpp"
+
+#include <cstring>
+
+#include "python/binding/dlpack.hpp"
+
+namespace baton::python {
+
+namespace {
+
+dlpack::TypeCode type_code(DType dtype) {
+  using enum dlpack::TypeCode;
+  constexpr std::array codes{unsigned_integer, unsigned_integer, unsigned_integer, unsigned_integer,
+                             signed_integer,   signed_integer,   signed_integer,   signed_integer,
+                             float8_e4m3fn,    float8_e5m2,      floating,         bfloat,
+                             floating,         floating,         complex,          complex,
+                             boolean};
+  return codes.at(static_cast<std::size_t>(dtype));
+}
+
+template <class Managed>
+nb::object make_capsule(const Tensor& source) {
+  struct Export {
+    Tensor view;
+    Managed managed{};
+  };
+  auto exported = std::make_unique<Export>(source);
+  const TensorInfo& info = exported->view.info;
+  Managed& managed = exported->managed;
+  managed.tensor = {info.elements() == 0 ? nullptr : const_cast<void*>(source.data),
+                    source.device < 0 ? dlpack::cpu : dlpack::cuda,
+                    std::max(source.device, 0),
+                    static_cast<std::int32_t>(info.shape().size()),
+                    type_code(info.dtype()),
+                    static_cast<std::uint8_t>(8 * size_of(info.dtype())),
+                    1,
+                    info.shape().data(),
+                    info.strides().data(),
+                    0};
+  managed.context = exported.get();
+  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
+  if constexpr (requires { managed.flags; }) {
+    managed.flags = source.read_only ? dlpack::read_only : 0;
+  }
+  PyObject* capsule = PyCapsule_New(&managed, Managed::capsule_name, [](PyObject* self) {
+    // A framework that takes the tensor renames the capsule, and calls the deleter itself.
+    if (PyCapsule_IsValid(self, Managed::capsule_name) != 0) {
+      auto* untaken = static_cast<Managed*>(PyCapsule_GetPointer(self, Managed::capsule_name));
+      untaken->deleter(untaken);
+    }
+  });
+  if (capsule == nullptr) {
+    throw nb::python_error{};
+  }
+  static_cast<void>(exported.release());
+  return nb::steal(capsule);
+}
+
+nb::tuple to_tuple(TensorInfo::Extents extents, std::size_t unit = 1) {
+  nb::list values;
+  for (const std::int64_t extent : extents) {
+    values.append(extent * static_cast<std::int64_t>(unit));
+  }
+  return nb::tuple{values};
+}
+
+nb::dict array_interface(const Tensor& self) {
+  if (self.device >= 0) {
+    throw nb::type_error("NumPy cannot view GPU memory; use torch(), cupy() or jax()");
+  }
+  const DType dtype = self.info.dtype();
+  if (type_code(dtype) == dlpack::TypeCode::bfloat ||
+      type_code(dtype) > dlpack::TypeCode::boolean) {
+    throw nb::type_error(
+        ("NumPy has no " + std::string{to_string(dtype)} + "; use torch()").c_str());
+  }
+  nb::dict facts;
+  facts["version"] = 3;
+  facts["typestr"] = std::string{'|', to_string(dtype).front()} + std::to_string(size_of(dtype));
+  facts["shape"] = to_tuple(self.info.shape());
+  facts["strides"] = to_tuple(self.info.strides(), size_of(dtype));
+  facts["data"] = nb::make_tuple(reinterpret_cast<std::uintptr_t>(self.data), self.read_only);
+  return facts;
+}
+
+void copy_bytes(void* target, const void* source, std::size_t bytes, int gpu,
+                std::optional<std::intptr_t> stream) {
+  if (bytes == 0) {
+    return;
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto handle = reinterpret_cast<Stream>(stream.value_or(0));
+  constexpr std::size_t quick = 256 << 10;
+  std::optional<nb::gil_scoped_release> unlocked;
+  if (!stream && (gpu >= 0 || bytes > quick)) {
+    unlocked.emplace();
+  }
+  if (gpu < 0) {
+    std::memcpy(target, source, bytes);
+    return;
+  }
+  copy_async(target, source, bytes, gpu, handle);
+  if (!stream) {
+    synchronize(gpu, handle);
+  }
+}
+
+}  // namespace
+
+nb::object Tensor::capsule(std::optional<std::intptr_t> stream, bool versioned) const {
+  // The data is ready on any stream. The caller's is noted so that its work is waited for.
+  if (tenancy != nullptr && device >= 0 && stream > 1) {
+    tenancy->add_stream(*stream);
+    tenancy->add_current_streams();
+  }
+  return versioned ? make_capsule<dlpack::Versioned>(*this) : make_capsule<dlpack::Legacy>(*this);
+}
+
+nb::object Tensor::as_torch() const {
+  static const nb::handle view_in_torch = frameworks("view_in_torch");
+  if (tenancy != nullptr) {
+    tenancy->add_current_streams();
+  }
+  return view_in_torch(capsule(std::nullopt, false));
+}
+
+nb::object Tensor::as(const char* framework) const {
+  static const nb::handle view_in = frameworks("view_in");
+  return view_in(framework, nb::cast(*this, nb::rv_policy::copy));
+}
+
+nb::tuple Tensor::dlpack_device() const {
+  return nb::make_tuple(device < 0 ? dlpack::cpu : dlpack::cuda, std::max(device, 0));
+}
+
+nb::object Tensor::dlpack(std::optional<std::intptr_t> stream, nb::handle max_version,
+                          nb::handle dl_device, std::optional<bool> copy) const {
+  if (copy.value_or(false) || (!dl_device.is_none() && !dl_device.equal(dlpack_device()))) {
+    throw nb::buffer_error("Baton gives only views; make one on its own device, and copy that");
+  }
+  return capsule(stream, !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1);
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr)
+void Tensor::copy_from(std::uintptr_t source, int gpu, std::optional<std::intptr_t> stream) const {
+  if (tenancy != nullptr) {
+    tenancy->add_stream(stream.value_or(0));
+  }
+  copy_bytes(const_cast<void*>(data), reinterpret_cast<const void*>(source), info.bytes(), gpu,
+             stream);
+}
+
+void Tensor::copy_to(std::uintptr_t target) const {
+  copy_bytes(reinterpret_cast<void*>(target), data, info.bytes(), device, std::nullopt);
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+void bind_tensor(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Tensor> type{
+      module, "Tensor",
+      "Memory of a slot or a constant, for a framework to view. It keeps that memory valid."};
+  def_views(type, [](const Tensor& self) -> const Tensor& { return self; });
+  type.def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.info.dtype()); })
+      .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.info.shape()); })
+      .def_prop_ro(
+          "strides", [](const Tensor& self) { return to_tuple(self.info.strides()); },
+          "In elements.")
+      .def_prop_ro("nbytes", [](const Tensor& self) { return self.info.bytes(); })
+      .def_prop_ro("address",
+                   [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data); })
+      .def_ro("device", &Tensor::device, "The CUDA ordinal, or -1 for host memory.")
+      .def_ro("read_only", &Tensor::read_only)
+      .def_prop_ro("__array_interface__", array_interface)
+      .def("_copy_from", &Tensor::copy_from, "source"_a, "gpu"_a, "stream"_a.none())
+      .def("_copy_to", &Tensor::copy_to)
+      .def("_write_bytes",
+           [](const Tensor& self, const nb::bytes& bytes) {
+             copy_bytes(const_cast<void*>(self.data), bytes.data(),
+                        std::min(bytes.size(), self.info.bytes()), self.device, std::nullopt);
+           })
+      .def("_read_bytes", [](const Tensor& self) {
+        std::string bytes(self.info.bytes(), '\0');
+        copy_bytes(bytes.data(), self.data, bytes.size(), self.device, std::nullopt);
+        return nb::bytes{bytes.data(), bytes.size()};
+      });
+}
+
+}  // namespace baton::python

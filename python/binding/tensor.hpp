@@ -1,0 +1,53 @@
+#pragma once
+
+#include "python/binding/tenancy.hpp"
+
+namespace baton::python {
+
+/// Memory of a slot or a constant, for a framework to view.
+struct Tensor {
+  std::shared_ptr<const void> owner;  ///< Its Tenancy, or its Constant.
+  Tenancy* tenancy;                   ///< Null for a constant.
+  const void* data;
+  TensorInfo info;
+  int device;  ///< -1 for host memory.
+  bool read_only;
+
+  [[nodiscard]] nb::object capsule(std::optional<std::intptr_t> stream, bool versioned) const;
+  [[nodiscard]] nb::object as_torch() const;
+  /// The memory as another framework's array.
+  [[nodiscard]] nb::object as(const char* framework) const;
+  [[nodiscard]] nb::tuple dlpack_device() const;
+  [[nodiscard]] nb::object dlpack(std::optional<std::intptr_t> stream, nb::handle max_version,
+                                  nb::handle dl_device, std::optional<bool> copy) const;
+  /// For a dense tensor. `gpu` is the one that either memory is on, or -1 if both are the host's.
+  /// Without a stream it waits for the copy.
+  void copy_from(std::uintptr_t source, int gpu, std::optional<std::intptr_t> stream) const;
+  void copy_to(std::uintptr_t target) const;
+};
+
+/// Makes a class viewable by frameworks, through `get(self)`, which gives a Tensor.
+template <class Class, class Get>
+void def_views(Class& type, Get get) {
+  using namespace nb::literals;
+  using Self = typename Class::Type;
+  type.def(
+          "__dlpack__",
+          [get](const Self& self, std::optional<std::intptr_t> stream, nb::handle max_version,
+                nb::handle dl_device, std::optional<bool> copy) {
+            return get(self).dlpack(stream, max_version, dl_device, copy);
+          },
+          nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+          "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [get](const Self& self) { return get(self).dlpack_device(); })
+      .def(
+          "torch", [get](const Self& self) { return get(self).as_torch(); },
+          "A PyTorch view of the memory.");
+  for (const char* framework : {"numpy", "cupy", "jax"}) {
+    type.def(
+        framework, [get, framework](const Self& self) { return get(self).as(framework); },
+        "A view of the memory in this framework.");
+  }
+}
+
+}  // namespace baton::python

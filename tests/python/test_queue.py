@@ -1,0 +1,92 @@
+import collections
+import queue
+
+import numpy as np
+import pytest
+
+import baton
+
+Pair = collections.namedtuple("Pair", ["left", "right"])
+
+
+def double_until_none(inbox, outbox):
+    while (item := inbox.get(timeout=60)) is not None:
+        item["x"] *= 2
+        outbox.put(item)
+
+
+def test_items_cross_processes_in_order_as_the_kind_that_went_in(kit, spawn):
+    with baton.Queue(device=kit.device) as there, baton.Queue(64, 4096, kit.device) as back:
+        child = spawn(double_until_none, there, back)
+        for step in range(40):
+            there.put({"x": kit.array([[step, 1], [2, 3]]).T, "rest": Pair("é", [None, 1.5])})
+        there.put(None)
+        # The child has gone by now, and its items have not.
+        child.join(60)
+        items = [back.get(timeout=10) for _ in range(40)]
+    for step, item in enumerate(items):
+        assert type(item["x"]) is type(kit.array([0]))
+        assert item["x"].tolist() == [[2 * step, 4], [2, 6]]
+        assert item["rest"] == ("é", [None, 1.5]) and isinstance(item["rest"], Pair)
+
+
+def test_a_forked_child_can_use_a_host_queue(spawn):
+    with baton.Queue(device="cpu") as there, baton.Queue(device="cpu") as back:
+        there.put({"x": np.ones(2)})
+        there.put(None)
+        spawn(double_until_none, there, back, method="fork")
+        assert back.get(timeout=30)["x"].tolist() == [2, 2]
+
+
+def test_get_gives_views_while_there_is_room_and_keeping_them_all_changes_none(kit):
+    with baton.Queue(2, 64, kit.device) as line:
+        kept = []
+        for step in range(30):
+            line.put(kit.array([step] * 4), timeout=10)
+            kept.append(line.get(timeout=10))
+        assert [array.tolist() for array in kept] == [[step] * 4 for step in range(30)]
+        assert baton.status(line._name)["slots"]["working"] == 2
+
+
+def test_maxsize_and_timeouts_behave_as_in_the_standard_library():
+    with baton.Queue(2, 64, "cpu") as line:
+        for wait in (line.get_nowait, lambda: line.get(timeout=0.01)):
+            with pytest.raises(queue.Empty):
+                wait()
+        line.put_nowait(1)
+        line.put_nowait(2)
+        assert (line.qsize(), line.full(), line.empty()) == (2, True, False)
+        with pytest.raises(queue.Full):
+            line.put(3, timeout=0.01)
+        assert line.get_nowait() == 1
+        line.put_nowait(3)
+    with pytest.raises(baton.Closed):
+        line.get()
+
+
+def test_too_large_an_item_names_the_size_to_ask_for():
+    item = [np.zeros(300, "uint8"), np.zeros(100, "float32")]
+    with baton.Queue(1, 911, "cpu") as line, pytest.raises(ValueError, match="slot_bytes=912"):
+        line.put(item)
+    with baton.Queue(1, 912, "cpu") as line:
+        line.put(item)
+        assert [array.shape for array in line.get()] == [(300,), (100,)]
+
+
+def test_awkward_values_come_out_whole():
+    same = np.arange(3)
+    odd = [
+        np.array(["a", "bc"]),
+        np.arange(4, dtype=">i4"),
+        np.ma.masked_equal([1, 2], 2),
+        np.array(2.5),
+        np.zeros((0, 3)),
+        np.zeros((1,) * 9),
+        np.arange(9)[::-2],
+    ]
+    with baton.Queue(device="cpu") as line:
+        line.put((odd, same, same, "x" * 100_000))
+        arrays, first, second, text = line.get()
+    assert first is second and text == "x" * 100_000
+    for got, sent in zip(arrays, odd, strict=True):
+        assert (type(got), got.shape, got.tolist()) == (type(sent), sent.shape, sent.tolist())
