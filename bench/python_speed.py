@@ -135,43 +135,40 @@ def torch_sending(peer: Peer, load: Load, meter: Meter) -> float:
     return rate
 
 
-def serve_torch_ring(there: Any, back: Any) -> None:
-    arrays, ready, done = there.get()
-    while (slot := there.get()) is not None:
+def serve_torch_ring(arrays: Any, ready: Any, done: Any, pipe: Any) -> None:
+    while message := pipe.recv_bytes():
+        slot = message[0]
         ready[slot].wait()
         add_b(arrays[slot])
         done[slot].record()
-        back.put(slot)
-    del arrays, ready, done
-    back.put(None)
+        pipe.send_bytes(message)
 
 
 def torch_ring(peer: Peer, load: Load, meter: Meter) -> float:
     """The tensors are shared once; then only indices travel, with an IPC event each way."""
-    peer.start(serve_torch_ring)
     arrays = load.zeros()
     ready, done = ([torch.cuda.Event(interprocess=True) for _ in arrays] for _ in range(2))
     for event in ready + done:
         event.record()
-    peer.there.put((arrays, ready, done))
+    pipe, far_end = CONTEXT.Pipe()
+    peer.start(serve_torch_ring, arrays, ready, done, far_end)
 
     def send(slot: int) -> None:
         arrays[slot].add_(1)
         ready[slot].record()
-        peer.there.put(slot)
+        pipe.send_bytes(bytes([slot]))
 
     for slot in range(load.in_flight):
         send(slot)
     in_flight = load.in_flight
     while in_flight:
-        slot = peer.back.get()
+        slot = pipe.recv_bytes()[0]
         done[slot].synchronize()
         if meter.goes_on():
             send(slot)
         else:
             in_flight -= 1
-    peer.there.put(None)
-    peer.back.get()
+    pipe.send_bytes(b"")
     return meter.check(arrays)
 
 

@@ -137,6 +137,15 @@ bool Receiver::has_reached_the_end() {
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
     const SlotWord word = seat_->board().word(slot);
     const std::uint8_t stage = seat_->queue().address;
+    // Except for a repeatable job, which comes back if the consumer that has it dies.
+    const bool with_a_peer =
+        word.seat != seat_->index() &&
+        (word.state == SlotState::working ||
+         (word.state >= SlotState::queued && is_resting(word.state) && !seat_->passed(word)));
+    if (with_a_peer && seat_->role() == Role::consumer &&
+        layout.records[slot].retries_allowed.load() > layout.records[slot].retries_used.load()) {
+      return false;
+    }
     if ((word.state == SlotState::queued && word.address <= stage) ||
         (word.state == SlotState::working && word.address < stage) ||
         word.state == SlotState::retrying || word.state == SlotState::repairing) {

@@ -1,7 +1,7 @@
 target_include_directories(baton PUBLIC include)
 target_sources(baton PRIVATE
   accounts.cpp allocator.cpp broadcast.cpp cancel.cpp channel.cpp founding.cpp inbox.cpp owner.cpp
-  producer.cpp repairs.cpp roster.cpp sender.cpp subscriptions.cpp warden.cpp)
+  producer.cpp repairs.cpp roster.cpp sender.cpp share.cpp subscriptions.cpp warden.cpp)
 
 if(BATON_COMMAND)
   target_sources(baton_vector_add PRIVATE

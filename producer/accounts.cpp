@@ -22,7 +22,7 @@ void count_submitted(const Seat& seat, Slots slots) {
     SlotRecord& record = layout.records[slot];
     record.sequence.store(sequence++, relaxed);
     record.submitted_ns.store(now, relaxed);
-    record.retries_used = 0;
+    record.retries_used.store(0, relaxed);
     record.reply_size = 0;
     SlotMarks& marks = layout.marks[slot];
     marks.outcome.store(Outcome::done, relaxed);
@@ -97,21 +97,6 @@ std::vector<OverdueJob> overdue_jobs(Seat& seat, Instant now) {
     }
   }
   return jobs;
-}
-
-std::size_t slots_in_use(const Seat& seat) {
-  const Layout& layout = seat.layout();
-  std::size_t used = 0;
-  for (std::uint32_t slot = 0; slot < layout.slots(); slot += layout.span_of(slot)) {
-    const SlotWord word = seat.board().word(slot);
-    const bool own = word.state == SlotState::writing
-                         ? word.seat == seat.index()
-                         : word.state != SlotState::free && word.state != SlotState::quarantined &&
-                               word.state != SlotState::tail &&
-                               layout.marks[slot].origin.load(relaxed) == seat.index();
-    used += own ? layout.span_of(slot) : 0;
-  }
-  return used;
 }
 
 }  // namespace baton::detail

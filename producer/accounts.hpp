@@ -20,7 +20,5 @@ bool has_unfinished(Seat& seat, std::optional<std::uint8_t> origin);
 bool is_overdue(Seat& seat, std::uint32_t slot, Instant now);
 /// The seat's own.
 std::vector<OverdueJob> overdue_jobs(Seat& seat, Instant now);
-/// The slots that the seat holds, or whose jobs it submitted and which are not free yet.
-std::size_t slots_in_use(const Seat& seat);
 
 }  // namespace baton::detail

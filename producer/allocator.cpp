@@ -2,9 +2,6 @@
 
 #include <numeric>
 
-#include "producer/accounts.hpp"
-#include "producer/broadcast.hpp"
-
 namespace baton::detail {
 
 namespace {
@@ -12,6 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto window_life = 100ms;
+constexpr auto longest_job = 5000ms;
 
 }  // namespace
 
@@ -38,15 +36,17 @@ Allocator::Allocator(Seat& seat)
     : seat_{seat},
       layout_{seat.layout()},
       free_{seat.reader(seat.board(), {SlotState::free})},
-      unwanted_{seat, owner_seat, false} {}
+      unwanted_{seat, owner_seat, false},
+      reclaimer_{seat},
+      share_{seat} {}
 
 Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Instant now) {
   const std::lock_guard lock{mutex_};
-  const bool short_of_room = free_.ready() < most || used_at_most_ + most > share();
+  const bool short_of_room = free_.ready() < most || !share_.covers(most);
   const bool ending = short_of_room && sweep(now);
-  most = std::min({most, allowance(most), room_in_queue()});
+  most = std::min({most, share_.allowance(most, now), share_.room_in_queue(most)});
   if (most == 0) {
-    return {{}, ending ? Obstacle::fence : Obstacle::share};
+    return {{}, Obstacle::share, ending};
   }
   Hold hold;
   if (free_.look(most)) {
@@ -59,17 +59,21 @@ Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Inst
   if (hold.seat() != nullptr) {
     return {std::move(hold), Obstacle::none};
   }
-  return {{}, ending || free_.fence_pending() ? Obstacle::fence : Obstacle::full};
+  return {{},
+          free_.fence_pending() ? Obstacle::freeing : Obstacle::full,
+          ending || free_.fence_pending()};
 }
 
 Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream stream,
                                         Instant now) {
   const std::lock_guard lock{mutex_};
-  bool fence_pending = sweep(now);
-  // An item larger than the share may go alone.
-  if (allowance(span) < std::min<std::size_t>(span, share()) || room_in_queue() == 0) {
-    return {{}, fence_pending ? Obstacle::fence : Obstacle::share};
+  const bool ending = sweep(now);
+  // An item larger than an equal share may go alone.
+  const std::size_t needed = std::min<std::size_t>(span, share_.size());
+  if (share_.allowance(needed, now) < needed || share_.room_in_queue(1) == 0) {
+    return {{}, Obstacle::share, ending};
   }
+  bool fence_pending = false;
   Window window = live_window(now);
   const bool own_window = window.seat == seat_.index() && window.count == span;
   if (const auto head = find_run(span, own_window ? Window{} : window, fence_pending)) {
@@ -78,6 +82,7 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
         bell().ring();
       }
       insisted_at_ = {};
+      review_at_ = {};
       prepare(hold);
       return {std::move(hold), Obstacle::none};
     }
@@ -85,7 +90,7 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
   if (insist) {
     claim_window(span, window, now);
   }
-  return {{}, fence_pending ? Obstacle::fence : Obstacle::full};
+  return {{}, fence_pending ? Obstacle::freeing : Obstacle::full, ending || fence_pending};
 }
 
 bool Allocator::sweep(Instant now) {
@@ -94,35 +99,8 @@ bool Allocator::sweep(Instant now) {
     unwanted_.discard(now);
   }
   const bool reading =
-      seat_.board().count_listed({SlotState::published}) != 0 && reclaim_published(seat_, now);
+      seat_.board().count_listed({SlotState::published}) != 0 && reclaimer_.reclaim(now);
   return reading || unwanted_.fence_pending();
-}
-
-std::size_t Allocator::room_in_queue() const {
-  const std::size_t most = layout_.rules().max_queued;
-  return most == 0 ? limits::slots
-                   : most - std::min(seat_.board().count_listed({SlotState::queued}), most);
-}
-
-std::size_t Allocator::share() const {
-  const Rules& rules = layout_.rules();
-  if (rules.slots_per_producer != 0) {
-    return rules.slots_per_producer;
-  }
-  const std::size_t sharers = std::min<std::size_t>(
-      std::max(layout_.header.producers.load(), 1U) + 1UL, rules.max_producers);
-  // A retained buffer must not use up its publisher's share.
-  return rules.retain != 0 ? rules.slots : std::max<std::size_t>(rules.slots / sharers, 1);
-}
-
-std::size_t Allocator::allowance(std::size_t wanted) {
-  const std::size_t most = share();
-  if (most == layout_.slots()) {
-    used_at_most_ = 0;
-  } else if (used_at_most_ + wanted > most) {
-    used_at_most_ = slots_in_use(seat_);
-  }
-  return most - std::min(used_at_most_, most);
 }
 
 Allocator::Window Allocator::live_window(Instant now) const {
@@ -213,31 +191,42 @@ void Allocator::claim_window(std::uint32_t span, Window current, Instant now) {
                 layout_.seats[current.seat].waiting.load() <= since.load()) {
     return;
   }
-  const bool keep = own && current.count == span && !window_review_.due(now);
-  const Window wanted{seat_.index(), keep ? current.first : best_window(span), span};
-  layout_.header.window.compare_exchange_strong(current.packed, wanted.pack(now));
+  const bool kept = own && current.count == span;
+  const bool reviews = now >= review_at_;
+  review_at_ = reviews ? now + window_life / 2 : review_at_;
+  const auto first =
+      reviews ? best_window(span, now) : (kept ? std::optional{current.first} : std::nullopt);
+  if (first || own) {
+    layout_.header.window.compare_exchange_strong(
+        current.packed, first ? Window{seat_.index(), *first, span}.pack(now) : 0);
+  }
 }
 
-std::uint32_t Allocator::best_window(std::uint32_t span) const {
-  // Jobs in flight will end; a slot that someone holds, or a retained one, may not.
+std::optional<std::uint32_t> Allocator::best_window(std::uint32_t span, Instant now) const {
+  // Jobs in flight will end. A slot that has long been held may not, as its holder may be stopped
+  // or itself be waiting for a slot in the window.
+  const auto retained = layout_.rules().retain != 0
+                            ? newest_published(seat_, seat_.board().resting({SlotState::published}))
+                            : std::nullopt;
+  constexpr std::uint64_t staying = limits::slots + 1;
   std::vector<std::uint64_t> cost_before{0};
   std::uint64_t cost = 0;
   for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
     const SlotWord word = seat_.board().word(slot);
-    const bool stays =
-        word.state == SlotState::quarantined || word.state == SlotState::writing ||
-        word.state == SlotState::reading ||
-        (word.state == SlotState::published && layout_.rules().retain != 0) ||
-        (word.state == SlotState::working && Board::held_for(word, Clock::now()) > window_life);
+    const Timeout usual_hold = word.state == SlotState::working ? longest_job : window_life;
+    const bool stays = word.state == SlotState::quarantined ||
+                       (retained && retained->slot == slot) ||
+                       (!is_resting(word.state) && Board::held_for(word, now) > usual_hold);
     if (word.state != SlotState::tail) {
-      cost = word.state == SlotState::free ? 0 : (stays ? limits::slots : 1);
+      cost = stays ? staying : (word.state == SlotState::free ? 0 : 1);
     }
     cost_before.push_back(cost_before.back() + cost);
   }
-  std::uint32_t best = 0;
-  for (std::uint32_t first = 1; first + span <= layout_.slots(); ++first) {
-    if (cost_before[first + span] - cost_before[first] <
-        cost_before[best + span] - cost_before[best]) {
+  std::optional<std::uint32_t> best;
+  std::uint64_t lowest = staying;
+  for (std::uint32_t first = 0; first + span <= layout_.slots(); ++first) {
+    if (cost_before[first + span] - cost_before[first] < lowest) {
+      lowest = cost_before[first + span] - cost_before[first];
       best = first;
     }
   }
@@ -248,7 +237,7 @@ void Allocator::prepare(const Hold& hold) {
   for (const std::uint32_t slot : hold.slots()) {
     SlotRecord& record = layout_.records[slot];
     record.tag.store(0, std::memory_order_relaxed);
-    record.retries_allowed = 0;
+    record.retries_allowed.store(0, std::memory_order_relaxed);
     record.user_size = 0;
     record.reply_size = 0;
     record.description_size = 0;
@@ -256,8 +245,8 @@ void Allocator::prepare(const Hold& hold) {
     const WriteView view{{&seat_, slot}};
     view.set_deadline(Timeout{layout_.rules().job_deadline_ns});
     view.set_expiry(Timeout{layout_.rules().job_expiry_ns});
-    used_at_most_ += layout_.span_of(slot);
   }
+  share_.note_acquired(hold.slots());
 }
 
 }  // namespace baton::detail

@@ -3,7 +3,9 @@
 #include <mutex>
 #include <optional>
 
+#include "producer/broadcast.hpp"
 #include "producer/inbox.hpp"
+#include "producer/share.hpp"
 
 namespace baton::detail {
 
@@ -14,11 +16,17 @@ namespace baton::detail {
 /// unless it is renewed, so a producer that stops or dies holds up nobody for long.
 class Allocator {
  public:
-  enum class Obstacle { none, fence, share, full };
+  enum class Obstacle {
+    none,
+    freeing,  ///< A free slot only waits for its fence.
+    share,
+    full,
+  };
 
   struct Attempt {
     Hold hold;
-    Obstacle obstacle;
+    Obstacle obstacle = Obstacle::none;
+    bool fence_pending = false;  ///< One that may free a slot.
   };
 
   explicit Allocator(Seat& seat);
@@ -34,16 +42,13 @@ class Allocator {
 
   /// Frees what has ended and has nobody to collect it. Returns whether more waits for a fence.
   bool sweep(Instant now);
-  /// How many more slots this producer may use; looks again if that seems fewer than `wanted`.
-  std::size_t allowance(std::size_t wanted);
-  [[nodiscard]] std::size_t share() const;
-  [[nodiscard]] std::size_t room_in_queue() const;
   [[nodiscard]] Window live_window(Instant now) const;
   [[nodiscard]] std::optional<std::uint32_t> find_run(std::uint32_t span, const Window& avoid,
                                                       bool& fence_pending);
   Hold claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now);
   void claim_window(std::uint32_t span, Window current, Instant now);
-  [[nodiscard]] std::uint32_t best_window(std::uint32_t span) const;
+  /// Empty if every window has a slot that may not come back.
+  [[nodiscard]] std::optional<std::uint32_t> best_window(std::uint32_t span, Instant now) const;
   void prepare(const Hold& hold);
 
   Seat& seat_;
@@ -51,10 +56,11 @@ class Allocator {
   std::mutex mutex_;
   LaneReader free_;
   Inbox unwanted_;
-  std::size_t used_at_most_ = 0;
+  Reclaimer reclaimer_;
+  Share share_;
   std::uint32_t next_run_ = 0;
   Instant insisted_at_;
-  Ticker window_review_{std::chrono::milliseconds{50}};
+  Instant review_at_;
 };
 
 }  // namespace baton::detail

@@ -90,60 +90,80 @@ std::optional<Board::Resting> newest_published(Seat& seat,
   return newest;
 }
 
-bool reclaim_published(Seat& seat, Instant now) {
-  const Layout& layout = seat.layout();
-  for_each_subscription(layout, layout.header.subscriptions.load(), [&](std::size_t index) {
-    if (layout.subscriptions[index].latest.load() != 0) {
-      drop_superseded(seat, index, now);
+bool Reclaimer::reclaim(Instant now) {
+  for_each_subscription(layout_, layout_.header.subscriptions.load(), [&](std::size_t index) {
+    if (layout_.subscriptions[index].latest.load() != 0) {
+      drop_superseded(seat_, index, now);
     }
   });
-  auto published = seat.board().resting({SlotState::published});
-  // Only what is older than the retained buffer may go, even if a later fence passes meanwhile.
-  std::uint64_t keep_from = UINT64_MAX;
-  if (layout.rules().retain != 0) {
-    const auto retained = newest_published(seat, published);
-    keep_from = retained ? retained->ticket : 0;
-  }
   bool fence_pending = false;
   std::array<FenceMemo, limits::subscriptions + 1> memos;
   const auto has_passed = [&](std::size_t memo, SlotWord fence) {
-    const bool passed = memos[memo].passed(seat, fence);
+    const bool passed = memos[memo].passed(seat_, fence);
     fence_pending = fence_pending || !passed;
     return passed;
   };
-  std::erase_if(published, [&](const Board::Resting& entry) {
-    bool unused = has_passed(limits::subscriptions, entry.word);
-    unused = unused && (is_wreck(layout, entry.slot) ||
-                        layout.records[entry.slot].sequence.load() < keep_from);
+  std::vector<Board::Resting> unused;
+  // Whether the entry is finished with: moved by another, or now noted as unused.
+  const auto settle = [&](const Board::Resting& entry) {
+    if (seat_.board().word(entry.slot) != entry.word) {
+      return true;
+    }
+    bool ended =
+        has_passed(limits::subscriptions, entry.word) &&
+        (is_wreck(layout_, entry.slot) || layout_.records[entry.slot].sequence.load() < keep_from_);
     for_each_subscription(
-        layout, unused ? layout.marks[entry.slot].readers.load() : 0, [&](std::size_t index) {
-          const SlotWord word = Board{layout, index}.word(entry.slot);
-          unused = unused && (word.state == SlotState::free ||
-                              (word.state == SlotState::done && has_passed(index, word)));
+        layout_, ended ? layout_.marks[entry.slot].readers.load() : 0, [&](std::size_t index) {
+          const SlotWord word = Board{layout_, index}.word(entry.slot);
+          ended = ended && (word.state == SlotState::free ||
+                            (word.state == SlotState::done && has_passed(index, word)));
         });
-    return !unused;
-  });
-  if (!published.empty()) {
-    seat.rearrange(now, [&](SlotWord held, SlotWord fence) {
-      std::vector<std::uint32_t> slots;
-      for (const Board::Resting& entry : published) {
-        if (seat.board().claim(entry.slot, entry.word, held)) {
-          slots.push_back(entry.slot);
+    if (ended) {
+      unused.push_back(entry);
+    }
+    return ended;
+  };
+
+  // Buffers mostly end in order, so the oldest are tried before the lane is read again.
+  while (!published_.empty() && settle(published_.front())) {
+    published_.pop_front();
+  }
+  free(std::exchange(unused, {}), now);
+  if (!budget_.allows(published_.size(), now)) {
+    return true;
+  }
+  const auto published = seat_.board().resting({SlotState::published});
+  if (layout_.rules().retain != 0) {
+    // Only what is older than the retained buffer may go, even if a later fence passes meanwhile.
+    const auto retained = newest_published(seat_, published);
+    keep_from_ = retained ? retained->ticket : 0;
+  }
+  published_.assign(published.begin(), published.end());
+  std::erase_if(published_, settle);
+  free(unused, now);
+  return fence_pending;
+}
+
+void Reclaimer::free(std::span<const Board::Resting> unused, Instant now) {
+  if (unused.empty()) {
+    return;
+  }
+  seat_.rearrange(now, [&](SlotWord held, SlotWord fence) {
+    std::vector<std::uint32_t> slots;
+    std::vector<std::uint32_t> jobs;
+    for (const Board::Resting& entry : unused) {
+      if (seat_.board().claim(entry.slot, entry.word, held)) {
+        slots.push_back(entry.slot);
+        layout_.marks[entry.slot].readers.store(0, std::memory_order_relaxed);
+        if (layout_.rules().broadcast != 0 && !is_wreck(layout_, entry.slot)) {
+          jobs.push_back(entry.slot);
         }
       }
-      seat.board().unlist({SlotState::published}, slots);
-      std::vector<std::uint32_t> whole = slots;
-      std::erase_if(whole, [&](std::uint32_t slot) { return is_wreck(layout, slot); });
-      if (layout.rules().broadcast != 0) {
-        count_ended(layout, whole, now);
-      }
-      for (const std::uint32_t slot : slots) {
-        layout.marks[slot].readers.store(0, std::memory_order_relaxed);
-      }
-      seat.board().hand_over(slots, fence);
-    });
-  }
-  return fence_pending;
+    }
+    seat_.board().unlist({SlotState::published}, slots);
+    count_ended(layout_, jobs, now);
+    seat_.board().hand_over(slots, fence);
+  });
 }
 
 }  // namespace baton::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "shared/seat.hpp"
@@ -19,8 +20,23 @@ std::optional<Board::Resting> newest_published(Seat& seat,
                                                std::span<const Board::Resting> published);
 
 /// Frees the published slots that every subscription has finished with or skipped, but for a
-/// retained one. Returns whether another only waits for a fence. It keeps no state, so any number
-/// of producers may do it at once, or die doing it.
-bool reclaim_published(Seat& seat, Instant now);
+/// retained one. It shares no state, so any number of producers may do it at once, or die doing it.
+/// Not thread-safe.
+class Reclaimer {
+ public:
+  explicit Reclaimer(Seat& seat) : seat_{seat}, layout_{seat.layout()} {}
+
+  /// Returns whether it is worth calling again soon, as when a slot only waits for a fence.
+  bool reclaim(Instant now);
+
+ private:
+  void free(std::span<const Board::Resting> unused, Instant now);
+
+  Seat& seat_;
+  const Layout& layout_;
+  std::deque<Board::Resting> published_;  ///< As last seen, oldest first.
+  std::uint64_t keep_from_ = UINT64_MAX;
+  PassBudget budget_;
+};
 
 }  // namespace baton::detail

@@ -37,18 +37,22 @@ bool cancel_deliveries(Seat& seat, const Board::Resting& buffer, Instant now) {
 
 }  // namespace
 
+std::vector<Board::Resting> cancellable(const Seat& seat, std::uint8_t stage) {
+  return seat.board().resting(
+      {seat.rules().broadcast != 0 ? SlotState::published : SlotState::queued, stage});
+}
+
+bool cancel_one(Seat& seat, const Board::Resting& job, Instant now) {
+  return (seat.rules().broadcast != 0 ? cancel_deliveries : cancel_job)(seat, job, now);
+}
+
 std::size_t cancel_queued(Seat& seat, const std::function<bool(std::uint32_t)>& chosen,
-                          std::size_t most, bool every_stage) {
+                          bool every_stage) {
   const Instant now = Clock::now();
-  const bool broadcast = seat.rules().broadcast != 0;
   std::size_t cancelled = 0;
   for (std::uint8_t stage = 0; stage < (every_stage ? seat.rules().stages : 1); ++stage) {
-    for (const auto& job :
-         seat.board().resting({broadcast ? SlotState::published : SlotState::queued, stage})) {
-      if (cancelled < most && chosen(job.slot) &&
-          (broadcast ? cancel_deliveries : cancel_job)(seat, job, now)) {
-        ++cancelled;
-      }
+    for (const Board::Resting& job : cancellable(seat, stage)) {
+      cancelled += chosen(job.slot) && cancel_one(seat, job, now) ? 1 : 0;
     }
   }
   return cancelled;

@@ -17,7 +17,7 @@ detail::Owner& Channel::owner() const {
   return *owner_;
 }
 
-bool Channel::drain(Timeout timeout) {
+Status Channel::drain(Timeout timeout) {
   return detail::drain(*owner().seat(), std::nullopt, timeout);
 }
 

@@ -24,21 +24,27 @@ void ClosesOnExit::close_on_exit(const std::string& name,
   }
 }
 
-bool drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
+Status drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
   Bell& bell = seat.layout().header.roster_bell;
-  try {
-    for (Patience patience{timeout};
-         !seat.orphaned(patience.now()) && has_unfinished(seat, origin);) {
-      if (patience.expired()) {
-        return false;
-      }
-      seat.tend(patience.now());
-      patience.pause(Awaiting::backlog, bell, bell.rings());
+  for (Patience patience{timeout}; has_unfinished(seat, origin);) {
+    if (seat.orphaned(patience.now())) {
+      return Status::owner_lost;
     }
+    if (patience.expired()) {
+      return Status::timed_out;
+    }
+    seat.tend(patience.now());
+    patience.pause(Awaiting::backlog, bell, bell.rings());
+  }
+  return Status::ok;
+}
+
+void drain_to_close(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
+  try {
+    drain(seat, origin, timeout);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // After a fault nothing more can finish, but the channel must still be closed.
   }
-  return true;
 }
 
 Owner::Owner(std::string_view name, const ChannelOptions& options, bool produces)
@@ -65,7 +71,7 @@ std::size_t Owner::close(Timeout drain_timeout) {
   if (notify_systemd_) {
     service::stopping();
   }
-  drain(*seat_, std::nullopt, drain_timeout);
+  drain_to_close(*seat_, std::nullopt, drain_timeout);
   std::size_t cancelled = 0;
   try {
     cancelled = warden_.cancel_all();

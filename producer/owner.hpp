@@ -23,9 +23,10 @@ class ClosesOnExit {
   int exceptions_at_birth_ = std::uncaught_exceptions();
 };
 
-/// Waits until no job of `origin`, or of anyone, is unfinished, or until it is pointless to.
-/// Returns false if the time ran out.
-bool drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+/// Waits until no job of `origin`, or of anyone, is unfinished.
+Status drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+/// The same, but a fault only ends the wait.
+void drain_to_close(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
 
 /// A channel, from its creation to its close.
 class Owner : public ClosesOnExit {

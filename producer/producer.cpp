@@ -80,7 +80,7 @@ std::size_t Producer::cancel(std::uint64_t tag) {
 
 bool Producer::flush(Timeout timeout) { return sender().seat().flush(timeout); }
 
-bool Producer::drain(Timeout timeout) { return sender().drain(timeout); }
+Status Producer::drain(Timeout timeout) { return sender().drain(timeout); }
 
 void Producer::finish() { sender().finish(); }
 

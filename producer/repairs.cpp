@@ -98,6 +98,7 @@ void Repairs::end_quarantines() {
       const bool unsafe =
           record.culprit_seat < layout_.seats.size() &&
           layout_.seats[record.culprit_seat].incarnation.load() == record.culprit_incarnation;
+      layout_.header.lifting.store(1);
       if (unsafe || !seize(board_, slot, word)) {
         continue;
       }
@@ -114,6 +115,9 @@ void Repairs::end_quarantines() {
         rest(board_, slot, {SlotState::free});
       }
     }
+  }
+  if (layout_.header.lifting.load() != 0) {
+    layout_.header.lifting.store(0);
   }
 }
 

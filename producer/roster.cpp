@@ -132,8 +132,13 @@ void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
   const bool cleared =
       tenant.ended && (tenant.request.role != Role::producer || clear_results(seat, now));
   const Timeout settle_time = layout_.seats[seat].on_gpu.load() != 0 ? gpu_settle_time : Timeout{};
-  if (cleared && tenant.let_go_at && (left || now - *tenant.let_go_at >= settle_time)) {
-    vacate(seat);
+  if (tenant.let_go_at && (left || now - *tenant.let_go_at >= settle_time)) {
+    // This ends its slots' quarantine, even while a stuck consumer has one of its jobs.
+    step("harmless");
+    layout_.seats[seat].incarnation.fetch_add(1);
+    if (cleared) {
+      vacate(seat);
+    }
   }
 }
 
@@ -172,6 +177,11 @@ void Roster::end(std::uint8_t seat, SeatState state) {
 
 bool Roster::clear_results(std::uint8_t seat, Instant now) {
   if (layout_.rules().results == 0) {
+    // Its jobs stay, and must not count as those of the seat's next producer.
+    for (SlotMarks& marks : layout_.marks) {
+      std::uint8_t origin = seat;
+      marks.origin.compare_exchange_strong(origin, warden_seat);
+    }
     return true;
   }
   const auto is_its_own = [&](std::uint32_t slot) {
@@ -197,7 +207,6 @@ void Roster::vacate(std::uint8_t seat) {
   record.on_gpu.store(0);
   record.pool_address.store(0);
   step("vacate");
-  record.incarnation.fetch_add(1);
   record.state.store(SeatState::vacant);
   layout_.header.roster_bell.ring();
 }

@@ -43,10 +43,14 @@ Sender::~Sender() {
 
 std::uint32_t Sender::span_for(std::size_t bytes) const {
   const std::size_t stride = seat_->layout().geometry.slot_stride;
-  const std::size_t most = (rules_.slots - 1) * stride + rules_.slot_bytes;
+  const std::size_t slots =
+      rules_.slots_per_producer != 0 ? rules_.slots_per_producer : rules_.slots;
+  const std::size_t most = (slots - 1) * stride + rules_.slot_bytes;
   if (bytes > most) {
     fail(ErrorCode::invalid_argument, "channel \"", seat_->segment().name(), "\": an item of ",
-         bytes, " bytes does not fit a pool of ", most, "; raise slots or slot_bytes");
+         bytes, " bytes does not fit ", slots == rules_.slots ? "a pool" : "a producer's share",
+         " of ", most, "; raise slot_bytes or ",
+         slots == rules_.slots ? "slots" : "slots_per_producer");
   }
   return static_cast<std::uint32_t>(
       1 + round_up(bytes - std::min<std::size_t>(bytes, rules_.slot_bytes), stride) / stride);
@@ -71,58 +75,72 @@ Maybe<Hold> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes, 
       return status;
     }
     seat_->tend(now);
-    auto [hold, obstacle] = span == 1 ? allocator_.take_singles(most, stream, now)
-                                      : allocator_.take_span(span, timeout > 0s, stream, now);
+    auto [hold, obstacle, fence_pending] =
+        span == 1 ? allocator_.take_singles(most, stream, now)
+                  : allocator_.take_span(span, timeout > 0s, stream, now);
     if (obstacle == Obstacle::none) {
       return std::move(hold);
     }
-    if (rules_.drop_oldest != 0 && drop_oldest(obstacle)) {
+    if (rules_.drop_oldest != 0 && obstacle != Obstacle::freeing && drop_oldest(now)) {
       continue;
     }
     // A slot may have been freed since we looked.
-    if (obstacle != Obstacle::fence && must_collect_first(obstacle, patience) &&
+    if (obstacle != Obstacle::freeing && must_collect_first(obstacle, patience) &&
         bell.rings() == rings) {
       return Status::collect_first;
     }
     if (patience.expired()) {
       return Status::timed_out;
     }
-    patience.pause(obstacle == Obstacle::fence ? Awaiting::fence : Awaiting::bell, bell, rings);
+    patience.pause(fence_pending ? Awaiting::fence : Awaiting::bell, bell, rings);
   }
 }
 
-bool Sender::drop_oldest(Obstacle obstacle) {
+bool Sender::drop_oldest(Instant now) {
   // Nothing more is dropped while a slot is on its way back already.
   const Layout& layout = seat_->layout();
   for (const auto& ended : seat_->board().resting(
            {SlotState::done, rules_.results != 0 ? seat_->index() : owner_seat})) {
-    if (layout.marks[ended.slot].outcome.load() == Outcome::cancelled ||
-        (rules_.results != 0 && seat_->passed(ended.word))) {
+    const SlotMarks& marks = layout.marks[ended.slot];
+    if (marks.origin.load() == seat_->index() &&
+        (marks.outcome.load() == Outcome::cancelled || seat_->passed(ended.word))) {
       return false;
     }
   }
-  if (obstacle == Obstacle::fence && seat_->board().count_listed({SlotState::free}) != 0) {
-    return false;
+  const std::lock_guard lock{drop_mutex_};
+  for (bool fresh = false; !droppable_.empty() || !fresh;) {
+    if (droppable_.empty()) {
+      std::ranges::copy(cancellable(*seat_), std::back_inserter(droppable_));
+      fresh = true;
+      continue;
+    }
+    const Board::Resting job = droppable_.front();
+    droppable_.pop_front();
+    if (layout.marks[job.slot].origin.load() == seat_->index() && dropping_frees(job.slot) &&
+        cancel_one(*seat_, job, now)) {
+      return true;
+    }
   }
+  return false;
+}
+
+bool Sender::dropping_frees(std::uint32_t slot) const {
   if (rules_.broadcast == 0) {
-    return cancel([](std::uint32_t) { return true; }, 1) != 0;
+    return true;
   }
-  // Dropping a buffer that is retained, or that someone is reading, would free nothing.
-  const auto retained =
-      rules_.retain != 0 ? newest_published(*seat_, seat_->board().resting({SlotState::published}))
-                         : std::nullopt;
-  const auto frees_a_slot = [&](std::uint32_t slot) {
-    bool unread = seat_->passed(seat_->board().word(slot)) &&
-                  (rules_.retain == 0 ||
-                   (retained && layout.records[slot].sequence.load() < retained->ticket));
-    for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
-      const SlotWord word = Board{layout, index}.word(slot);
-      unread = unread && word.state != SlotState::working &&
-               (word.state != SlotState::done || seat_->passed(word));
-    });
-    return unread;
-  };
-  return cancel(frees_a_slot, 1) != 0;
+  // Not if the buffer is retained, or someone is reading it.
+  const Layout& layout = seat_->layout();
+  bool unread = seat_->passed(seat_->board().word(slot));
+  for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
+    const SlotWord word = Board{layout, index}.word(slot);
+    unread = unread && word.state != SlotState::working &&
+             (word.state != SlotState::done || seat_->passed(word));
+  });
+  if (unread && rules_.retain != 0) {
+    const auto retained = newest_published(*seat_, cancellable(*seat_));
+    return retained && layout.records[slot].sequence.load() < retained->ticket;
+  }
+  return unread;
 }
 
 bool Sender::must_collect_first(Obstacle obstacle, const Patience& patience) {
@@ -135,8 +153,11 @@ bool Sender::must_collect_first(Obstacle obstacle, const Patience& patience) {
     return false;
   }
   const bool alone = obstacle == Obstacle::share || rules_.max_producers == 1;
-  Timeout grace = collector && alone && seat_->leased() == 0 ? 0s : others_grace;
-  if (seat_->board().count_listed({SlotState::quarantined}) != 0) {
+  Timeout grace = collector && alone && seat_->leased() == 0 &&
+                          seat_->board().count_listed({SlotState::published}) == 0
+                      ? 0s
+                      : others_grace;
+  if (seat_->board().count_listed({SlotState::quarantined}) != 0 || header_.lifting.load() != 0) {
     grace = quarantine_grace;
   }
   return patience.expired() || patience.waited() >= grace;
@@ -207,11 +228,11 @@ Maybe<Hold> Sender::collect(Stream stream, std::size_t most, Timeout timeout) {
   }
 }
 
-std::size_t Sender::cancel(const std::function<bool(std::uint32_t)>& chosen, std::size_t most) {
+std::size_t Sender::cancel(const std::function<bool(std::uint32_t)>& chosen) {
   const auto own = [&](std::uint32_t slot) {
     return seat_->layout().marks[slot].origin.load() == seat_->index() && chosen(slot);
   };
-  return cancel_queued(*seat_, own, most);
+  return cancel_queued(*seat_, own);
 }
 
 void Sender::finish() {
@@ -228,11 +249,11 @@ std::size_t Sender::close(Timeout drain_timeout) {
   if (closed_.exchange(true)) {
     return 0;
   }
-  drain(drain_timeout);
+  drain_to_close(*seat_, seat_->index(), drain_timeout);
   return seat_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
 }
 
-bool Sender::drain(Timeout timeout) {
+Status Sender::drain(Timeout timeout) {
   return detail::drain(*seat_, owner_ ? std::nullopt : std::optional{seat_->index()}, timeout);
 }
 

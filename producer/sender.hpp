@@ -21,11 +21,10 @@ class Sender : public ClosesOnExit {
   Maybe<Hold> acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout);
   void submit(Hold& hold);
   Maybe<Hold> collect(Stream stream, std::size_t most, Timeout timeout);
-  /// Cancels up to `most` of this seat's queued jobs.
-  std::size_t cancel(const std::function<bool(std::uint32_t)>& chosen,
-                     std::size_t most = limits::slots);
+  /// Cancels some of this seat's queued jobs.
+  std::size_t cancel(const std::function<bool(std::uint32_t)>& chosen);
   void finish();
-  bool drain(Timeout timeout);
+  Status drain(Timeout timeout);
   std::size_t close(Timeout drain_timeout);
   bool wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout);
 
@@ -37,7 +36,8 @@ class Sender : public ClosesOnExit {
   /// Why no more can be submitted, or `ok`.
   [[nodiscard]] Status ending(Instant now);
   /// Cancels a job to make room, if that is of use now.
-  bool drop_oldest(Allocator::Obstacle obstacle);
+  bool drop_oldest(Instant now);
+  [[nodiscard]] bool dropping_frees(std::uint32_t slot) const;
   void note_collector();
   [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const Patience& patience);
 
@@ -50,6 +50,8 @@ class Sender : public ClosesOnExit {
 
   std::atomic<bool> sending_{true};
   std::atomic<bool> closed_{false};
+  std::mutex drop_mutex_;
+  std::deque<Board::Resting> droppable_;  ///< As last seen, oldest first.
   std::mutex collector_mutex_;
   std::weak_ptr<const void> collector_;  ///< Lives as long as the thread that collected last.
 };

@@ -67,7 +67,7 @@ struct Warden::Duties {
           [&](std::uint32_t slot) {
             return has_outlived(layout.records[slot], layout.records[slot].expiry_ns, now);
           },
-          limits::slots, true);
+          true);
     }
     if (layout.header.has_deadlines.load() != 0) {
       report_overdue(now);
@@ -75,12 +75,12 @@ struct Warden::Duties {
     if (layout.rules().results == 0) {
       unwanted.discard(now);
     }
-    reclaim_published(*seat, now);
+    reclaimer.reclaim(now);
   }
 
   std::size_t cancel_all() {
     repairs.give_up_retries();
-    return cancel_queued(*seat, [](std::uint32_t) { return true; }, limits::slots, true);
+    return cancel_queued(*seat, [](std::uint32_t) { return true; }, true);
   }
 
   void report_overdue(Instant now) {
@@ -127,6 +127,7 @@ struct Warden::Duties {
   Subscriptions subscriptions;
   Roster roster;
   Inbox unwanted;
+  Reclaimer reclaimer{*seat};
   std::vector<std::uint64_t> reported;  ///< By slot, one past the sequence last reported overdue.
   std::atomic<bool> dismissed{false};
 };

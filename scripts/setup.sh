@@ -3,19 +3,13 @@
 # Another release formats and warns a little differently.
 llvm=${BATON_LLVM:-22}
 
-# Succeeds if $1 is here: a header, a Python module, a file or a program.
+# Succeeds if $1 is here: a header, a file or a program.
 is_present() {
   case $1 in
     *.h | *.hpp) echo "#if !__has_include(<$1>)"$'\n#error\n#endif' | c++ -E -x c++ - &>/dev/null ;;
-    python:*) "$(test_python)" -c "import ${1#python:}" &>/dev/null ;;
     /*) compgen -G "$1" >/dev/null ;;
     *) command -v "$1" >/dev/null ;;
   esac
-}
-
-# The distribution's modules are for its own Python, which may not be the first on PATH.
-test_python() {
-  python3 -c 'import numpy, pytest' &>/dev/null && echo python3 || echo /usr/bin/python3
 }
 
 # Each argument is THING=PACKAGE. Installs the packages of the things that are missing.
@@ -48,6 +42,21 @@ require_build_packages() {
   fi
 }
 
+# Sets $python to one that has the modules: the first on PATH, or else the project's own.
+require_python() {
+  local check="import $(IFS=,; echo "$*")"
+  require python3=python3
+  python=$(command -v python3)
+  "$python" -c "$check" &>/dev/null && return
+  python=$build/venv/bin/python
+  "$python" -c "$check" &>/dev/null && return
+  if [[ $(command -v python3) == /usr/bin/* ]]; then
+    require '/usr/lib/python3*/ensurepip=python3-venv' '/usr/include/python3*/Python.h=python3-dev'
+  fi
+  [[ -x $python ]] || python3 -m venv "$build/venv"
+  "$python" -m pip install -q --disable-pip-version-check -r "$root/scripts/requirements.txt" >&2
+}
+
 # configure FOLDER [CMAKE OPTIONS]
 configure() {
   local folder=$1
@@ -66,7 +75,8 @@ build_command() {
 configure_everything() {
   require_build_packages
   require gtest/gtest.h=libgtest-dev
-  configure "$build" -DBATON_DEVELOP=ON
+  require_python nanobind numpy pytest
+  configure "$build" -DBATON_DEVELOP=ON -DBATON_PYTHON=ON -DPython_EXECUTABLE="$python"
 }
 
 build_everything() {

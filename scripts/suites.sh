@@ -1,18 +1,11 @@
 # The test suites, for ./dev.
 
-# What a run on one GPU cannot cover.
-two_gpus=two_gpus
-
 run_ctest() {
   ctest --test-dir "$1" --output-on-failure --no-tests=error "${@:2}"
 }
 
 run_pytest() {
-  "$(test_python)" -m pytest -q "$@"
-}
-
-require_python_packages() {
-  require python:numpy=python3-numpy python:pytest=python3-pytest
+  "$python" -m pytest -q "$@"
 }
 
 require_systemd() {
@@ -29,7 +22,8 @@ test_gpu() {
     echo "GPU tests were skipped" >&2
     return 1
   fi
-  run_ctest "$build" -R "/$two_gpus"
+  # The one test that may skip: it needs a second GPU.
+  run_ctest "$build" -R /two_gpus
   compute-sanitizer --error-exitcode 1 --target-processes all \
     "$build/bin/test_unit" --gtest_filter='Kernels.*/gpu'
   compute-sanitizer --error-exitcode 1 --target-processes all \
@@ -66,10 +60,9 @@ run_suites() {
   local suite=${1:-all}
   case $suite in
     all | systemd) require_systemd || [[ $suite == all ]] ;;
-    unit | channel | chaos | command | python | gpu | sanitize | fuzz) ;;
+    unit | channel | chaos | command | python | install | gpu | sanitize | fuzz) ;;
     *) echo "There is no suite '$suite'; ./dev lists them" >&2 && return 2 ;;
   esac
-  require_python_packages
   build_everything
   case $suite in
     all)
@@ -79,7 +72,7 @@ run_suites() {
       ;;
     unit | channel) run_ctest "$build" -R "^$suite\\." ;;
     chaos) run_ctest "$build" -R '^chaos\.' --verbose ;;
-    command | python) run_pytest "tests/$suite" ;;
+    command | python | install) run_pytest "tests/$suite" ;;
     systemd)
       run_pytest tests/systemd -m 'not gpu' --no-skips
       run_pytest tests/systemd -m gpu

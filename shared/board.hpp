@@ -95,7 +95,8 @@ class Board {
 /// Calls `visit(index)` for each subscription whose bit is set.
 template <class Visit>
 void for_each_subscription(const Layout& layout, std::uint32_t bits, Visit visit) {
-  for (bits = layout.subscriptions.empty() ? 0 : bits; bits != 0; bits &= bits - 1) {
+  bits &= static_cast<std::uint32_t>((std::uint64_t{1} << layout.subscriptions.size()) - 1);
+  for (; bits != 0; bits &= bits - 1) {
     visit(static_cast<std::size_t>(std::countr_zero(bits)));
   }
 }

@@ -26,6 +26,23 @@ inline Timeout time_since(std::uint64_t nanoseconds, Instant now) {
   return Timeout{to_nanoseconds(now) - std::min(nanoseconds, to_nanoseconds(now))};
 }
 
+/// Spaces out passes over a long list, so that they cost little for each entry's turn.
+class PassBudget {
+ public:
+  bool allows(std::size_t entries, Instant now) {
+    constexpr std::size_t always = 256;
+    constexpr Timeout for_each_entry{500};
+    if (entries > always && now < next_) {
+      return false;
+    }
+    next_ = now + for_each_entry * entries;
+    return true;
+  }
+
+ private:
+  Instant next_;
+};
+
 /// Says yes at most once in each period. Thread-safe.
 class Ticker {
  public:

@@ -5,6 +5,7 @@
 #include <baton/device.hpp>
 #include <bit>
 #include <cstdlib>
+#include <optional>
 
 #include "shared/backend.hpp"
 #include "shared/fail.hpp"
@@ -75,6 +76,14 @@ cudaDeviceProp properties_of(int ordinal) {
 }
 
 }  // namespace
+
+const Gpu& Gpu::remembered(int ordinal) {
+  thread_local std::optional<Gpu> last;
+  if (!last || last->ordinal() != ordinal) {
+    last.emplace(ordinal);
+  }
+  return *last;
+}
 
 void fail_cuda(cudaError_t error, std::string_view action) {
   // Reported here, so it must not also surface in the caller's next launch check.
@@ -182,12 +191,12 @@ std::size_t available_gpu_memory(int ordinal) {
 
 void baton::copy_async(void* target, const void* source, std::size_t bytes, int device,
                        Stream stream) {
-  const detail::Gpu::Scope scope{detail::Gpu{device}};
+  const detail::Gpu::Scope scope{detail::Gpu::remembered(device)};
   detail::check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy");
 }
 
 void baton::synchronize(int device, Stream stream) {
-  const detail::Gpu::Scope scope{detail::Gpu{device}};
+  const detail::Gpu::Scope scope{detail::Gpu::remembered(device)};
   detail::check_cuda(cudaStreamSynchronize(stream), "finish a stream's work");
 }
 

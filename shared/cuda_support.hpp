@@ -49,6 +49,8 @@ class Gpu {
  public:
   /// Throws `no_device`, with the reason, if there is no such GPU.
   explicit Gpu(int ordinal);
+  /// The same, without asking CUDA again.
+  static const Gpu& remembered(int ordinal);
 
   [[nodiscard]] int ordinal() const { return ordinal_; }
 

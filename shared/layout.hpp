@@ -80,9 +80,10 @@ struct Header {
   SmallCounter endings;        ///< Odd while every producer has finished.
   SmallCounter has_deadlines;  ///< Set once any job has had one.
   SmallCounter has_expiries;
-  Counter window;    ///< Slots kept for a large item: see Allocator.
-  Bell warden_bell;  ///< A seat has changed state.
-  Bell roster_bell;  ///< The warden has changed one.
+  SmallCounter lifting;  ///< Set while the warden has a slot between quarantine and its next lane.
+  Counter window;        ///< Slots kept for a large item: see Allocator.
+  Bell warden_bell;      ///< A seat has changed state.
+  Bell roster_bell;      ///< The warden has changed one.
   alignas(128) Counter submitted;
   std::array<Counter, 4> ended;  ///< By Outcome.
   Counter retried;
@@ -202,8 +203,8 @@ struct alignas(64) SlotRecord {
   std::uint32_t culprit_incarnation;
   std::uint8_t culprit_seat;  ///< With the above, the process whose kernels may still write.
   std::uint8_t retry_stage;
-  std::uint8_t retries_allowed;
-  std::uint8_t retries_used;
+  std::atomic<std::uint8_t> retries_allowed;
+  std::atomic<std::uint8_t> retries_used;
   alignas(64) TensorRecord tensor;
   std::uint64_t tensors_end;  ///< Of the last named tensor.
   std::array<char, limits::message_bytes> message;

@@ -1,10 +1,12 @@
-"""Puts a Python value into a slot: its arrays as named tensors, and all else as a pickle."""
+"""Puts a Python value into a slot: its arrays as named tensors, and all else in a note."""
 
 from __future__ import annotations
 
 import io
+import marshal
 import pickle
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from baton._frameworks import FRAMEWORKS, HOST, Array, as_array, framework_of
@@ -15,14 +17,17 @@ if TYPE_CHECKING:
 
 ALIGNMENT = 256
 NOTE_BYTES = 16 << 10
-"""Room for a pickle beside the slot. A longer one goes into the slot."""
+"""Room for a note beside the slot."""
+LONGEST_PICKLE = NOTE_BYTES - 1024
+"""A longer one goes into the slot. The rest of the note is the Pool's."""
 DESCRIPTION_BYTES = 128 << 10
 DEFAULT_SLOT_BYTES = 16 << 20
-SPILLED = "\0pickle"
+BARE = b"A"
+"""Starts the note of a value that is just one array, which needs no pickle."""
 
 
 class Label(NamedTuple):
-    """Stands for an array in a pickle, as a plain tuple."""
+    """What a tensor's description does not say about the array that it came from."""
 
     position: int
     framework: str
@@ -31,22 +36,40 @@ class Label(NamedTuple):
     is_parameter: bool
 
 
+Make = Callable[["Tensor", Label], Any]
+
+
+def _label(position: int, array: Array) -> tuple[Any, ...]:
+    grad = getattr(array.value, "requires_grad", False)
+    return (
+        position,
+        array.framework.name,
+        array.device,
+        grad,
+        type(array.value).__name__ == "Parameter",
+    )
+
+
+@cache
+def _bare_note(label: tuple[Any, ...]) -> bytes:
+    return BARE + marshal.dumps(label)
+
+
+@cache
+def _bare_label(note: bytes) -> Label:
+    return Label(*marshal.loads(note[1:]))
+
+
 def padded(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-class Parcel(pickle.Pickler):
-    """A value, ready to be written. `present` are arrays that the slot has already, in order."""
-
-    def __init__(self, value: object, present: Sequence[object] = ()) -> None:
-        stream = io.BytesIO()
+class _Pickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, present: Sequence[object]) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[Array] = []
         self._first = len(present)
         self._positions = {id(array): position for position, array in enumerate(present)}
-        self.dump(value)
-        self.clear_memo()
-        self.note = stream.getvalue()
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         if framework_of(type(value)) is None or (array := as_array(value)) is None:
@@ -55,21 +78,35 @@ class Parcel(pickle.Pickler):
         if position is None:
             position = self._positions[id(value)] = self._first + len(self.arrays)
             self.arrays.append(array)
-        grad = getattr(value, "requires_grad", False)
-        return (
-            position,
-            array.framework.name,
-            array.device,
-            grad,
-            type(value).__name__ == "Parameter",
-        )
+        return _label(position, array)
 
-    @property
-    def nbytes(self) -> int:
-        sizes = [array.value.nbytes for array in self.arrays if array.value.nbytes]
-        if len(self.note) > NOTE_BYTES:
+
+class Parcel:
+    """A value, ready to be written. `present` are the slot's tensors so far, as arrays or None."""
+
+    __slots__ = ("_first", "arrays", "nbytes", "note")
+
+    def __init__(self, value: Any, present: Sequence[object] = ()) -> None:
+        self._first = len(present)
+        if (array := as_array(value)) is not None:
+            position = (
+                next((at for at, each in enumerate(present) if each is value), self._first)
+                if present
+                else 0
+            )
+            self.arrays = [array] if position == self._first else []
+            self.note = _bare_note(_label(position, array))
+            self.nbytes: int = value.nbytes if self.arrays else 0
+            return
+        stream = io.BytesIO()
+        pickler = _Pickler(stream, present)
+        pickler.dump(value)
+        self.arrays = pickler.arrays
+        self.note = stream.getvalue()
+        sizes = [each.value.nbytes for each in self.arrays if each.value.nbytes]
+        if len(self.note) > LONGEST_PICKLE:
             sizes.append(len(self.note))
-        return sum(map(padded, sizes[:-1])) + sum(sizes[-1:])
+        self.nbytes = sum(map(padded, sizes[:-1])) + sum(sizes[-1:])
 
     def require_room(self, slot_bytes: int, what: str) -> None:
         if self.nbytes > slot_bytes:
@@ -83,56 +120,48 @@ class Parcel(pickle.Pickler):
         for position, (value, framework, device, dtype) in enumerate(self.arrays, self._first):
             name = names.get(id(value), f"\0{position}") if names else str(position)
             framework.write(item.add_tensor(name, dtype, value.shape), value, device)
-        if len(self.note) <= NOTE_BYTES:
+        if len(self.note) <= LONGEST_PICKLE:
             return self.note
-        spill = item.add_tensor(f"{SPILLED}{self._first}", "uint8", (len(self.note),))
-        spill._write_bytes(self.note)
+        item.add_tensor(f"\0pickle{self._first}", "uint8", (len(self.note),))._write_bytes(
+            self.note
+        )
         return b""
 
 
-class Unpacker(pickle.Unpickler):
-    """Rebuilds a value. `make` turns each of the slot's tensors into an array."""
-
-    def __init__(self, item: Item, note: bytes, make: Callable[[Tensor, Label], Any]) -> None:
-        self._tensors = list(item.tensors().values())
-        super().__init__(io.BytesIO(note or self._tensors[-1]._read_bytes()))
+class _Unpickler(pickle.Unpickler):
+    def __init__(
+        self, note: bytes, tensors: list[Tensor], make: Make, arrays: dict[int, Any]
+    ) -> None:
+        super().__init__(io.BytesIO(note))
+        self._tensors = tensors
         self._make = make
-        self.arrays: list[Any] = [None] * len(self._tensors)
-        """What was made of each tensor."""
-        self._shared = [False] * len(self._tensors)
+        self._arrays = arrays
 
     def persistent_load(self, stand_in: Any) -> Any:
         label = Label(*stand_in)
-        array = self.arrays[label.position]
-        if array is None:
-            array = self._make(self._tensors[label.position], label)
-            if label.is_parameter:
-                array = FRAMEWORKS["torch"].module.nn.Parameter(array, label.requires_grad)
-            elif label.requires_grad:
-                array.requires_grad_()
-            self.arrays[label.position] = array
-            self._shared[label.position] = self._make is viewed and _same_side(
-                self._tensors[label.position], label
+        if label.position not in self._arrays:
+            self._arrays[label.position] = _rebuild(
+                self._tensors[label.position], label, self._make
             )
-        return array
-
-    def views(self) -> list[tuple[Any, Any]]:
-        """For each tensor, the array that is a view of it, if any, and that array's layout."""
-        return [
-            (array, _layout(array)) if shared else (None, None)
-            for array, shared in zip(self.arrays, self._shared, strict=True)
-        ]
+        return self._arrays[label.position]
 
 
-def still_in_place(views: list[tuple[Any, Any]]) -> list[Any]:
-    """Of `Unpacker.views`, those that a function has not reshaped or moved since."""
-    return [array if array is not None and _layout(array) == was else None for array, was in views]
+def _rebuild(tensor: Tensor, label: Label, make: Make) -> Any:
+    array = make(tensor, label)
+    if label.is_parameter:
+        return FRAMEWORKS["torch"].module.nn.Parameter(array, label.requires_grad)
+    return array.requires_grad_() if label.requires_grad else array
 
 
-def _layout(array: Any) -> tuple[Any, ...]:
-    if hasattr(array, "data_ptr"):
-        return array.data_ptr(), array.dtype, array.shape, array.stride()
-    return array.dtype, array.shape
+def unpack(item: Item, note: bytes, make: Make) -> tuple[Any, dict[int, Any]]:
+    """The value, and its arrays by the positions of the tensors that `make` made them of."""
+    if note.startswith(BARE):
+        label = _bare_label(note)
+        array = _rebuild(item[str(label.position)], label, make)
+        return array, {label.position: array}
+    tensors = list(item.tensors().values())
+    arrays: dict[int, Any] = {}
+    return _Unpickler(note or tensors[-1]._read_bytes(), tensors, make, arrays).load(), arrays
 
 
 def copied(tensor: Tensor, label: Label) -> Any:
@@ -143,10 +172,6 @@ def copied(tensor: Tensor, label: Label) -> Any:
 
 def viewed(tensor: Tensor, label: Label) -> Any:
     """The array as it went in: a view, unless it came from the other side of the bus."""
-    if _same_side(tensor, label):
+    if (label.device == HOST) == (tensor.device == HOST):
         return FRAMEWORKS[label.framework].view(tensor)
     return copied(tensor, label)
-
-
-def _same_side(tensor: Tensor, label: Label) -> bool:
-    return (label.device == HOST) == (tensor.device == HOST)

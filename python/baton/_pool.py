@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import pickle
 import threading
 import time
 import weakref
@@ -21,11 +22,11 @@ from baton._parcel import (
     DESCRIPTION_BYTES,
     NOTE_BYTES,
     Parcel,
-    Unpacker,
     copied,
+    unpack,
     viewed,
 )
-from baton._pool_worker import ISOLATED, work
+from baton._pool_worker import ISOLATED, RAISED, pack_call, work
 from baton.errors import Closed, CollectFirst, InvalidArgument, Timeout, WorkerLost
 
 CHECK_SECONDS = 0.05
@@ -39,8 +40,9 @@ class RemoteTraceback(Exception):
 
 
 class _Task(Future[Any]):
-    def __init__(self, producer: _core.Producer, tag: int) -> None:
+    def __init__(self, producer: _core.Producer, tag: int, head: bytes) -> None:
         super().__init__()
+        self.head = head
         self.tag = tag
         self._producer = producer
         self._parcel: Parcel | None = None
@@ -58,6 +60,9 @@ class _Task(Future[Any]):
             self._versions.append(array.value._version if counts else None)
             if not counts:
                 parcel.arrays[index] = array._replace(value=array.framework.clone(array.value))
+
+    def drop_arguments(self) -> None:
+        self._parcel = None
 
     def take_arguments(self) -> Parcel | None:
         """None if they were not kept, or have changed since."""
@@ -125,8 +130,10 @@ class _Dispatch:
         try:
             check_at = 0.0
             while self.tasks or not self.refusal:
-                with suppress(Timeout):
+                try:  # noqa: SIM105 - suppress() costs a tenth of the loop
                     self._settle(self.producer.collect(CHECK_SECONDS))
+                except Timeout:
+                    pass
                 if self._repeats:
                     self._repeat()
                 if time.monotonic() > check_at:
@@ -152,35 +159,35 @@ class _Dispatch:
             Future.cancel(task)
             task.set_running_or_notify_cancel()
             return
-        parcel = task.take_arguments()
         if outcome != "done":
             # Its function had returned, or a kernel faulted: it may only have shared a worker with
             # the culprit. Run by itself, it will show.
             suspect = outcome == "lost" and (bool(result.reply) or "faulted" in result.message)
-            if parcel and suspect:
+            if (parcel := task.take_arguments()) and suspect:
                 self.tasks[task.tag] = task
                 self._repeats.append((task, parcel))
             else:
                 task.set_exception(WorkerLost(result.message))
             return
+        task.drop_arguments()
         try:
             with result:
+                reply = result.reply
+                if reply.startswith(RAISED):
+                    error, text = pickle.loads(reply[1:])
+                    raise error from RemoteTraceback(f"\n{text}")
                 make = viewed if self.producer.viewed < self._spare else copied
-                succeeded, value = Unpacker(result, result.reply, make).load()
-        except Exception as error:
+                value = unpack(result, reply[1:], make)[0]
+        except BaseException as error:
             task.set_exception(error)
-            return
-        if succeeded:
-            task.set_result(value)
         else:
-            value[0].__cause__ = RemoteTraceback(f"\n{value[1]}")
-            task.set_exception(value[0])
+            task.set_result(value)
 
     def _repeat(self) -> None:
         with suppress(Timeout, CollectFirst), self.producer.acquire(0) as slot:
             task, parcel = self._repeats.popleft()
             slot.tag = task.tag | ISOLATED
-            slot.user_bytes = parcel.write(slot)
+            slot.user_bytes = task.head + parcel.write(slot)
 
 
 class Pool(Executor):
@@ -227,13 +234,13 @@ class Pool(Executor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Copies the arrays into the pool, on the current stream, before it returns."""
         dispatch = self._dispatch
-        parcel = Parcel((fn, args, kwargs))
+        head, parcel = pack_call(fn, args, kwargs)
         parcel.require_room(self.slot_bytes, "the arguments")
-        task = _Task(dispatch.producer, next(self._tags))
+        task = _Task(dispatch.producer, next(self._tags), head)
         try:
             with dispatch.producer.acquire() as slot:
                 slot.tag = task.tag
-                slot.user_bytes = parcel.write(slot)
+                slot.user_bytes = task.head + parcel.write(slot)
                 if self._on_gpu:
                     task.keep_arguments(parcel)
                 with dispatch.admitting:

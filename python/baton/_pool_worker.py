@@ -8,61 +8,115 @@ import signal
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 from baton import _core
-from baton._parcel import NOTE_BYTES, Parcel, Unpacker, copied, padded, still_in_place, viewed
+from baton._frameworks import HOST, as_array
+from baton._parcel import LONGEST_PICKLE, Parcel, copied, padded, unpack, viewed
 from baton.errors import CudaError, OwnerLost
 
 ISOLATED = 1 << 63
 """Set in the tag of a job that must be the only one in flight in its worker."""
 
 
-def _has_arrays(value: object, arrays: list[Any]) -> bool:
-    if any(value is array for array in arrays):
-        return True
+RETURNED, RAISED = b"=", b"!"
+"""A reply is one of these, and then a parcel's note or a pickled exception."""
+
+
+def pack_call(
+    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[bytes, Parcel]:
+    """What goes before the parcel's note, and the parcel.
+
+    A plain function of one argument is named there, as pickling it for each job costs more than the
+    rest of the job.
+    """
+    if (
+        type(function) is FunctionType
+        and len(arguments) == 1
+        and not keywords
+        and (head := _head_for(function))
+    ):
+        return head, Parcel(arguments[0])
+    return b"\0", Parcel((function, arguments, keywords))
+
+
+@lru_cache(maxsize=256)
+def _head_for(function: FunctionType) -> bytes | None:
+    reference = pickle.dumps(function)
+    return bytes([len(reference)]) + reference if len(reference) < 256 else None
+
+
+_function_at = lru_cache(maxsize=256)(pickle.loads)
+
+
+def _has_arrays(value: object, arrays: dict[int, Any]) -> bool:
     if isinstance(value, dict):
         value = list(value.values())
-    return isinstance(value, list | tuple) and any(_has_arrays(part, arrays) for part in value)
+    if isinstance(value, list | tuple):
+        return any(_has_arrays(part, arrays) for part in value)
+    return any(value is array for array in arrays.values())
 
 
-def _changed_arguments(arguments: tuple[Any, ...], arrays: list[Any]) -> Any:
-    changed = tuple(argument for argument in arguments if _has_arrays(argument, arrays))
-    return changed[0] if len(changed) == 1 else changed or None
+def _changed_arguments(arguments: tuple[Any, ...], arrays: dict[int, Any]) -> Any:
+    changed = [argument for argument in arguments if _has_arrays(argument, arrays)]
+    return changed[0] if len(changed) == 1 else tuple(changed) or None
+
+
+def _placement(array: Any) -> tuple[Any, ...]:
+    """Changes if a function reshapes an array in place, or gives it other memory."""
+    if hasattr(array, "data_ptr"):
+        return array.data_ptr(), array.dtype, array.shape, array.stride()
+    return array.dtype, array.shape
 
 
 def _run(job: _core.Job, copy: bool) -> bytes:
-    unpacker = Unpacker(job, job.user_bytes, copied if copy else viewed)
-    function, arguments, keywords = unpacker.load()
-    present = unpacker.views()
+    note = job.user_bytes
+    call, arrays = unpack(job, note[1 + note[0] :], copied if copy else viewed)
+    function, arguments, keywords = (
+        (_function_at(note[1 : 1 + note[0]]), (call,), {}) if note[0] else call
+    )
+    placements = {} if copy else {position: _placement(array) for position, array in arrays.items()}
     result = function(*arguments, **keywords)
     if result is None:
-        result = _changed_arguments((*arguments, *keywords.values()), unpacker.arrays)
-    parcel = Parcel((True, result), still_in_place(present))
-    if parcel.arrays or len(parcel.note) > NOTE_BYTES:
-        used = sum(padded(tensor.nbytes) for tensor in job.tensors().values())
-        if used + parcel.nbytes > job.capacity:
-            # The result takes the arguments' place, and may be a view of them.
-            parcel = Parcel((True, result))
-            parcel.require_room(job.capacity, "the result")
-            parcel.arrays = [a._replace(value=a.framework.clone(a.value)) for a in parcel.arrays]
-            job.clear_tensors()
-    return parcel.write(job)
+        result = _changed_arguments((*arguments, *keywords.values()), arrays)
+
+    # An argument that is still a view of the slot goes back with no copy.
+    tensors = job.tensors().values()
+    present: list[Any] = [None] * len(tensors)
+    for position, placement in placements.items():
+        array = as_array(arrays[position])
+        if (
+            array
+            and (array.device == HOST) == (job.device == HOST)
+            and _placement(array.value) == placement
+        ):
+            present[position] = array.value
+    parcel = Parcel(result, present)
+    if (
+        parcel.nbytes
+        and sum(padded(each.nbytes) for each in tensors) + parcel.nbytes > job.capacity
+    ):
+        # The result takes the arguments' place, and may be a view of them.
+        parcel = Parcel(result)
+        parcel.require_room(job.capacity, "the result")
+        parcel.arrays = [a._replace(value=a.framework.clone(a.value)) for a in parcel.arrays]
+        job.clear_tensors()
+    return RETURNED + parcel.write(job)
 
 
 def _report(error: BaseException) -> bytes:
     """Fits beside the slot, whatever the exception holds."""
-    text = (
-        "".join(traceback.format_exception(error))
-        .encode(errors="replace")[-NOTE_BYTES // 2 :]
-        .decode(errors="replace")
-    )
+    lines = "".join(traceback.format_exception(error)).encode(errors="replace")
+    text = lines[-LONGEST_PICKLE // 2 :].decode(errors="replace")
     with suppress(Exception):
-        note = pickle.dumps((False, (error, text)))
+        note = pickle.dumps((error, text))
         pickle.loads(note)
-        if len(note) <= NOTE_BYTES:
-            return note
-    return pickle.dumps((False, (RuntimeError(repr(error)[:500]), text)))
+        if len(note) <= LONGEST_PICKLE:
+            return RAISED + note
+    return RAISED + pickle.dumps((RuntimeError(repr(error)[:500]), text))
 
 
 def _serve(consumer: _core.Consumer) -> None:

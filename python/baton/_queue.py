@@ -16,8 +16,8 @@ from baton._parcel import (
     DESCRIPTION_BYTES,
     NOTE_BYTES,
     Parcel,
-    Unpacker,
     copied,
+    unpack,
     viewed,
 )
 from baton.errors import Closed, InvalidArgument, Timeout
@@ -50,13 +50,19 @@ class _Ends:
             raise Closed("the queue was closed, or the process that made it has ended")
 
     def producer(self) -> _core.Producer:
+        return self._producer or self._attach_producer()
+
+    def consumer(self) -> _core.Consumer:
+        return self._consumer or self._attach_consumer()
+
+    def _attach_producer(self) -> _core.Producer:
         with self._lock:
             if self._producer is None:
                 self._require_open()
                 self._producer = _core.Producer.attach(self._name, timeout=ATTACH_SECONDS)
             return self._producer
 
-    def consumer(self) -> _core.Consumer:
+    def _attach_consumer(self) -> _core.Consumer:
         with self._lock:
             if self._consumer is None:
                 self._require_open()
@@ -157,7 +163,7 @@ class Queue:
             raise queue.Empty from None
         try:
             make = viewed if consumer._working() <= self.maxsize else copied
-            return Unpacker(job, job.user_bytes, make).load()
+            return unpack(job, job.user_bytes, make)[0]
         finally:
             job._complete_later()
 

@@ -9,7 +9,7 @@ from typing import Any
 from baton import _core
 from baton._frameworks import FRAMEWORKS, HOST
 from baton._lifetime import finalizer
-from baton._parcel import NOTE_BYTES, Label, Parcel, Unpacker, viewed
+from baton._parcel import NOTE_BYTES, Label, Parcel, unpack, viewed
 from baton.errors import Closed, InvalidArgument, Timeout
 
 DESCRIPTION_BYTES_EACH = 160
@@ -134,7 +134,7 @@ class Weights(dict[str, Any]):
                 sample, older = self._subscriber.receive(0), sample
                 older.release()
         with sample:
-            fresh = Unpacker(sample, sample.user_bytes, _where_it_is).load()
+            fresh = unpack(sample, sample.user_bytes, _where_it_is)[0]
             self.version = sample.tag
         self.clear()
         self.update(fresh)

@@ -144,7 +144,7 @@ std::size_t drain_and_close(const Endpoint<Peer>& self, Seconds seconds) {
   }
   const auto peer = self.peer();
   wait_in_slices(seconds ? to_timeout(seconds) : self.drain_timeout,
-                 [&](Timeout slice) { return peer->drain(slice); });
+                 [&](Timeout slice) { return peer->drain(slice) != Status::timed_out; });
   return peer->close(0s);
 }
 

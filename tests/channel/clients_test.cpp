@@ -1,5 +1,6 @@
 // Many producers on one channel, and peers that work on another device.
 #include <baton/channel.hpp>
+#include <baton/subscriber.hpp>
 
 #include "shared/backend.hpp"
 #include "tests/support/jobs.hpp"
@@ -109,6 +110,7 @@ TEST_P(Clients, learn_that_the_owner_died_and_are_refused_where_there_is_no_room
     submitted.raise();
     EXPECT_EQ(sender.producer.collect(nullptr).status(), Status::owner_lost);
     EXPECT_EQ(sender.producer.acquire(nullptr).status(), Status::owner_lost);
+    EXPECT_EQ(sender.producer.drain(patience), Status::owner_lost);
   }};
   const Process owner{[&] {
     auto given = options(4);
@@ -149,6 +151,104 @@ TEST_P(Clients, a_dynamic_batch_fills_up_and_is_one_tensor_whether_or_not_its_sl
     }
     sender.send(1);
     EXPECT_EQ(taker.receive_batch(nullptr, 8, patience, 5ms)->size(), 1U);
+  }};
+}
+
+/// Tests whose peers can all live in one process.
+class Sharing : public testing::Test {
+ protected:
+  void open(ChannelOptions options) {
+    options.slot_bytes = 256;
+    options.backend = Backend::host;
+    options.drain_timeout = 0s;
+    channel.emplace(name.text, options);
+  }
+  [[nodiscard]] Sender join() const { return {name.text, Backend::host}; }
+
+  ChannelName name;
+  std::optional<Channel> channel;
+};
+
+TEST_F(Sharing, a_seats_next_client_does_not_cancel_the_last_ones_jobs) {
+  open({.results = false, .max_peers = 1});
+  join().send(0, 8);
+  EXPECT_EQ(join().producer.close(0s), 0U);
+  EXPECT_EQ(channel->close(0s), 8U);
+}
+
+TEST_F(Sharing, a_client_at_its_share_drops_while_a_consumers_fence_is_open) {
+  open({.slots = 8, .results = false, .when_full = WhenFull::drop_oldest});
+  Work work{Backend::host};
+  Sender client = join();
+  Consumer consumer{name.text};
+  client.send(0);
+  work.stall(patience);
+  consumer.complete(*consumer.receive(work.stream(), patience));
+  client.send(1, 50);
+  work.resume();
+  EXPECT_EQ(consumer.receive(nullptr, patience)->tag(), 48U);
+  channel->close(0s);
+}
+
+TEST_F(Sharing, what_a_latest_subscriber_holds_is_not_counted_against_a_client) {
+  open({.slots = 4, .broadcast = true});
+  Sender client = join();
+  Subscriber reader{name.text, {Delivery::latest}};
+  client.send(0);
+  const Sample held = *reader.receive(nullptr, patience);
+  client.send(1, 50);
+  EXPECT_EQ(client.work.value(held), 0U);
+}
+
+TEST_F(Sharing, a_large_item_that_cannot_fit_does_not_keep_others_out) {
+  open({.slots = 8});
+  Sender small = join();
+  Sender large = join();
+  std::optional first = small.prepare(1);
+  std::thread waiter{
+      [&] { EXPECT_TRUE(large.producer.acquire(nullptr, std::size_t{8} * 256, patience)); }};
+  std::this_thread::sleep_for(20ms);
+  EXPECT_TRUE(small.producer.acquire(nullptr, 10s));
+  first.reset();
+  waiter.join();
+}
+
+TEST_F(Sharing, an_item_may_not_exceed_a_stated_share) {
+  open({.slots_per_producer = 4});
+  EXPECT_TRUE(throws(ErrorCode::invalid_argument, "slots_per_producer",
+                     [&] { std::ignore = join().producer.acquire(nullptr, 1025); }));
+}
+
+TEST_F(Sharing, the_end_is_not_announced_while_a_repeatable_job_could_come_back) {
+  open({});
+  Sender client = join();
+  Consumer first{name.text};
+  Consumer second{name.text};
+  Slot slot = client.prepare(1);
+  slot.set_repeatable(1);
+  client.producer.submit(std::move(slot));
+  client.producer.finish();
+  Job job = *first.receive(nullptr, patience);
+  EXPECT_EQ(second.receive(nullptr, 100ms).status(), Status::timed_out);
+  first.complete(std::move(job));
+  EXPECT_EQ(second.receive(nullptr, patience).status(), Status::finished);
+}
+
+TEST_P(Clients, a_dead_ones_slots_return_while_a_consumer_is_stuck_on_its_job) {
+  const Flag taken;
+  const Process client{[&] {
+    Sender sender{name(), GetParam()};
+    sender.send(1);
+    const SlotBatch unsent = *sender.producer.acquire_batch(nullptr, 3, patience);
+    taken.await();
+    die();
+  }};
+  const Process server{[&] {
+    const Channel channel{name(), options(8)};
+    const Job stuck = *attach().receive(nullptr, patience);
+    ASSERT_TRUE(eventually([&] { return channel.status().slots.free == 4; }));
+    taken.raise();
+    EXPECT_TRUE(eventually([&] { return channel.status().slots.free == 7; }));
   }};
 }
 

@@ -105,6 +105,7 @@ TEST_P(StepKill, of_a_client_delivers_only_whole_jobs_and_returns_every_slot) {
       auto given = options(6);
       given.broadcast = broadcast;
       given.slots_per_producer = given.slots;
+      given.max_queued = broadcast ? 0 : 1;
       Work work{GetParam()};
       const Channel channel{name(), given};
       const auto read_until_finished = [&](auto reader, const auto& hand_on) {
@@ -150,8 +151,10 @@ TEST_P(StepKill, of_a_client_delivers_only_whole_jobs_and_returns_every_slot) {
     Process{[&] {
       Sender client{name(), GetParam()};
       client.send(1);
-      EXPECT_TRUE(eventually(
-          [&] { return client.producer.acquire_batch(nullptr, 6, patience)->size() == 5; }));
+      EXPECT_TRUE(eventually([&] {
+        return client.producer.acquire(nullptr, 2 * words * 4, patience)->capacity() != 0;
+      }));
+      EXPECT_TRUE(eventually([&] { return client.producer.status().slots.free == 5; }));
     }}.join();
     finished.raise();
   }

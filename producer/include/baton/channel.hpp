@@ -18,7 +18,8 @@ class Channel {
   /// Takes over the name if its last owner died. Throws `name_in_use` if that owner lives.
   Channel(std::string_view name, const ChannelOptions& options);
 
-  bool drain(Timeout timeout);
+  /// Waits until every job has ended. Gives `ok` or `timed_out`.
+  Status drain(Timeout timeout);
   /// As `Producer::close`, for the jobs of all producers. Destruction closes too.
   std::size_t close();
   std::size_t close(Timeout drain_timeout);

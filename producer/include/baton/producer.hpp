@@ -65,8 +65,9 @@ class Producer {
 
   /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
   bool flush(Timeout timeout = forever);
-  /// Waits until its jobs have ended, or an owner's until everyone's have. False if they have not.
-  bool drain(Timeout timeout);
+  /// Waits until its jobs have ended, or an owner's until everyone's have. Gives `ok`,
+  /// `timed_out` or `owner_lost`.
+  Status drain(Timeout timeout);
   /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones and cancels those still
   /// queued; returns their number. An owner then dismisses all peers and gives up the name.
   /// Results can still be collected afterwards.
