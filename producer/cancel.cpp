@@ -50,8 +50,8 @@ std::size_t cancel_queued(Seat& seat, const std::function<bool(std::uint32_t)>& 
                           bool every_stage) {
   const Instant now = Clock::now();
   std::size_t cancelled = 0;
-  for (std::uint8_t stage = 0; stage < (every_stage ? seat.rules().stages : 1); ++stage) {
-    for (const Board::Resting& job : cancellable(seat, stage)) {
+  for (std::size_t stage = 0; stage < (every_stage ? seat.rules().stages : 1); ++stage) {
+    for (const Board::Resting& job : cancellable(seat, static_cast<std::uint8_t>(stage))) {
       cancelled += chosen(job.slot) && cancel_one(seat, job, now) ? 1 : 0;
     }
   }

@@ -1,6 +1,7 @@
 #include "shared/fences.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "shared/step.hpp"
 
@@ -102,9 +103,14 @@ bool FenceWatcher::passed(SlotWord fence) {
 SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   const std::uint64_t stamp = (record_.stamp.fetch_add(1) + 1) & SlotWord::stamp_mask;
   // Recording on an idle stream would make the GPU switch to this process for nothing.
+  // One whose last fence is still pending is busy, which saves asking.
+  const bool last_is_pending = busy_.size() == 1 && !settle_event(newest_);
+  const std::optional<Stream> known_busy =
+      last_is_pending ? std::optional{busy_.front()} : std::nullopt;
   busy_.clear();
-  std::ranges::copy_if(streams, std::back_inserter(busy_),
-                       [this](Stream stream) { return !device_.idle(stream); });
+  std::ranges::copy_if(streams, std::back_inserter(busy_), [&](Stream stream) {
+    return stream == known_busy || !device_.idle(stream);
+  });
   if (busy_.empty()) {
     return {SlotState::free, 0, seat_, no_event, stamp};
   }

@@ -81,7 +81,7 @@ class FenceRecorder {
   Device& device_;
   EventRing ring_;
   std::array<Use, events_per_seat> uses_{};
-  std::vector<Stream> busy_;
+  std::vector<Stream> busy_;  ///< The streams of the last signal that had work.
   std::uint8_t newest_ = 0;
   std::size_t slots_pending_ = 0;
   Ticker health_check_{std::chrono::milliseconds{2}};

@@ -44,8 +44,8 @@ std::string detail::readable_bytes(std::size_t bytes) {
   constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes);
   std::size_t unit = 0;
-  for (; amount >= 1024; amount /= 1024) {
-    ++unit;
+  for (; amount >= 1024; ++unit) {
+    amount /= 1024;
   }
   return concat(std::fixed, std::setprecision(unit == 0 ? 0 : 1), amount, ' ', units.at(unit));
 }

@@ -18,15 +18,15 @@ std::optional<Number> parse_number(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) {
     text.remove_prefix(1);
   }
-  const char* const end = text.data() + text.size();
+  const char* const end = text.end();
   Number number;
-  if (text.empty() || std::from_chars(text.data(), end, number.value).ptr != end) {
+  if (text.empty() || std::from_chars(text.begin(), end, number.value).ptr != end) {
     return std::nullopt;
   }
   // Out of range, from_chars gives nothing, where Python gives infinity or zero as strtod does.
   number.value = std::strtod(std::string{text}.c_str(), nullptr);
   std::int64_t exact = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, exact);
+  const auto [stop, error] = std::from_chars(text.begin(), end, exact);
   number.integral = stop == end;
   if (number.integral && error == std::errc{}) {
     number = {static_cast<double>(exact), true, exact};

@@ -6,7 +6,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from baton.errors import InvalidArgument
@@ -54,9 +54,9 @@ class Framework:
 
     name: str
 
-    @property
+    @cached_property
     def module(self) -> Any:
-        return sys.modules.get(self.name) or importlib.import_module(self.name)
+        return importlib.import_module(self.name)
 
     def device_of(self, array: Any) -> int | None:
         """None for an array that cannot travel as dense memory."""
@@ -225,8 +225,3 @@ def make_dense(value: Any) -> tuple[Any, int, str, tuple[int, ...]]:
 
 def view_in(framework: str, tensor: Tensor) -> Any:
     return FRAMEWORKS[framework].view(tensor)
-
-
-def view_in_torch(capsule: object) -> Any:
-    # torch.from_dlpack would first look for the protocol that this shortcut skips.
-    return FRAMEWORKS["torch"].module._C._from_dlpack(capsule)

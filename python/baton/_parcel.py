@@ -170,8 +170,12 @@ def copied(tensor: Tensor, label: Label) -> Any:
     return FRAMEWORKS[label.framework].copy_out(tensor, device)
 
 
+def can_view(tensor: Tensor, label: Label) -> bool:
+    return (label.device == HOST) == (tensor.device == HOST)
+
+
 def viewed(tensor: Tensor, label: Label) -> Any:
     """The array as it went in: a view, unless it came from the other side of the bus."""
-    if (label.device == HOST) == (tensor.device == HOST):
+    if can_view(tensor, label):
         return FRAMEWORKS[label.framework].view(tensor)
     return copied(tensor, label)

@@ -1,20 +1,21 @@
-"""The process that runs a Pool's jobs."""
+"""The processes that run a Pool's jobs."""
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import pickle
 import signal
 import traceback
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
 from baton import _core
-from baton._frameworks import HOST, as_array
-from baton._parcel import LONGEST_PICKLE, Parcel, copied, padded, unpack, viewed
+from baton._parcel import LONGEST_PICKLE, Label, Parcel, can_view, copied, padded, unpack, viewed
 from baton.errors import CudaError, OwnerLost
 
 ISOLATED = 1 << 63
@@ -73,27 +74,28 @@ def _placement(array: Any) -> tuple[Any, ...]:
 
 
 def _run(job: _core.Job, copy: bool) -> bytes:
+    placements: dict[int, tuple[Any, ...]] = {}
+
+    def view(tensor: _core.Tensor, label: Label) -> Any:
+        array = viewed(tensor, label)
+        if can_view(tensor, label):
+            placements[label.position] = _placement(array)
+        return array
+
     note = job.user_bytes
-    call, arrays = unpack(job, note[1 + note[0] :], copied if copy else viewed)
+    call, arrays = unpack(job, note[1 + note[0] :], copied if copy else view)
     function, arguments, keywords = (
         (_function_at(note[1 : 1 + note[0]]), (call,), {}) if note[0] else call
     )
-    placements = {} if copy else {position: _placement(array) for position, array in arrays.items()}
     result = function(*arguments, **keywords)
+    # An argument that is still a view of the slot goes back with no copy.
+    in_place = {at: arrays[at] for at, was in placements.items() if _placement(arrays[at]) == was}
+    if result is None and in_place.get(0, False) is call:
+        return RETURNED + note[1 + note[0] :]
     if result is None:
         result = _changed_arguments((*arguments, *keywords.values()), arrays)
-
-    # An argument that is still a view of the slot goes back with no copy.
     tensors = job.tensors().values()
-    present: list[Any] = [None] * len(tensors)
-    for position, placement in placements.items():
-        array = as_array(arrays[position])
-        if (
-            array
-            and (array.device == HOST) == (job.device == HOST)
-            and _placement(array.value) == placement
-        ):
-            present[position] = array.value
+    present = [in_place.get(position) for position in range(len(tensors))]
     parcel = Parcel(result, present)
     if (
         parcel.nbytes
@@ -151,3 +153,34 @@ def work(
         traceback.print_exc()
         # The context is dead, and frameworks may hang in their own clean-up.
         os._exit(1)
+
+
+class Workers:
+    """The worker processes, each replaced when it dies."""
+
+    def __init__(self, count: int, *arguments: object) -> None:
+        self._context = multiprocessing.get_context("spawn")
+        self._arguments = arguments
+        self._running = [self._start() for _ in range(count)]
+
+    def _start(self) -> tuple[Any, Any]:
+        started = self._context.RawValue("b", False)
+        process = self._context.Process(target=work, args=(*self._arguments, started))
+        process.start()
+        return process, started
+
+    def replace_the_dead(self) -> None:
+        for index, (process, started) in enumerate(self._running):
+            if process.exitcode is None:
+                continue
+            if not started.value and process.exitcode >= 0:
+                raise BrokenExecutor("a worker could not start; its traceback is on stderr")
+            self._running[index] = self._start()
+            process.close()
+
+    def end(self, gently: bool) -> None:
+        """Call once the channel is closed."""
+        for process, started in self._running:
+            process.join(10 if gently and started.value else 0)
+            process.kill()
+            process.join()

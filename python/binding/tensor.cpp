@@ -1,6 +1,7 @@
 #include "python/binding/tensor.hpp"
 
 #include <cstring>
+#include <functional>
 
 #include "python/binding/dlpack.hpp"
 
@@ -117,7 +118,9 @@ nb::object Tensor::capsule(std::optional<std::intptr_t> stream, bool versioned) 
 }
 
 nb::object Tensor::as_torch() const {
-  static const nb::handle view_in_torch = frameworks("view_in_torch");
+  // torch.from_dlpack would first look for the protocol that this shortcut skips.
+  static const nb::handle view_in_torch =
+      nb::object{nb::module_::import_("torch._C").attr("_from_dlpack")}.release();
   if (tenancy != nullptr) {
     tenancy->add_current_streams();
   }
@@ -160,7 +163,7 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor> type{
       module, "Tensor",
       "Memory of a slot or a constant, for a framework to view. It keeps that memory valid."};
-  def_views(type, [](const Tensor& self) -> const Tensor& { return self; });
+  def_views(type, std::identity{});
   type.def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.info.dtype()); })
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.info.shape()); })
       .def_prop_ro(

@@ -36,7 +36,6 @@ void read_whole(const std::string& contents, const std::string& other) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string input{reinterpret_cast<const char*>(data), size};
   read_whole(input, "");

@@ -73,7 +73,6 @@ void read_slot(Seat& seat, std::uint32_t slot) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string name = "fuzz-" + std::to_string(getpid());
   const bool broadcast = size % 2 == 0;
@@ -112,7 +111,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   repairs.end_quarantines();
   repairs.give_up_retries();
   overdue_jobs(*seat, now);
-  cancel_queued(*seat, [](std::uint32_t) { return true; }, limits::slots, true);
+  cancel_queued(*seat, [](std::uint32_t) { return true; }, true);
   Inbox{*seat, owner_seat, false}.discard(now);
   Allocator allocator{*seat};
   allocator.take_span(2, true, nullptr, now);

@@ -105,6 +105,21 @@ def test_a_faulting_kernel_fails_only_its_own_job():
         assert_only_seven_is_lost(pool, fault_on_seven, Kit("cupy"))
 
 
+def test_futures_complete_with_nobody_waiting_and_from_many_threads():
+    with baton.Pool(2, 64, "cpu", max_pending=2) as pool:
+        futures = [pool.submit(add_offset, np.full(1, n)) for n in range(20)]
+        assert len(list(concurrent.futures.as_completed(futures, 30))) == 20
+
+        def use(base):
+            return [
+                int(pool.submit(add_offset, np.full(1, base + n)).result()[0]) for n in range(50)
+            ]
+
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            answers = list(threads.map(use, range(0, 200, 50)))
+    assert [n for part in answers for n in part] == list(range(200))
+
+
 def test_queued_jobs_can_be_cancelled():
     with baton.Pool(1, 64, "cpu") as pool:
         futures = [pool.submit(time.sleep, 0.2) for _ in range(20)]

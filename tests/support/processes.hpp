@@ -113,6 +113,7 @@ inline std::string backend_label(const testing::TestParamInfo<Backend>& info) {
   return info.param == Backend::host ? "host" : "gpu";
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class
 #define BATON_ON_EACH_BACKEND(Suite)                                                   \
   class Suite : public OnBackend {};                                                   \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Backend::host, Backend::cuda_ipc), \
@@ -121,17 +122,12 @@ inline std::string backend_label(const testing::TestParamInfo<Backend>& info) {
 #define BATON_ON_GPU(Suite)          \
   class Suite : public OnBackend {}; \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Backend::cuda_ipc), backend_label)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace baton::test
 
 namespace baton {
-inline void PrintTo(Backend value, std::ostream* out) {
-  *out << to_string(value);
-}  // NOLINT(*-naming)
-inline void PrintTo(Status value, std::ostream* out) {
-  *out << to_string(value);
-}  // NOLINT(*-naming)
-inline void PrintTo(Outcome value, std::ostream* out) {
-  *out << to_string(value);
-}  // NOLINT(*-naming)
+inline void PrintTo(Backend value, std::ostream* out) { *out << to_string(value); }
+inline void PrintTo(Status value, std::ostream* out) { *out << to_string(value); }
+inline void PrintTo(Outcome value, std::ostream* out) { *out << to_string(value); }
 }  // namespace baton
