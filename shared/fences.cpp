@@ -1,7 +1,6 @@
 #include "shared/fences.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "shared/step.hpp"
 
@@ -105,11 +104,10 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   // Recording on an idle stream would make the GPU switch to this process for nothing.
   // One whose last fence is still pending is busy, which saves asking.
   const bool last_is_pending = busy_.size() == 1 && !settle_event(newest_);
-  const std::optional<Stream> known_busy =
-      last_is_pending ? std::optional{busy_.front()} : std::nullopt;
+  Stream last = last_is_pending ? busy_.front() : nullptr;
   busy_.clear();
   std::ranges::copy_if(streams, std::back_inserter(busy_), [&](Stream stream) {
-    return stream == known_busy || !device_.idle(stream);
+    return (last_is_pending && stream == last) || !device_.idle(stream);
   });
   if (busy_.empty()) {
     return {SlotState::free, 0, seat_, no_event, stamp};

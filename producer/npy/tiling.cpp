@@ -36,11 +36,21 @@ template <std::size_t Size>
 void gather(const std::byte* source, std::byte* target, const Shape& extent) {
   Shape strides(extent.size());
   std::exclusive_scan(extent.begin(), extent.end(), strides.begin(), Size, std::multiplies{});
-  for_each_offset(std::span{extent}.first(extent.size() - 1), strides, [&](std::size_t row) {
-    for (std::size_t column = 0; column < extent.back(); ++column, target += Size) {
-      std::memcpy(target, source + row + column * strides.back(), Size);
-    }
-  });
+  // A cache line's worth of columns at a time: each is then read in order, and each line written
+  // whole.
+  constexpr std::size_t strip = 64 / Size;
+  const std::size_t columns = extent.back();
+  const std::size_t step = strides.back();
+  for (std::size_t first = 0; first < columns; first += strip) {
+    const std::size_t width = std::min(strip, columns - first);
+    std::byte* line = target + first * Size;
+    for_each_offset(std::span{extent}.first(extent.size() - 1), strides, [&](std::size_t row) {
+      for (std::size_t column = 0; column < width; ++column) {
+        std::memcpy(line + column * Size, source + row + (first + column) * step, Size);
+      }
+      line += columns * Size;
+    });
+  }
 }
 
 }  // namespace

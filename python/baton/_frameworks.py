@@ -40,11 +40,13 @@ def dtype_name(dtype: Any) -> str:
 def current_streams(device: int) -> tuple[Any, ...]:
     """The current streams, other than the default one: as handles, or as objects with a `ptr`."""
     streams: tuple[Any, ...] = ()
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda._initialized and (raw := torch._C._cuda_getCurrentRawStream(device)):
+    # Another thread may be part-way through importing either.
+    torch: Any = sys.modules.get("torch")
+    started = getattr(getattr(torch, "cuda", None), "_initialized", False)
+    if started and (raw := torch._C._cuda_getCurrentRawStream(device)):
         streams = (raw,)
-    cupy = sys.modules.get("cupy")
-    if cupy and (stream := cupy.cuda.get_current_stream(device)).ptr:
+    current = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+    if current and (stream := current(device)).ptr:
         streams += (stream,)
     return streams
 

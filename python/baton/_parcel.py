@@ -7,6 +7,7 @@ import marshal
 import pickle
 from collections.abc import Callable, Sequence
 from functools import cache
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from baton._frameworks import FRAMEWORKS, HOST, Array, as_array, framework_of
@@ -20,7 +21,10 @@ NOTE_BYTES = 16 << 10
 """Room for a note beside the slot."""
 LONGEST_PICKLE = NOTE_BYTES - 1024
 """A longer one goes into the slot. The rest of the note is the Pool's."""
-DESCRIPTION_BYTES = 128 << 10
+MOST_ARRAYS = 1000
+DESCRIPTION_BYTES_EACH = 160
+"""For one tensor of the highest rank, with a short name."""
+DESCRIPTION_BYTES = (MOST_ARRAYS + 1) * DESCRIPTION_BYTES_EACH
 DEFAULT_SLOT_BYTES = 16 << 20
 BARE = b"A"
 """Starts the note of a value that is just one array, which needs no pickle."""
@@ -64,10 +68,11 @@ def padded(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-class _Pickler(pickle.Pickler):
+class _Pickler(ForkingPickler):
     def __init__(self, stream: io.BytesIO, present: Sequence[object]) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[Array] = []
+        self.refers_back = False
         self._first = len(present)
         self._positions = {id(array): position for position, array in enumerate(present)}
 
@@ -78,13 +83,14 @@ class _Pickler(pickle.Pickler):
         if position is None:
             position = self._positions[id(value)] = self._first + len(self.arrays)
             self.arrays.append(array)
+        self.refers_back = self.refers_back or position < self._first
         return _label(position, array)
 
 
 class Parcel:
     """A value, ready to be written. `present` are the slot's tensors so far, as arrays or None."""
 
-    __slots__ = ("_first", "arrays", "nbytes", "note")
+    __slots__ = ("_first", "arrays", "nbytes", "note", "refers_back")
 
     def __init__(self, value: Any, present: Sequence[object] = ()) -> None:
         self._first = len(present)
@@ -95,6 +101,7 @@ class Parcel:
                 else 0
             )
             self.arrays = [array] if position == self._first else []
+            self.refers_back = not self.arrays
             self.note = _bare_note(_label(position, array))
             self.nbytes: int = value.nbytes if self.arrays else 0
             return
@@ -102,6 +109,7 @@ class Parcel:
         pickler = _Pickler(stream, present)
         pickler.dump(value)
         self.arrays = pickler.arrays
+        self.refers_back = pickler.refers_back
         self.note = stream.getvalue()
         sizes = [each.value.nbytes for each in self.arrays if each.value.nbytes]
         if len(self.note) > LONGEST_PICKLE:
@@ -109,6 +117,10 @@ class Parcel:
         self.nbytes = sum(map(padded, sizes[:-1])) + sum(sizes[-1:])
 
     def require_room(self, slot_bytes: int, what: str) -> None:
+        if len(self.arrays) > MOST_ARRAYS:
+            raise InvalidArgument(
+                f"{what} has {len(self.arrays)} arrays, and the limit is {MOST_ARRAYS}; stack them"
+            )
         if self.nbytes > slot_bytes:
             raise InvalidArgument(
                 f"{what} takes {self.nbytes} bytes, but a slot has {slot_bytes}; "

@@ -10,8 +10,9 @@ from typing import Any
 from baton import _core
 from baton._lifetime import private_name
 from baton._parcel import DEFAULT_SLOT_BYTES, DESCRIPTION_BYTES, NOTE_BYTES
+from baton._pool_call import pack_call
 from baton._pool_dispatch import Dispatch
-from baton._pool_worker import Workers, pack_call
+from baton._pool_worker import Workers
 from baton.errors import InvalidArgument
 
 MOST_WORKERS = 127
@@ -66,3 +67,6 @@ class Pool(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._dispatch.shut_down(wait, cancel_futures)
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._dispatch.shut_down(abort=kind is KeyboardInterrupt)

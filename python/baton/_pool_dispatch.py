@@ -7,19 +7,23 @@ or for room collects by itself, and the Pool's own thread does only while no oth
 from __future__ import annotations
 
 import itertools
-import pickle
+import logging
+import queue
+import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from typing import Any
 
 from baton import _core
 from baton._frameworks import HOST
-from baton._lifetime import finalizer
+from baton._lifetime import finalizer, track
 from baton._parcel import Parcel, copied, unpack, viewed
-from baton._pool_worker import ISOLATED, RAISED, Workers
+from baton._pool_call import RAISED
+from baton._pool_worker import ISOLATED, Workers
 from baton.errors import Closed, CollectFirst, Error, Timeout, WorkerLost
 
 CHECK_SECONDS = 0.05
@@ -47,6 +51,12 @@ class Task(Future[Any]):
         while timeout is None and self.tag in self._dispatch.tasks and self._dispatch.help():
             pass
         return super().result(timeout)
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        # The thread that completes a job may be in the caller's own `submit`, holding its locks.
+        super().add_done_callback(
+            fn if self.done() else lambda _: self._dispatch.callbacks.put((fn, self))
+        )
 
     def cancel(self) -> bool:
         withdrawn = False
@@ -84,8 +94,18 @@ class Dispatch:
         self._standing_back = False
         self._repeats: deque[tuple[Task, Parcel]] = deque()
         self._thread = threading.Thread(target=self._watch, name="baton.Pool", daemon=True)
-        self._at_exit = finalizer(self, self.shut_down, late=False)
+        self.callbacks: queue.SimpleQueue[tuple[Callable[[Task], object], Task] | None] = (
+            queue.SimpleQueue()
+        )
+        self._caller = threading.Thread(
+            target=self._call_back, name="baton.Pool callbacks", daemon=True
+        )
+        self._aborted = False
+        self._ended = threading.Event()
+        self._untrack = track(producer.name)
+        self._at_exit = finalizer(self, self._shut_down_at_exit, late=False)
         self._thread.start()
+        self._caller.start()
 
     def submit(self, head: bytes, parcel: Parcel) -> Task:
         task = Task(self, next(self._tags), head)
@@ -127,18 +147,38 @@ class Dispatch:
             self._collecting.release()
         return True
 
-    def shut_down(self, wait: bool = True, cancel: bool = False) -> None:
+    def shut_down(self, wait: bool = True, cancel: bool = False, abort: bool = False) -> None:
+        """With `abort`, or if the wait is interrupted, the workers are killed."""
         with self._admitting:
-            self._refusal = self._refusal or RuntimeError("cannot submit to a pool after shutdown")
+            self._refusal = self._refusal or RuntimeError("the pool was shut down")
+        self._aborted = self._aborted or abort
         for task in list(self.tasks.values()) if cancel else ():
             task.cancel()
-        if wait and threading.current_thread() is not self._thread:
-            self._thread.join()
+        try:
+            if wait:
+                self._ended.wait()
+            if wait and not self._aborted and threading.current_thread() is not self._caller:
+                self._caller.join()
+        except KeyboardInterrupt:
+            self._aborted = True
+            self._ended.wait()
+            raise
+
+    def _shut_down_at_exit(self) -> None:
+        self.shut_down(abort=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
+
+    def _call_back(self) -> None:
+        while call := self.callbacks.get():
+            try:
+                call[0](call[1])
+            except Exception:
+                logging.getLogger("concurrent.futures").exception("a done-callback raised")
+            del call
 
     def _watch(self) -> None:
         try:
             check_at = 0.0
-            while self.tasks or not self._refusal:
+            while not self._refusal or (self.tasks and not self._aborted):
                 if self._standing_back:
                     self._standing_back = False
                     time.sleep(STAND_BACK_SECONDS)
@@ -153,13 +193,16 @@ class Dispatch:
                     self._workers.replace_the_dead()
         except Exception as error:
             self._refusal = error if isinstance(error, BrokenExecutor) else BrokenExecutor(error)
-        with self._admitting:
+        with self._admitting, suppress(Error):
             self.producer.close(0)
         with self._collecting:
             abandoned = bool(self.tasks)
             self._fail_all(self._refusal)
         self._workers.end(gently=not abandoned)
         self.producer._leave()
+        self._untrack()
+        self.callbacks.put(None)
+        self._ended.set()
         self._at_exit.cancel()
 
     def _fail_interrupted(self) -> None:
@@ -189,7 +232,7 @@ class Dispatch:
             # If its function had returned, or a kernel faulted, it may only have shared a worker
             # with the culprit. Run by itself, it will show.
             suspect = outcome == "lost" and (bool(result.reply) or "faulted" in result.message)
-            if suspect and parcel and task.is_intact(parcel):
+            if suspect and parcel:
                 self._repeats.append((task, parcel))
                 return
             value, error = (
@@ -208,9 +251,10 @@ class Dispatch:
         try:
             reply = result.reply
             if reply.startswith(RAISED):
-                error, text = pickle.loads(reply[1:])
+                error, text = unpack(result, reply[1:], copied)[0]
                 error.__cause__ = RemoteTraceback(f"\n{text}")
                 return None, error
+            result._park_after_fork()
             make = viewed if self.producer.viewed < self._spare else copied
             return unpack(result, reply[1:], make)[0], None
         except Exception as error:
@@ -221,3 +265,9 @@ class Dispatch:
             task, parcel = self._repeats.popleft()
             slot.tag = task.tag | ISOLATED
             slot.user_bytes = task.head + parcel.write(slot)
+            if not task.is_intact(parcel):
+                slot.release()
+                del self.tasks[task.tag]
+                task.set_exception(
+                    WorkerLost("its worker died, and its arguments have changed since")
+                )

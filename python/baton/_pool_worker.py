@@ -4,121 +4,26 @@ from __future__ import annotations
 
 import multiprocessing
 import os
-import pickle
 import signal
+import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
-from functools import lru_cache
-from types import FunctionType
 from typing import Any
 
 from baton import _core
-from baton._parcel import LONGEST_PICKLE, Label, Parcel, can_view, copied, padded, unpack, viewed
+from baton._pool_call import run
 from baton.errors import CudaError, OwnerLost
 
+MOST_EARLY_DEATHS = 3
 ISOLATED = 1 << 63
 """Set in the tag of a job that must be the only one in flight in its worker."""
 
 
-RETURNED, RAISED = b"=", b"!"
-"""A reply is one of these, and then a parcel's note or a pickled exception."""
-
-
-def pack_call(
-    function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> tuple[bytes, Parcel]:
-    """What goes before the parcel's note, and the parcel.
-
-    A plain function of one argument is named there, as pickling it for each job costs more than the
-    rest of the job.
-    """
-    if (
-        type(function) is FunctionType
-        and len(arguments) == 1
-        and not keywords
-        and (head := _head_for(function))
-    ):
-        return head, Parcel(arguments[0])
-    return b"\0", Parcel((function, arguments, keywords))
-
-
-@lru_cache(maxsize=256)
-def _head_for(function: FunctionType) -> bytes | None:
-    reference = pickle.dumps(function)
-    return bytes([len(reference)]) + reference if len(reference) < 256 else None
-
-
-_function_at = lru_cache(maxsize=256)(pickle.loads)
-
-
-def _has_arrays(value: object, arrays: dict[int, Any]) -> bool:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return any(_has_arrays(part, arrays) for part in value)
-    return any(value is array for array in arrays.values())
-
-
-def _changed_arguments(arguments: tuple[Any, ...], arrays: dict[int, Any]) -> Any:
-    changed = [argument for argument in arguments if _has_arrays(argument, arrays)]
-    return changed[0] if len(changed) == 1 else tuple(changed) or None
-
-
-def _placement(array: Any) -> tuple[Any, ...]:
-    """Changes if a function reshapes an array in place, or gives it other memory."""
-    if hasattr(array, "data_ptr"):
-        return array.data_ptr(), array.dtype, array.shape, array.stride()
-    return array.dtype, array.shape
-
-
-def _run(job: _core.Job, copy: bool) -> bytes:
-    placements: dict[int, tuple[Any, ...]] = {}
-
-    def view(tensor: _core.Tensor, label: Label) -> Any:
-        array = viewed(tensor, label)
-        if can_view(tensor, label):
-            placements[label.position] = _placement(array)
-        return array
-
-    note = job.user_bytes
-    call, arrays = unpack(job, note[1 + note[0] :], copied if copy else view)
-    function, arguments, keywords = (
-        (_function_at(note[1 : 1 + note[0]]), (call,), {}) if note[0] else call
-    )
-    result = function(*arguments, **keywords)
-    # An argument that is still a view of the slot goes back with no copy.
-    in_place = {at: arrays[at] for at, was in placements.items() if _placement(arrays[at]) == was}
-    if result is None and in_place.get(0, False) is call:
-        return RETURNED + note[1 + note[0] :]
-    if result is None:
-        result = _changed_arguments((*arguments, *keywords.values()), arrays)
-    tensors = job.tensors().values()
-    present = [in_place.get(position) for position in range(len(tensors))]
-    parcel = Parcel(result, present)
-    if (
-        parcel.nbytes
-        and sum(padded(each.nbytes) for each in tensors) + parcel.nbytes > job.capacity
-    ):
-        # The result takes the arguments' place, and may be a view of them.
-        parcel = Parcel(result)
-        parcel.require_room(job.capacity, "the result")
-        parcel.arrays = [a._replace(value=a.framework.clone(a.value)) for a in parcel.arrays]
-        job.clear_tensors()
-    return RETURNED + parcel.write(job)
-
-
-def _report(error: BaseException) -> bytes:
-    """Fits beside the slot, whatever the exception holds."""
-    lines = "".join(traceback.format_exception(error)).encode(errors="replace")
-    text = lines[-LONGEST_PICKLE // 2 :].decode(errors="replace")
-    with suppress(Exception):
-        note = pickle.dumps((error, text))
-        pickle.loads(note)
-        if len(note) <= LONGEST_PICKLE:
-            return RAISED + note
-    return RAISED + pickle.dumps((RuntimeError(repr(error)[:500]), text))
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _serve(consumer: _core.Consumer) -> None:
@@ -126,11 +31,8 @@ def _serve(consumer: _core.Consumer) -> None:
         isolated = job.tag & ISOLATED
         if isolated:
             consumer.flush()
-        try:
-            # A function that keeps its arguments must not use up the pool.
-            job.reply = _run(job, copy=consumer.viewed > 0)
-        except BaseException as error:
-            job.reply = _report(error)
+        # A function that keeps its arguments must not use up the pool.
+        job.reply = run(job, copy=consumer.viewed > 0)
         job.complete()
         if isolated:
             consumer.flush()
@@ -141,6 +43,7 @@ def work(
 ) -> None:
     # Ctrl-C is for the parent, which then shuts the pool down.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     if initializer:
         initializer(*initargs)
     try:
@@ -161,6 +64,7 @@ class Workers:
     def __init__(self, count: int, *arguments: object) -> None:
         self._context = multiprocessing.get_context("spawn")
         self._arguments = arguments
+        self._early_deaths = [0] * count
         self._running = [self._start() for _ in range(count)]
 
     def _start(self) -> tuple[Any, Any]:
@@ -173,8 +77,12 @@ class Workers:
         for index, (process, started) in enumerate(self._running):
             if process.exitcode is None:
                 continue
+            self._early_deaths[index] = 0 if started.value else self._early_deaths[index] + 1
             if not started.value and process.exitcode >= 0:
                 raise BrokenExecutor("a worker could not start; its traceback is on stderr")
+            if self._early_deaths[index] == MOST_EARLY_DEATHS:
+                cause = signal.strsignal(-process.exitcode)
+                raise BrokenExecutor(f"a worker keeps dying as it starts: {cause}")
             self._running[index] = self._start()
             process.close()
 

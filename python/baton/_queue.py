@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing.util
 import os
 import queue
 import threading
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from baton import _core
-from baton._lifetime import finalizer, private_name
+from baton._lifetime import finalizer, private_name, track
 from baton._parcel import (
     DEFAULT_SLOT_BYTES,
     DESCRIPTION_BYTES,
@@ -20,7 +21,7 @@ from baton._parcel import (
     unpack,
     viewed,
 )
-from baton.errors import Closed, InvalidArgument, Timeout
+from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 MOST_PROCESSES = 254
 ATTACH_SECONDS = 10
@@ -31,6 +32,12 @@ _owned: weakref.WeakSet[Queue] = weakref.WeakSet()
 _shared: set[Queue] = set()
 """Queues that other processes may be using, which must outlive the owner's last reference."""
 os.register_at_fork(before=lambda: _shared.update(_owned))
+
+
+def _sleep_through_exit() -> None:
+    """A daemon thread should not report that its own process, in exiting, closed the queue."""
+    if multiprocessing.util.is_exiting() and threading.current_thread().daemon:
+        threading.Event().wait()
 
 
 class _Ends:
@@ -69,15 +76,18 @@ class _Ends:
                 self._consumer = _core.Consumer(self._name, timeout=ATTACH_SECONDS)
             return self._consumer
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """Waits for this process's copies, without which its last items would be lost."""
-        self._closed = True
+        if producer := self._producer:
+            producer.flush()
+
+    def close(self) -> None:
+        self.flush()
         with self._lock:
             self._closed = True
             producer, self._producer = self._producer, None
             consumer, self._consumer = self._consumer, None
         if producer:
-            producer.flush()
             producer._leave()
         if consumer:
             consumer.close()
@@ -111,9 +121,12 @@ class Queue:
             description_bytes=DESCRIPTION_BYTES,
         )
 
+        untrack = track(self._name)
+
         def close_channel() -> None:
             channel.close(0)
             channel._leave()
+            untrack()
 
         self._close_channel: Callable[[], object] = finalizer(self, close_channel, late=True)
         _owned.add(self)
@@ -130,7 +143,7 @@ class Queue:
 
     def _start_ends(self) -> None:
         self._own_ends = _Ends(self._name)
-        finalizer(self, self._own_ends.close, late=False)
+        finalizer(self, self._own_ends.flush, late=False)
 
     @property
     def _ends(self) -> _Ends:
@@ -146,8 +159,13 @@ class Queue:
             slot = self._ends.producer().acquire(timeout if block else 0)
         except Timeout:
             raise queue.Full from None
+        except (Closed, OwnerLost):
+            _sleep_through_exit()
+            raise
         with slot:
             slot.user_bytes = parcel.write(slot)
+        if multiprocessing.util.is_exiting():
+            self._ends.flush()
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """The oldest item. Raises queue.Empty.
@@ -161,6 +179,9 @@ class Queue:
             )
         except Timeout:
             raise queue.Empty from None
+        except (Closed, OwnerLost):
+            _sleep_through_exit()
+            raise
         try:
             make = viewed if consumer._working() <= self.maxsize else copied
             return unpack(job, job.user_bytes, make)[0]
@@ -184,13 +205,20 @@ class Queue:
         return self.qsize() >= self.maxsize
 
     def close(self) -> None:
-        """Ends this process's use of the queue; in the process that made it, everyone's."""
+        """Ends this process's use of the queue. Other processes can still get what it put."""
         self._ends.close()
-        self._close_channel()
-        _shared.discard(self)
+        if self not in _shared:
+            self._close_channel()
+
+    def join_thread(self) -> None:
+        """Does nothing, as there is no feeder thread: `put` has already sent the item."""
+
+    cancel_join_thread = join_thread
 
     def __enter__(self) -> Queue:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        """In the process that made the queue, this ends it for all, and frees the pool."""
+        _shared.discard(self)
         self.close()

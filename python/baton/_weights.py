@@ -9,11 +9,8 @@ from typing import Any
 from baton import _core
 from baton._frameworks import FRAMEWORKS, HOST
 from baton._lifetime import finalizer
-from baton._parcel import NOTE_BYTES, Label, Parcel, unpack, viewed
+from baton._parcel import DESCRIPTION_BYTES_EACH, NOTE_BYTES, Label, Parcel, unpack, viewed
 from baton.errors import Closed, InvalidArgument, Timeout
-
-DESCRIPTION_BYTES_EACH = 160
-"""For one tensor of the highest rank, apart from its name."""
 
 _published: dict[str, SharedWeights] = {}
 
@@ -57,8 +54,10 @@ class SharedWeights:
                 f"this version takes {parcel.nbytes} bytes, and the first took {self._slot_bytes}; "
                 "close the shared weights and share them anew"
             )
+        if self.version and self._versions == 1:
+            raise InvalidArgument("there is room for one version only; share with versions=2")
         try:
-            slot = self._producer.acquire(timeout if self._versions > 1 else 0)
+            slot = self._producer.acquire(timeout)
         except Timeout:
             pids = [
                 peer["pid"] for peer in self._producer.status()["consumers"] if peer["held_slots"]
@@ -118,6 +117,10 @@ class Weights(dict[str, Any]):
         super().__init__()
         self._subscriber = subscriber
         self._take_newest(subscriber.receive(timeout))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain dict."""
+        return dict, (dict(self),)
 
     def refresh(self, timeout: float | None = 0) -> bool:
         """Moves to the newest version, waiting up to `timeout` for one. Says whether it did."""

@@ -10,6 +10,8 @@
 #include <baton/status.hpp>
 #include <optional>
 
+#include "python/binding/gil.hpp"
+
 namespace baton::python {
 
 namespace nb = nanobind;

@@ -44,7 +44,7 @@ class Endpoint {
 
   void leave() {
     auto peer = std::move(peer_);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     peer.reset();
   }
 
@@ -67,7 +67,7 @@ class Endpoint {
           wait_slice + linger);
     }
     if (!leased) {
-      raise_status(leased.status(), name, *viewed);
+      raise_status(leased.status(), name, viewed->slots);
     }
     auto tenancy = std::make_shared<Tenancy>(Batch{std::move(*leased)}, own->device(), viewed);
     return make_lease(std::make_shared<Handle>(std::move(tenancy), nb::borrow(self)), batch);
@@ -79,7 +79,7 @@ class Endpoint {
   }
 
   std::string name;
-  ViewLoad viewed = std::make_shared<std::atomic<std::size_t>>(0);
+  ViewLoad viewed = std::make_shared<Viewed>();
   std::size_t max_held = limits::slots;
   Timeout drain_timeout{};
 
@@ -92,18 +92,18 @@ class Endpoint {
   /// Raises if nothing can come until this process drops some of its views.
   void refuse_if_views_block(Timeout waited) const {
     const auto blocked = [&] {
-      const auto status = *viewed == 0 || waited < 1s ? std::nullopt : inspect(name);
+      const auto status = viewed->slots == 0 || waited < 1s ? std::nullopt : inspect(name);
       if (!status) {
         return false;
       }
       // Other consumers' views may hold the rest, and those consumers may be waiting like this one.
       const SlotCounts& slots = status->slots;
-      return *viewed >= std::min(max_held, slots.total) ||
+      return viewed->slots >= std::min(max_held, slots.total) ||
              (waited > 10s && !status->broadcast && slots.published == slots.total);
     };
     if (blocked() && (PyGC_Collect(), blocked())) {
       raise("PoolExhausted",
-            concat("channel \"", name, "\": live views hold ", viewed->load(),
+            concat("channel \"", name, "\": live views hold ", viewed->slots.load(),
                    " slots, so no more can come; delete arrays made from earlier leases (a loop "
                    "variable "
                    "keeps the last), copy those that you keep, or raise slots or max_held"));
@@ -131,7 +131,7 @@ template <class Peer>
 void create(Endpoint<Peer>* self, const std::string& name, const nb::kwargs& given) {
   const HeldOptions held = to_channel_options(given);
   auto peer = [&] {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return Peer{name, held.options};
   }();
   (new (self) Endpoint<Peer>{name, std::move(peer)})->drain_timeout = held.options.drain_timeout;
@@ -185,7 +185,7 @@ void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
           "device", [](const Self& self) { return self.peer()->device(); },
           "The CUDA ordinal, or -1 for the host.")
       .def_prop_ro(
-          "viewed", [](const Self& self) { return self.viewed->load(); },
+          "viewed", [](const Self& self) { return self.viewed->slots.load(); },
           "Slots held back only by live views.")
       .def("flush",
            [](const Self& self) {

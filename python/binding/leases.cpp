@@ -27,7 +27,7 @@ struct SlotItem : WritableItem {};
 struct ResultItem : SlotItem {};
 
 nb::object make_item(const Lease& lease) {
-  const Tenancy::Held& held = lease.handle->tenancy().held();
+  const Held& held = lease.handle->tenancy().held();
   if (std::holds_alternative<SlotBatch>(held)) {
     return nb::cast(SlotItem{{{lease}}});
   }
@@ -92,7 +92,7 @@ Tensor stack_of(const BatchLease& self) {
   const Stacked stacked = self.handle->consumer().stack(*jobs);
   // A view must be ready on any stream, and the gather is on the lease's first.
   if (stacked.gathered && tenancy.device() >= 0) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     synchronize(tenancy.device(), nullptr);
   }
   return self.handle->tensor(stacked.data, stacked.tensor);
@@ -300,11 +300,12 @@ void Handle::submit() {
 
 void Handle::complete() {
   tenancy().add_current_streams();
-  tenancy().complete(consumer(), tenancy_.use_count() > 1);
+  tenancy().complete(consumer(), is_viewed());
   let_go();
 }
 
 void Handle::complete_later() {
+  tenancy().park_after_fork();
   tenancy().complete_later(consumer_of(endpoint_));
   release();
 }
@@ -334,7 +335,7 @@ void Handle::exit(nb::handle exception) {
 }
 
 void Handle::let_go() {
-  if (tenancy_.use_count() > 1) {
+  if (is_viewed()) {
     tenancy_->outlive_lease();
   }
   tenancy_.reset();
@@ -363,6 +364,8 @@ void bind_leases(nb::module_& module) {
             self.handle->tenancy().add_stream(stream);
           },
           "stream"_a, "Makes its fence cover this CUDA stream too, which must outlive it.")
+      .def("_is_viewed", [](const Lease& self) { return self.handle->is_viewed(); })
+      .def("_park_after_fork", [](const Lease& self) { self.handle->tenancy().park_after_fork(); })
       .def("__enter__", [](nb::handle self) { return self; })
       .def(
           "__exit__",

@@ -13,7 +13,7 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
   ~Handle();
 
-  [[nodiscard]] bool is_open() const { return tenancy_ != nullptr; }
+  [[nodiscard]] bool is_viewed() const { return tenancy_.use_count() > 1; }
   /// Throws once the lease has ended.
   [[nodiscard]] Tenancy& tenancy() const;
   [[nodiscard]] Tensor tensor(const void* data, const TensorInfo& info) const;

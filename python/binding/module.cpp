@@ -1,4 +1,4 @@
-#include "python/binding/binding.hpp"
+#include "python/binding/tenancy.hpp"
 
 namespace baton::python {
 
@@ -114,6 +114,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_leases(module);
   bind_endpoints(module);
   module.def("gpus", gpus, "The GPUs that this process can see. Raises NoDevice if there is none.");
+  module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
+  module.def("_note_fork", [] { ++forks_made; });
   module.def("channels", list_channels, "The names of the channels on this host.");
   module.def(
       "status",

@@ -35,6 +35,11 @@ class Orphans {
 }  // namespace
 
 Tenancy::~Tenancy() {
+  if (loaded_ && forks_before_ && forks_before_ != forks_made.load()) {
+    const std::lock_guard lock{load_->mutex};
+    load_->parked.push_back(std::move(held_));
+    return;
+  }
   try {
     if (const auto consumer = completer_.lock()) {
       complete(*consumer, false);
@@ -45,7 +50,7 @@ Tenancy::~Tenancy() {
   held_ = {};
   kept_.reset();
   if (loaded_) {
-    *load_ -= size_;
+    load_->slots -= size_;
   }
   if (!stream_owners_.empty()) {
     Orphans::of_process().adopt(stream_owners_);
@@ -112,7 +117,7 @@ void Tenancy::complete(Consumer& consumer, bool viewed) {
 
 void Tenancy::outlive_lease() {
   if ((kept_ || held_.index() != 0) && !std::exchange(loaded_, true)) {
-    *load_ += size_;
+    load_->slots += size_;
   }
 }
 

@@ -3,22 +3,31 @@
 #include <atomic>
 #include <baton/consumer.hpp>
 #include <baton/producer.hpp>
+#include <mutex>
 #include <variant>
 
 #include "python/binding/binding.hpp"
 
 namespace baton::python {
 
-/// How many of an endpoint's slots are held back only because views of them are alive.
-using ViewLoad = std::shared_ptr<std::atomic<std::size_t>>;
+using Held = std::variant<std::monostate, SlotBatch, ResultBatch, JobBatch, SampleBatch>;
+
+/// An endpoint's slots that are held back only because views of them are alive.
+struct Viewed {
+  std::atomic<std::size_t> slots{0};
+  std::mutex mutex;
+  std::vector<Held> parked;  ///< Their views live on in a forked child, for all that we can tell.
+};
+using ViewLoad = std::shared_ptr<Viewed>;
+
+/// Counts Python's own forks, which do not exec.
+inline std::atomic<std::uint64_t> forks_made{0};
 
 /// A C++ lease, shared by its Python lease and by every view of its memory. The slots are given
 /// back when the last of them goes, which may be on any thread and without the GIL; all else needs
 /// it.
 class Tenancy {
  public:
-  using Held = std::variant<std::monostate, SlotBatch, ResultBatch, JobBatch, SampleBatch>;
-
   template <class View>
   Tenancy(Batch<View> batch, int device, ViewLoad load)
       : size_{batch.size()},
@@ -58,6 +67,10 @@ class Tenancy {
   void complete(Consumer& consumer, bool viewed);
   /// Makes the jobs end as done, rather than as dropped, when the last view goes.
   void complete_later(const std::shared_ptr<Consumer>& consumer) { completer_ = consumer; }
+  /// If the process forks while views of host memory are alive, the slots are not given back.
+  void park_after_fork() {
+    forks_before_ = device_ < 0 ? std::optional{forks_made.load()} : std::nullopt;
+  }
   /// Call when the Python lease lets go while views are alive.
   void outlive_lease();
 
@@ -66,6 +79,7 @@ class Tenancy {
   int device_;
   ViewLoad load_;
   bool loaded_ = false;
+  std::optional<std::uint64_t> forks_before_;
   std::shared_ptr<const void> mapping_;
   Held held_;
   std::optional<Kept> kept_;

@@ -92,7 +92,7 @@ void copy_bytes(void* target, const void* source, std::size_t bytes, int gpu,
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto handle = reinterpret_cast<Stream>(stream.value_or(0));
   constexpr std::size_t quick = 256 << 10;
-  std::optional<nb::gil_scoped_release> unlocked;
+  std::optional<Unlocked> unlocked;
   if (!stream && (gpu >= 0 || bytes > quick)) {
     unlocked.emplace();
   }

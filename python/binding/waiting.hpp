@@ -15,7 +15,7 @@ auto wait_in_slices(Timeout timeout, Attempt attempt, IsFinal is_final,
   const auto start = detail::Clock::now();
   for (Timeout waited{};;) {
     auto result = [&] {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       return attempt(std::min(timeout - waited, slice));
     }();
     waited = detail::Clock::now() - start;

@@ -72,7 +72,8 @@ TEST_P(OwnerCrash, a_new_owner_starts_over_the_remains_and_refuses_old_leases) {
     die();
   }};
   EXPECT_TRUE(first.join());
-  EXPECT_FALSE(inspect(name()).value().owner_alive);
+  // Well before the child ends; but it has to run to let go of the lock.
+  EXPECT_TRUE(eventually([&] { return !inspect(name()).value().owner_alive; }, 1s));
   const Process second{[&] {
     Sender sender{name(), options(1)};
     EXPECT_EQ(count_driver_files(first.pid()), 0U);

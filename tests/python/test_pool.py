@@ -1,5 +1,9 @@
 import concurrent.futures
+import dataclasses
+import json
 import os
+import signal
+import threading
 import time
 
 import numpy as np
@@ -79,7 +83,7 @@ def test_errors_arrive_with_their_traceback_and_the_pool_goes_on():
         with pytest.raises(ValueError, match="slot_bytes=1600"):
             pool.submit(grow, np.ones(200))
         assert list(pool.map(keep, np.arange(10).reshape(10, 1)))[-1] == 45
-    with pytest.raises(RuntimeError, match="after shutdown"):
+    with pytest.raises(RuntimeError, match="shut down"):
         pool.submit(grow, np.ones(1))
 
 
@@ -137,3 +141,66 @@ def test_a_worker_that_cannot_start_breaks_the_pool():
         pytest.raises(concurrent.futures.BrokenExecutor),
     ):
         pool.submit(divmod, 1, 1).result()
+
+
+def accumulate(x):
+    hoard.append(x)
+    if len(hoard) > 1:
+        hoard[0] += x
+    return hoard[0]
+
+
+def test_a_result_does_not_change_when_the_function_has_kept_it():
+    with baton.Pool(1, 1024, "cpu") as pool:
+        assert [total.tolist() for total in list(pool.map(accumulate, np.ones((3, 1))))] == [
+            [1],
+            [2],
+            [3],
+        ]
+    with baton.Pool(1, 8, "cpu") as pool, pytest.raises(ValueError, match="keeps an argument"):
+        pool.submit(accumulate, np.ones(1)).result()
+
+
+@dataclasses.dataclass
+class Holder:
+    x: np.ndarray
+
+
+def bump(holder, _flag=None):
+    holder.x += 1
+
+
+def test_a_change_in_place_comes_back_from_any_holder_of_arrays():
+    with baton.Pool(1, 1 << 16, "cpu") as pool:
+        for array in (np.zeros(2), np.zeros(2, ">f4")):
+            assert pool.submit(bump, Holder(array), False).result().x.tolist() == [1, 1]
+        assert pool.submit(set_offset, False).result() is None
+        assert isinstance(pool.submit(json.loads, "x" * 20_000).exception(), json.JSONDecodeError)
+
+
+def test_callbacks_never_run_inside_the_callers_own_calls():
+    lock, seen = threading.Lock(), []
+
+    def note(future):
+        with lock:
+            seen.append(future.result())
+
+    with baton.Pool(1, 64, "cpu", max_pending=1) as pool:
+        for step in range(30):
+            with lock:
+                future = pool.submit(abs, step)
+            future.add_done_callback(note)
+    assert sorted(seen) == list(range(30))
+
+
+def test_ctrl_c_ends_a_pool_with_a_stuck_job():
+    with pytest.raises(KeyboardInterrupt), baton.Pool(1, 64, "cpu") as pool:
+        pool.submit(abs, 1).result()
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        stuck = pool.submit(time.sleep, 1000)
+    assert isinstance(stuck.exception(0), RuntimeError)
+
+
+def test_a_worker_that_is_always_killed_as_it_starts_breaks_the_pool():
+    with baton.Pool(1, 64, "cpu", signal.raise_signal, (signal.SIGKILL,)) as pool:
+        assert "Killed" in str(pool.submit(abs, 1).exception())

@@ -1,5 +1,11 @@
 import collections
+import multiprocessing
 import queue
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,3 +96,61 @@ def test_awkward_values_come_out_whole():
     assert first is second and text == "x" * 100_000
     for got, sent in zip(arrays, odd, strict=True):
         assert (type(got), got.shape, got.tolist()) == (type(sent), sent.shape, sent.tolist())
+
+
+def expect_ones(array, go):
+    go.wait(30)
+    assert array.tolist() == [1, 1]
+
+
+def test_an_item_does_not_change_under_a_forked_child(spawn):
+    go = multiprocessing.Event()
+    with baton.Queue(1, 64, "cpu") as line:
+        line.put(np.ones(2))
+        spawn(expect_ones, line.get(), go, method="fork")
+        for _ in range(10):
+            line.put(np.zeros(2))
+            line.get()
+        go.set()
+
+
+def answer_from_a_late_thread(inbox, outbox):
+    threading.Timer(0.2, outbox.put, (inbox.get(timeout=30),)).start()
+
+
+def test_close_is_local_and_a_childs_last_thread_can_still_put(spawn):
+    with baton.Queue(1, 64, "cpu") as there, baton.Queue(1, 64, "cpu") as back:
+        spawn(answer_from_a_late_thread, there, back)
+        there.put("hello")
+        there.close()
+        there.join_thread()
+        assert back.get(timeout=30) == "hello"
+
+
+def run_script(script):
+    start = "import baton, os, threading, time; q = baton.Queue(1, 64, 'cpu')\n"
+    start += "print(q._name, flush=True)\n"
+    folder = Path(baton.__file__).parents[1]
+    return subprocess.run(
+        [sys.executable, "-c", start + script],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+
+
+def test_exiting_with_a_daemon_thread_in_a_wait_is_silent():
+    done = run_script(
+        "class Slow:\n    def __del__(self, sleep=time.sleep): sleep(0.3)\nslow = Slow()\n"
+        "for wait in (q.get, lambda: baton.Consumer('never')):\n"
+        "    threading.Thread(target=wait, daemon=True).start()\n"
+        "time.sleep(0.1)"
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_killed_owner_leaves_no_memory_behind():
+    done = run_script("os.kill(os.getpid(), 9)")
+    assert done.returncode == -signal.SIGKILL
+    assert done.stdout.strip() not in baton.channels()

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cxxabi.h>
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+namespace baton::python {
+
+/// Releases the GIL for a scope. Python ends a daemon thread that asks for it back during shutdown,
+/// by an unwinding that would abort the process here; such a thread sleeps for good instead.
+class Unlocked {
+ public:
+  Unlocked() : state_{PyEval_SaveThread()} {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (const abi::__forced_unwind&) {
+      for (;;) {
+        pause();
+      }
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace baton::python
