@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(baton VERSION 0.1.0 LANGUAGES CXX)
+project(baton VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Passes GPU buffers between processes with no copy")
 
 option(BATON_CUDA "Build the cuda-ipc back end if nvcc is found" ON)
 option(BATON_SYSTEMD "Notify systemd if libsystemd is found" ON)
@@ -26,7 +27,7 @@ add_library(baton::baton ALIAS baton)
 baton_configure(baton)
 set_target_properties(baton PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features(baton PUBLIC cxx_std_20)
-target_link_libraries(baton PUBLIC Threads::Threads PRIVATE Boost::headers)
+target_link_libraries(baton PUBLIC Threads::Threads PRIVATE $<BUILD_INTERFACE:Boost::headers>)
 
 if(BATON_COMMAND)
   # The built-in job, which the command, the tests and the benchmarks share.
@@ -45,6 +46,9 @@ if(BATON_COMMAND)
 endif()
 if(BATON_PYTHON)
   add_subdirectory(python)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()
 if(BATON_FUZZ)
   add_subdirectory(tests/fuzz)

@@ -111,7 +111,8 @@ void explain_one_job(Producer& producer, vector_add::Workload& workload,
   }
   const ResultView result = (*results)[0];
   if (result.outcome() != Outcome::done) {
-    fmt::print(out, "  the job was {}: {:?}\n\n", to_string(result.outcome()), result.message());
+    fmt::print(out, "  the job was {}: \"{}\"\n\n", to_string(result.outcome()),
+               printable(result.message()));
     return;
   }
   for (const PeerStatus& consumer : producer.status().consumers) {

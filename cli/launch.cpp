@@ -6,6 +6,7 @@
 #include <baton/status.hpp>
 
 #include "cli/tally.hpp"
+#include "shared/clock.hpp"
 #include "shared/fail.hpp"
 #include "shared/segment.hpp"
 
@@ -86,6 +87,18 @@ int launch(const LaunchOptions& options) {
         shell_program(options.consumer, fmt::format("consumer {}", rank), !options.no_prefix));
     crew.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
   }
+  // We are not told the channel's name, but any dead one made since now may be the producer's.
+  crew.clean_up = [start = detail::Clock::now()] {
+    for (const std::string& name : list_channels()) {
+      try {
+        if (const auto channel = inspect(name);
+            channel && channel->age < detail::Clock::now() - start) {
+          remove_if_dead(name);
+        }
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one that we cannot read is not ours
+      }
+    }
+  };
   crew.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
   return supervise(crew);
 }

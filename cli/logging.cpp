@@ -6,25 +6,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <cstdlib>
+
+#include "shared/fail.hpp"
 
 namespace baton::cli {
 
 namespace {
 
-/// The message, with control characters spelt out, so that a file's name cannot forge a line.
 class PlainMessage final : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
               spdlog::memory_buf_t& line) override {
-    for (const char character : message.payload) {
-      if (std::iscntrl(static_cast<unsigned char>(character)) != 0) {
-        fmt::format_to(std::back_inserter(line), "\\x{:02x}", static_cast<int>(character));
-      } else {
-        line.push_back(character);
-      }
-    }
+    line.append(detail::printable({message.payload.data(), message.payload.size()}));
   }
   [[nodiscard]] std::unique_ptr<custom_flag_formatter> clone() const override {
     return std::make_unique<PlainMessage>();

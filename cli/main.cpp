@@ -27,7 +27,7 @@ CLI::Validator between(Number least, Number most) {
         const char* const end = text.data() + text.size();
         const auto parsed = std::from_chars(text.data(), end, value);
         if (parsed.ptr != end || parsed.ec != std::errc{} || !(value >= least && value <= most)) {
-          return fmt::format("{:?} is not a {}number from {}", text,
+          return fmt::format("\"{}\" is not a {}number from {}", detail::printable(text),
                              std::is_integral_v<Number> ? "whole " : "", range);
         }
         text = fmt::format("{}", value);

@@ -61,7 +61,7 @@ void print_text(const Report& report) {
   fmt::print("  submit to collect   p50 {:.0f} us, p99 {:.0f} us\n", report.channel.p50_us,
              report.channel.p99_us);
   fmt::print("  results             {}, {} failed, {} lost and repeated\n",
-             report.output ? fmt::format("written to {:?}", *report.output)
+             report.output ? fmt::format("written to \"{}\"", detail::printable(*report.output))
                            : fmt::format("{} verified, {} wrong", verified(report), report.wrong),
              progress.failed, progress.lost);
   if (report.one_sum) {

@@ -214,8 +214,9 @@ void print_status_text(std::span<const Observation> observations) {
       print_peer("producer", client);
     }
     for (const SubscriptionStatus& group : channel.subscriptions) {
-      fmt::print("  subscription {} {:?}: {}, {} queued, {} missed\n", group.index, group.group,
-                 to_string(group.delivery), group.queued, group.missed);
+      fmt::print("  subscription {} \"{}\": {}, {} queued, {} missed\n", group.index,
+                 detail::printable(group.group), to_string(group.delivery), group.queued,
+                 group.missed);
     }
   }
 }

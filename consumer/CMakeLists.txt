@@ -1,4 +1,4 @@
-target_include_directories(baton PUBLIC include)
+target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE consumer.cpp dispatcher.cpp receiver.cpp)
 
 if(BATON_COMMAND)

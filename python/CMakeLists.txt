@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  binding/endpoints.cpp binding/leases.cpp binding/module.cpp binding/options.cpp
-  binding/tenancy.cpp binding/tensor.cpp)
+  binding/endpoints.cpp binding/handle.cpp binding/leases.cpp binding/module.cpp
+  binding/options.cpp binding/tenancy.cpp binding/tensor.cpp)
 baton_configure(_core)
 target_compile_definitions(_core PRIVATE BATON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE baton)

@@ -39,7 +39,7 @@ test_sanitized() {
       -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 -DBATON_SANITIZE="$sanitizers"
     cmake --build "$folder"
     BATON_CHAOS_FAULTS=300 run_ctest "$folder" -E gpu -j 2
-    BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu and not unsanitized' tests/command
+    BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu' tests/command
   done
 }
 
@@ -48,7 +48,7 @@ test_fuzzed() {
     "/usr/lib/llvm-$llvm/lib/clang/$llvm/lib/*/libclang_rt.fuzzer*=libclang-rt-$llvm-dev"
   local folder=$build/fuzz reader
   CXX=clang++-$llvm configure "$folder" -DBATON_FUZZ=ON -DBATON_CUDA=OFF \
-    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -Wno-deprecated-declarations"
   for reader in npy segment; do
     cmake --build "$folder" --target "fuzz_$reader"
     "$folder/bin/fuzz_$reader" -seed=1 -max_total_time="${BATON_FUZZ_SECONDS:-60}" \
@@ -72,7 +72,11 @@ run_suites() {
       ;;
     unit | channel) run_ctest "$build" -R "^$suite\\." ;;
     chaos) run_ctest "$build" -R '^chaos\.' --verbose ;;
-    command | python | install) run_pytest "tests/$suite" ;;
+    command | python) run_pytest "tests/$suite" ;;
+    install)
+      require git=git pkg-config=pkg-config dpkg-shlibdeps=dpkg-dev file=file
+      run_pytest tests/install
+      ;;
     systemd)
       run_pytest tests/systemd -m 'not gpu' --no-skips
       run_pytest tests/systemd -m gpu

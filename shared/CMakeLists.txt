@@ -1,4 +1,4 @@
-target_include_directories(baton PUBLIC include)
+target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE
   admission.cpp geometry.cpp named_tensors.cpp
   backend.cpp bell.cpp board.cpp fences.cpp fork.cpp host_backend.cpp lane_reader.cpp layout.cpp

@@ -28,6 +28,9 @@ template <class... Parts>
   fail(ErrorCode::system, parts..., ": ", std::generic_category().message(number));
 }
 
+/// Users' text with its control characters spelt out, so that it cannot forge a line.
+std::string printable(std::string_view text);
+
 /// "200 B", "6.2 MiB".
 std::string readable_bytes(std::size_t bytes);
 

@@ -3,6 +3,7 @@
 #include <baton/options.hpp>
 #include <baton/slot_view.hpp>
 #include <baton/status.hpp>
+#include <cctype>
 #include <iomanip>
 
 #include "shared/fail.hpp"
@@ -38,6 +39,17 @@ std::string_view to_string(Outcome outcome) {
 std::string_view to_string(PeerState state) {
   return spell(state, "starting", "idle", "working", "stopped", "faulted", "zombie", "dead",
                "left");
+}
+
+std::string detail::printable(std::string_view text) {
+  std::string spelt;
+  for (const char character : text) {
+    const int code = static_cast<unsigned char>(character);
+    spelt += std::iscntrl(code) != 0
+                 ? concat("\\x", std::hex, std::setw(2), std::setfill('0'), code)
+                 : std::string{character};
+  }
+  return spelt;
 }
 
 std::string detail::readable_bytes(std::size_t bytes) {

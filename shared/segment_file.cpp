@@ -10,7 +10,6 @@
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/shared_memory_object.hpp>
 #include <fstream>
-#include <iomanip>
 #include <limits>
 
 #include "shared/fail.hpp"
@@ -57,8 +56,8 @@ bool is_valid_name(std::string_view name) {
 void require_valid_name(std::string_view name) {
   if (!is_valid_name(name)) {
     fail(ErrorCode::invalid_argument, "not a valid name (use 1 to ", limits::name_length,
-         " letters, digits, '_', '.' and '-', not starting with '.' or '-'): ",
-         std::quoted(name.substr(0, 2 * limits::name_length)));
+         " letters, digits, '_', '.' and '-', not starting with '.' or '-'): ", '"',
+         printable(name.substr(0, 2 * limits::name_length)), '"');
   }
 }
 

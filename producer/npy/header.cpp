@@ -96,7 +96,8 @@ void read_type(Literal& literal, Header& header) {
       description.substr(std::min(description.find_first_not_of("<>=|"), description.size()));
   const auto* found = std::ranges::find(vector_add::element_types, code, type_code);
   if (found == vector_add::element_types.end()) {
-    refuse(fmt::format("its element type {:?} is not supported", description.substr(0, 32)),
+    refuse(fmt::format("its element type \"{}\" is not supported",
+                       detail::printable(description.substr(0, 32))),
            remedy);
   }
   header.dtype = *found;
@@ -138,7 +139,8 @@ Header parse_dictionary(std::string_view text) {
       literal.items(")", [&] { header.shape.push_back(literal.integer()); });
       keys_seen |= 4U;
     } else {
-      refuse(fmt::format("its header has the unknown key {:?}", key.substr(0, 32)));
+      refuse(fmt::format("its header has the unknown key \"{}\"",
+                         detail::printable(key.substr(0, 32))));
     }
   });
   if (keys_seen != 7) {

@@ -139,7 +139,7 @@ void Feeder::settle(ResultBatch results) {
       if (results[0].outcome() == Outcome::cancelled) {
         progress_.cut_off = true;
       } else if (progress_.failed++ == 0) {
-        spdlog::error("job {} failed in consumer {}: {:?}", results[0].tag(),
+        spdlog::error("job {} failed in consumer {}: \"{}\"", results[0].tag(),
                       results[0].consumer_pid(), results[0].message());
       }
       results = results.split_off(1);

@@ -174,3 +174,11 @@ def test_a_stop_signal_reaches_a_program_run_under_timeout(baton):
     script = "timeout 100 sh -c 'echo up; exec sleep 100'; true"
     when_both_are_up(launch(baton, script, script)).stop()
     assert baton.processes() == []
+
+
+def test_a_killed_producer_leaves_no_segment(baton):
+    producer = f"{baton.programs}/baton produce {baton.name} --device host"
+    launcher = baton("launch -n 1 --consumer true --producer", producer)
+    os.kill(baton.status_when()["owner_pid"], signal.SIGKILL)
+    assert launcher.wait() == 128 + signal.SIGKILL
+    assert baton.leftovers() == []
