@@ -113,6 +113,10 @@ class Production {
     while (!(producer.wait_for_consumers(consumers, stop_check_period) &&
              producer.wait_for_producers(options_.producers, stop_check_period)) &&
            stop_signal() == 0 && is_open(producer)) {
+      // Another producer has seen them all, and may have finished and left already.
+      if (options_.producers > 1 && producer.status().jobs.submitted != 0) {
+        return;
+      }
       const auto waited = Clock::now() - start;
       if (waited > 30s && producer.consumers() != 0) {
         spdlog::warn("starting with {} of {} consumers", producer.consumers(), consumers);
