@@ -181,7 +181,10 @@ def serve_batches(name: str) -> None:
 
 def for_each_run(batch: baton.Batch[Any], change: Callable[[torch.Tensor], object]) -> None:
     for run in batch.runs():
-        change(run.torch())
+        rows = run.torch()
+        # PyTorch's broadcasting add is slower than its plain one, which shows once rows are large.
+        for part in rows if run.nbytes >= len(rows) << 24 else (rows,):
+            change(part)
 
 
 def serve_singles(name: str) -> None:

@@ -37,17 +37,27 @@ def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
+def _torch_stream_when_started(device: int) -> int:
+    """Another thread may be part-way through importing PyTorch, and asking must not start CUDA."""
+    global _torch_stream
+    torch: Any = sys.modules["torch"]
+    if not getattr(getattr(torch, "cuda", None), "_initialized", False):
+        return 0
+    _torch_stream = torch._C._cuda_getCurrentRawStream
+    return _torch_stream(device)
+
+
+_torch_stream: Callable[[int], int] = _torch_stream_when_started
+
+
 def current_streams(device: int) -> tuple[Any, ...]:
     """The current streams, other than the default one: as handles, or as objects with a `ptr`."""
-    streams: tuple[Any, ...] = ()
-    # Another thread may be part-way through importing either.
-    torch: Any = sys.modules.get("torch")
-    started = getattr(getattr(torch, "cuda", None), "_initialized", False)
-    if started and (raw := torch._C._cuda_getCurrentRawStream(device)):
-        streams = (raw,)
-    current = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
-    if current and (stream := current(device)).ptr:
-        streams += (stream,)
+    raw = "torch" in sys.modules and _torch_stream(device)
+    streams: tuple[Any, ...] = (raw,) if raw else ()
+    if "cupy.cuda" in sys.modules:
+        current = getattr(sys.modules["cupy.cuda"], "get_current_stream", None)
+        if current and (stream := current(device)).ptr:
+            streams += (stream,)
     return streams
 
 

@@ -124,15 +124,14 @@ class Dispatch:
         return task
 
     def _acquire(self) -> _core.Slot:
-        patience = 0.0
-        while True:
-            try:
-                return self.producer.acquire(patience)
-            except (Timeout, CollectFirst):
-                # A collected slot comes free behind a fence, and is worth a short wait.
-                patience = 0 if self.producer.outstanding and self.help() else STAND_BACK_SECONDS
-            except Closed:
-                raise self._refusal or BrokenExecutor() from None
+        try:
+            while (slot := self.producer._acquire_now()) is None:
+                if not (self.producer.outstanding and self.help()):
+                    with suppress(Timeout, CollectFirst):
+                        return self.producer.acquire(STAND_BACK_SECONDS)
+        except Closed:
+            raise self._refusal or BrokenExecutor() from None
+        return slot
 
     def help(self) -> bool:
         """Collects one result on the calling thread, unless another thread is at it."""

@@ -63,7 +63,12 @@ class Endpoint {
     if (!leased) {
       raise_status(leased.status(), name, viewed->slots);
     }
-    auto tenancy = std::make_shared<Tenancy>(Batch{std::move(*leased)}, own->device(), viewed);
+    return wrap(self, std::move(*leased), batch);
+  }
+
+  template <class Leased>
+  [[nodiscard]] nb::object wrap(nb::handle self, Leased leased, bool batch) const {
+    auto tenancy = std::make_shared<Tenancy>(Batch{std::move(leased)}, peer()->device(), viewed);
     return make_lease(std::make_shared<Handle>(std::move(tenancy), nb::borrow(self)), batch);
   }
 

@@ -162,6 +162,12 @@ void bind_producer(nb::module_& module) {
           },
           "timeout"_a = nb::none(), nb::kw_only(), "nbytes"_a = 0,
           "A free slot, or enough adjacent ones for `nbytes`.")
+      // Raising costs more than a job.
+      .def("_acquire_now",
+           [](Self self) {
+             auto slot = self.p->peer()->acquire(nullptr, 0s);
+             return slot ? self.p->wrap(self.h, std::move(*slot), false) : nb::none();
+           })
       .def(
           "acquire_batch",
           [](Self self, std::size_t most, Seconds timeout) {
