@@ -12,7 +12,8 @@ constexpr Timeout spin_without_yielding = 3us;
 constexpr unsigned spins_per_yield = 128;
 constexpr Timeout spin_for_bell = 50us;
 constexpr Timeout spin_for_fence = 2ms;
-constexpr Timeout shortest_nap = 100us;
+constexpr Timeout shortest_nap = 10us;
+constexpr Timeout standby_nap = 100us;
 constexpr Timeout longest_nap = 1ms;
 constexpr Timeout longest_sleep = 25ms;
 
@@ -32,7 +33,9 @@ void spin(bool yield) {
 void Patience::pause(Awaiting what, Bell& bell, std::uint32_t rings) {
   const Timeout quiet = now_ - active_;
   const Timeout left = std::max<Timeout>(deadline_ - now_, 0ns);
-  const Timeout nap = std::min(std::clamp(quiet / 16, shortest_nap, longest_nap), left);
+  // A nap ends late by about a hundredth of the wait so far.
+  const Timeout least = what == Awaiting::backlog ? standby_nap : shortest_nap;
+  const Timeout nap = std::min(std::clamp(quiet / 128, least, longest_nap), left);
   if (what == Awaiting::moment || (what == Awaiting::fence && quiet < spin_for_fence) ||
       (what == Awaiting::bell && quiet < spin_for_bell)) {
     // A GPU needs no core to pass its fence, and a yield would often be what notices it late.

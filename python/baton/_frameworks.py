@@ -6,8 +6,9 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from baton.errors import InvalidArgument
 
@@ -44,7 +45,7 @@ def _torch_stream_when_started(device: int) -> int:
     if not getattr(getattr(torch, "cuda", None), "_initialized", False):
         return 0
     _torch_stream = torch._C._cuda_getCurrentRawStream
-    return _torch_stream(device)
+    return int(_torch_stream(device))
 
 
 _torch_stream: Callable[[int], int] = _torch_stream_when_started
@@ -209,13 +210,17 @@ def _framework_of(kind: type) -> Framework | None:
 framework_of: Callable[[type], Framework | None] = cache(_framework_of)
 
 
-class Array(NamedTuple):
+@dataclass(slots=True)
+class Array:
     """An array that can travel as dense memory."""
 
     value: Any
     framework: Framework
     device: int
     dtype: str
+
+    def make_private(self) -> None:
+        self.value = self.framework.clone(self.value)
 
 
 def as_array(value: Any) -> Array | None:

@@ -129,9 +129,11 @@ class Parcel:
 
     def write(self, item: WritableItem, names: dict[int, str] | None = None) -> bytes:
         """Copies the arrays in, and returns the note to send. `names` are by the arrays' ids."""
-        for position, (value, framework, device, dtype) in enumerate(self.arrays, self._first):
+        for position, array in enumerate(self.arrays, self._first):
+            value = array.value
             name = names.get(id(value), f"\0{position}") if names else str(position)
-            framework.write(item.add_tensor(name, dtype, value.shape), value, device)
+            target = item.add_tensor(name, array.dtype, value.shape)
+            array.framework.write(target, value, array.device)
         if len(self.note) <= LONGEST_PICKLE:
             return self.note
         item.add_tensor(f"\0pickle{self._first}", "uint8", (len(self.note),))._write_bytes(

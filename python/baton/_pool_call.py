@@ -99,7 +99,8 @@ def _call(job: _core.Job, copy: bool) -> tuple[bytes | Parcel, bool]:
         return parcel.write(job), parcel.refers_back
     parcel = Parcel(result)
     parcel.require_room(job.capacity, "the result")
-    parcel.arrays = [a._replace(value=a.framework.clone(a.value)) for a in parcel.arrays]
+    for array in parcel.arrays:
+        array.make_private()
     return parcel, True
 
 

@@ -40,6 +40,9 @@ class Task(Future[Any]):
     parcel: Parcel | None = None
     """The arguments, if they are kept so that the job can be run again."""
 
+    value: tuple[Any, ...] = ()
+    """The result, once there is one, to be had without the Future's lock."""
+
     def __init__(self, dispatch: Dispatch, tag: int, head: bytes) -> None:
         super().__init__()
         self.tag = tag
@@ -50,7 +53,7 @@ class Task(Future[Any]):
     def result(self, timeout: float | None = None) -> Any:
         while timeout is None and self.tag in self._dispatch.tasks and self._dispatch.help():
             pass
-        return super().result(timeout)
+        return self.value[0] if self.value else super().result(timeout)
 
     def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
         # The thread that completes a job may be in the caller's own `submit`, holding its locks.
@@ -67,11 +70,11 @@ class Task(Future[Any]):
     def keep(self, parcel: Parcel) -> None:
         """PyTorch tells whether a tensor has changed since; other arrays are copied."""
         self.parcel = parcel
-        for index, array in enumerate(parcel.arrays):
+        for array in parcel.arrays:
             counts = array.framework.name == "torch" and not array.value.is_inference()
             self._versions.append(array.value._version if counts else None)
             if not counts:
-                parcel.arrays[index] = array._replace(value=array.framework.clone(array.value))
+                array.make_private()
 
     def is_intact(self, parcel: Parcel) -> bool:
         pairs = zip(parcel.arrays, self._versions, strict=True)
@@ -245,6 +248,7 @@ class Dispatch:
             task.set_exception(error)
         else:
             task.set_result(value)
+            task.value = (value,)
 
     def _open(self, result: _core.Result) -> tuple[Any, BaseException | None]:
         try:
