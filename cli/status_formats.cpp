@@ -6,31 +6,20 @@
 
 #include "cli/json.hpp"
 #include "shared/fail.hpp"
+#include "shared/named_counts.hpp"
 
 namespace baton::cli {
 
 namespace {
 
-using Counts = std::vector<std::pair<std::string_view, std::uint64_t>>;
-
-Counts slot_counts(const SlotCounts& slots) {
-  return {{"free", slots.free},           {"writing", slots.writing},
-          {"queued", slots.queued},       {"working", slots.working},
-          {"done", slots.done},           {"reading", slots.reading},
-          {"published", slots.published}, {"quarantined", slots.quarantined}};
-}
-
-Counts job_counts(const JobCounts& jobs) {
-  return {{"submitted", jobs.submitted}, {"done", jobs.done},           {"failed", jobs.failed},
-          {"lost", jobs.lost},           {"cancelled", jobs.cancelled}, {"retried", jobs.retried},
-          {"overdue", jobs.overdue}};
-}
+using detail::named_counts;
+using detail::NamedCounts;
 
 double seconds(std::chrono::microseconds time) {
   return std::chrono::duration<double>{time}.count();
 }
 
-std::string spell(const Counts& counts) {
+std::string spell(const NamedCounts& counts) {
   std::string text;
   for (const auto& [name, count] : counts) {
     text += fmt::format("  {} {}", name, count);
@@ -81,7 +70,7 @@ Json to_json(const SubscriptionStatus& subscription) {
           {"missed", subscription.missed}};
 }
 
-Json to_json(const Counts& counts, Json object = Json::object()) {
+Json to_json(const NamedCounts& counts, Json object = Json::object()) {
   for (const auto& [name, count] : counts) {
     object[std::string{name}] = count;
   }
@@ -106,8 +95,8 @@ Json to_json(const Observation& observation) {
           {"owner_alive", channel.owner_alive},
           {"age_seconds", seconds(channel.age)},
           {"slot_bytes", channel.slot_bytes},
-          {"slots", to_json(slot_counts(channel.slots), {{"total", channel.slots.total}})},
-          {"jobs", to_json(job_counts(channel.jobs))},
+          {"slots", to_json(named_counts(channel.slots), {{"total", channel.slots.total}})},
+          {"jobs", to_json(named_counts(channel.jobs))},
           {"jobs_per_second", observation.jobs_per_second},
           {"p50_us", channel.p50_us},
           {"p99_us", channel.p99_us},
@@ -154,10 +143,10 @@ void add_channel(Metrics& metrics, const ChannelStatus& channel) {
       "info", "The channel's back end.",
       fmt::format("{},mps=\"{}\"", with("backend", to_string(channel.backend)), channel.owner.mps),
       1);
-  for (const auto& [state, count] : slot_counts(channel.slots)) {
+  for (const auto& [state, count] : named_counts(channel.slots)) {
     metrics.add("slots", "Slots in each state.", with("state", state), count);
   }
-  for (const auto& [event, count] : job_counts(channel.jobs)) {
+  for (const auto& [event, count] : named_counts(channel.jobs)) {
     metrics.add("jobs_total", "Jobs to which this has happened.", with("event", event), count);
   }
   metrics.add("latency_p50_seconds", "Median time from submit to collect.", own,
@@ -198,8 +187,8 @@ void print_status_text(std::span<const Observation> observations) {
                channel.owner_alive ? fmt::format("up {:.1f} s", seconds(channel.age))
                                    : "OWNER DEAD (a new owner or `baton clean` removes it)");
     fmt::print("  slots     {} of {}:{}\n", channel.slots.total,
-               detail::readable_bytes(channel.slot_bytes), spell(slot_counts(channel.slots)));
-    fmt::print("  jobs    {}\n", spell(job_counts(channel.jobs)));
+               detail::readable_bytes(channel.slot_bytes), spell(named_counts(channel.slots)));
+    fmt::print("  jobs    {}\n", spell(named_counts(channel.jobs)));
     fmt::print("  speed     {:.0f} jobs/s now; p50 {:.0f} us, p99 {:.0f} us; {} consumers lost\n",
                rate, channel.p50_us, channel.p99_us, channel.consumers_lost);
     print_peer("owner", channel.owner);

@@ -1,4 +1,5 @@
 #include "python/binding/tenancy.hpp"
+#include "shared/named_counts.hpp"
 
 namespace baton::python {
 
@@ -47,10 +48,9 @@ nb::list to_list(const std::vector<PeerStatus>& peers) {
   return all;
 }
 
-nb::dict to_dict(std::initializer_list<std::pair<const char*, std::uint64_t>> counts) {
-  nb::dict all;
+nb::dict to_dict(const detail::NamedCounts& counts, nb::dict all = {}) {
   for (const auto& [name, count] : counts) {
-    all[name] = count;
+    all[nb::cast(name)] = count;
   }
   return all;
 }
@@ -67,19 +67,12 @@ void raise(const char* exception, const std::string& message) {
 }
 
 nb::dict to_dict(const SlotCounts& slots) {
-  return to_dict({{"total", slots.total},
-                  {"free", slots.free},
-                  {"writing", slots.writing},
-                  {"queued", slots.queued},
-                  {"working", slots.working},
-                  {"done", slots.done},
-                  {"reading", slots.reading},
-                  {"published", slots.published},
-                  {"quarantined", slots.quarantined}});
+  nb::dict all;
+  all["total"] = slots.total;
+  return to_dict(detail::named_counts(slots), std::move(all));
 }
 
 nb::dict to_dict(const ChannelStatus& status) {
-  const JobCounts& jobs = status.jobs;
   nb::dict all;
   all["name"] = status.name;
   all["backend"] = to_string(status.backend);
@@ -87,13 +80,7 @@ nb::dict to_dict(const ChannelStatus& status) {
   all["owner_alive"] = status.owner_alive;
   all["slot_bytes"] = status.slot_bytes;
   all["slots"] = to_dict(status.slots);
-  all["jobs"] = to_dict({{"submitted", jobs.submitted},
-                         {"done", jobs.done},
-                         {"failed", jobs.failed},
-                         {"lost", jobs.lost},
-                         {"cancelled", jobs.cancelled},
-                         {"retried", jobs.retried},
-                         {"overdue", jobs.overdue}});
+  all["jobs"] = to_dict(detail::named_counts(status.jobs));
   all["p50_us"] = status.p50_us;
   all["p99_us"] = status.p99_us;
   all["consumers"] = to_list(status.consumers);
