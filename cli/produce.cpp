@@ -146,9 +146,8 @@ class Production {
     report_.channel = producer.status();
     report_.checked = files_ || report_.channel.broadcast ? 0 : progress.finished;
     if (options_.attach) {
-      send_tally(options_.name,
-                 {getpid(), Role::producer, progress.started, progress.finished, report_.wrong,
-                  progress.failed, progress.lost, progress.elapsed.count()});
+      send_tally(options_.name, {Role::producer, progress.started, progress.finished, report_.wrong,
+                                 progress.failed, progress.lost, progress.elapsed.count()});
     }
     if (desk_ || options_.attach) {
       producer.finish();

@@ -10,7 +10,6 @@
 namespace baton::cli {
 
 struct Tally {
-  int pid = 0;
   Role role = Role::producer;
   std::uint64_t started = 0;
   std::uint64_t finished = 0;
