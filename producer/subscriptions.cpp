@@ -12,7 +12,7 @@ std::size_t Subscriptions::find_place(const SeatRequest& request) const {
   const std::string name = load_text(request.group);
   for (std::size_t index = 0; index < groups_.size() && !name.empty(); ++index) {
     const SubscriptionRecord& record = layout_.subscriptions[index];
-    if (groups_[index].members != 0 && load_text(record.group) == name) {
+    if (groups_[index].members != 0 && record.group.load() == name) {
       if ((record.latest.load() != 0) != (request.latest != 0)) {
         fail(ErrorCode::invalid_argument, "the members of group \"", name,
              "\" must choose the same delivery");
@@ -46,7 +46,7 @@ std::size_t Subscriptions::join(const SeatRequest& request) {
   if (group.members == 0) {
     drop_queued(index, Clock::now());
     SubscriptionRecord& record = layout_.subscriptions[index];
-    record.group = request.group;
+    record.group.store(request.group);
     record.latest.store(request.latest);
     for (Counter* counter : {&record.missed, &record.missed_told, &record.taken_up_to}) {
       counter->store(0);

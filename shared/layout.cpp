@@ -28,6 +28,14 @@ TensorInfo TensorRecord::load(std::size_t capacity) const {
   fail(ErrorCode::incompatible, "a tensor description in the segment is damaged");
 }
 
+void SharedName::store(const Name& name) { std::ranges::copy(name, characters.begin()); }
+
+std::string SharedName::load() const {
+  Name name{};
+  std::ranges::copy(characters, name.begin());
+  return load_text(name);
+}
+
 void store_text(std::span<char> field, std::string_view text) {
   std::size_t length = std::min(text.size(), field.size());
   const auto continues_character = [&] { return (text[length] & 0xc0) == 0x80; };

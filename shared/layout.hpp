@@ -143,8 +143,16 @@ struct alignas(128) SeatRecord {
   std::array<std::atomic<std::uint8_t>, 256> imports;
 };
 
+/// A name that `status` may read while the warden replaces it.
+struct SharedName {
+  std::array<std::atomic<char>, limits::name_length> characters;
+
+  void store(const Name& name);
+  [[nodiscard]] std::string load() const;
+};
+
 struct alignas(128) SubscriptionRecord {
-  Name group;
+  SharedName group;
   SmallCounter latest;
   Counter missed;
   Counter missed_told;

@@ -140,7 +140,7 @@ ChannelStatus take_snapshot(const Segment& segment) {
     const Board board{layout, index};
     const SubscriptionRecord& record = layout.subscriptions[index];
     note_leases(board, peers, now);
-    status.subscriptions.push_back({index, load_text(record.group),
+    status.subscriptions.push_back({index, record.group.load(),
                                     record.latest.load() != 0 ? Delivery::latest : Delivery::every,
                                     board.count_listed({SlotState::queued}), record.missed.load()});
   });

@@ -65,6 +65,8 @@ class HostQueue final : public Queue {
   void fault() override { throw std::logic_error{"only a GPU faults"}; }
 
   void peek(void* target, const void* source, std::size_t bytes) override {
+    // ThreadSanitizer cannot see an order that runs through another process.
+    const std::lock_guard lock{mutex_};
     std::memcpy(target, source, bytes);
   }
 
