@@ -40,7 +40,9 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
                          .broadcast = options.broadcast,
                          .max_producers = options.producers,
                          .expected_producers = options.producers,
-                         .notify_systemd = true};
+                         .notify_systemd = true,
+                         .socket = options.socket,
+                         .socket_group = options.group};
   // A dead peer keeps its seat for a moment, while its replacement needs one.
   channel.max_peers = std::clamp(2 * (options.consumers * options.stages + options.producers),
                                  channel.max_peers, limits::peers);
@@ -54,7 +56,7 @@ constexpr std::size_t usual_slots = 256;
 constexpr std::size_t usual_slots_for_files = 16;
 
 Channel open_served_channel(const ServeOptions& options) {
-  const Place place = choose_place(options.job.device);
+  const Place place = place_of(options.job);
   const auto bench = Workbench::open(place);
   const auto workload = options.slot_bytes ? nullptr
                                            : make_checked_workload(place.backend, *bench,
@@ -66,12 +68,19 @@ Channel open_served_channel(const ServeOptions& options) {
   channel.max_peers = limits::peers;
   channel.results = !options.no_results;
   channel.retain = options.retain;
+  channel.user_bytes = options.user_bytes;
+  channel.description_bytes = options.description_bytes;
+  channel.when_full = options.drop_oldest ? WhenFull::drop_oldest : WhenFull::block;
   Channel owned{options.job.name, channel};
   log_opening(options.job.name, channel);
   return owned;
 }
 
 }  // namespace
+
+Place place_of(const ProduceOptions& options) {
+  return choose_place(options.device, options.backend, !options.socket.empty());
+}
 
 TensorInfo generated_job(const ProduceOptions& options) {
   return {options.dtype, {static_cast<std::int64_t>(options.elements.value_or(50'000))}};

@@ -5,6 +5,7 @@
 
 namespace baton::cli {
 
+vector_add::Place place_of(const ProduceOptions& options);
 TensorInfo generated_job(const ProduceOptions& options);
 
 /// The channel for a workload. Refuses what cannot fit before any time is spent on making its data.

@@ -13,6 +13,9 @@ namespace baton::cli {
 struct ProduceOptions {
   std::string name;
   std::string device = "auto";
+  std::optional<Backend> backend;
+  std::string socket;
+  std::string group;
   std::size_t consumers = 1;  ///< To wait for, in each stage.
   std::size_t stages = 1;
   std::size_t producers = 1;
@@ -38,15 +41,21 @@ struct ServeOptions {
   ProduceOptions job;  ///< The name and place, and the vector-add job unless `slot_bytes` is given.
   std::optional<std::size_t> slot_bytes;
   std::size_t max_producers = 0;
+  std::size_t user_bytes = ChannelOptions{}.user_bytes;
+  std::size_t description_bytes = ChannelOptions{}.description_bytes;
+  bool drop_oldest = false;
   bool no_results = false;
   bool retain = false;
 };
 
 struct StatusOptions {
   std::optional<std::string> name;
+  std::string socket;
   bool watch = false;
   bool json = false;
   bool prometheus = false;
+
+  [[nodiscard]] bool wants_one() const { return name || !socket.empty(); }
 };
 
 using Arguments = std::vector<std::string>;
@@ -81,8 +90,9 @@ int status(const StatusOptions& options);
 int clean(const std::optional<std::string>& name);
 int doctor(const std::optional<std::string>& name, const std::string& device);
 
-/// The place that `--device` names. For "auto" it logs why it takes no GPU.
-vector_add::Place choose_place(const std::string& device);
+/// The place that `--device` and `--backend` name. For "auto" it logs why it takes no GPU.
+vector_add::Place choose_place(const std::string& device, std::optional<Backend> backend = {},
+                               bool has_socket = false);
 
 /// As shells report it.
 constexpr int exit_code_for_signal(int number) { return 128 + number; }

@@ -12,7 +12,7 @@ int consume(const vector_add::WorkerOptions& options, bool json) {
   vector_add::catch_stop_signals();
   detail::require_valid_name(options.channel);
   const auto done = run_worker(options, [&](const vector_add::WorkDone& so_far) {
-    send_tally(options.channel, {Role::subscriber, 0, so_far.jobs, so_far.wrong});
+    send_tally(options.channel, options.socket, {Role::subscriber, 0, so_far.jobs, so_far.wrong});
   });
   spdlog::info("did {} jobs", done.jobs);
   if (json) {

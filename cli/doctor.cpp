@@ -39,13 +39,14 @@ std::string check_gpu(const GpuInfo& gpu) {
 }
 
 /// A short `baton run`, whose processes say themselves what is in their way.
-std::string check_handoff(const std::string& device) {
-  Crew crew =
-      vector_add_crew({.name = fmt::format("doctor-{}", getpid()),
-                       .consumers = 1,
-                       .max_restarts = 0,
-                       .producer_arguments = {"--device", device, "--jobs=8", "--json", "-q"},
-                       .consumer_arguments = {}});
+std::string check_handoff(const std::string& device, Backend backend) {
+  Crew crew = vector_add_crew(
+      {.name = fmt::format("doctor-{}", getpid()),
+       .consumers = 1,
+       .max_restarts = 0,
+       .producer_arguments = {"--device", device, "--backend", std::string{to_string(backend)},
+                              "--jobs=8", "--json", "-q"},
+       .consumer_arguments = {}});
   std::string complaints;
   crew.producer.sink = crew.consumers.front().sink = [&](int stream, std::string_view line) {
     if (stream == STDERR_FILENO) {
@@ -64,7 +65,7 @@ std::string check_channel(const std::string& name) {
   const auto channel = inspect(name);
   if (!channel) {
     fail(ErrorCode::invalid_argument, "there is no such channel in this /dev/shm; start its ",
-         "producer, or share its /dev/shm (in Docker, --ipc container:OWNER)");
+         "producer; from another container, attach with --socket");
   }
   if (!channel->owner_alive) {
     fail(ErrorCode::invalid_argument, "its owner, pid ", channel->owner.pid,
@@ -107,7 +108,7 @@ int doctor(const std::optional<std::string>& name, const std::string& device) {
   Checklist list;
   list.check("kernel", check_kernel);
   if (list.check("/dev/shm", check_shared_memory)) {
-    list.check("handoff on the host", [] { return check_handoff("host"); });
+    list.check("handoff on the host", [] { return check_handoff("host", Backend::host); });
   }
   std::vector<GpuInfo> gpus;
   if (place.backend != Backend::host) {
@@ -126,7 +127,10 @@ int doctor(const std::optional<std::string>& name, const std::string& device) {
     const std::string label = fmt::format("cuda:{}", gpu.ordinal);
     if (every_gpu || gpu.ordinal == place.device) {
       list.check(label, [&] { return check_gpu(gpu); });
-      list.check("handoff on " + label, [&] { return check_handoff(label); });
+      for (const Backend backend : {Backend::cuda_ipc, Backend::cuda_vmm}) {
+        list.check(fmt::format("handoff on {} by {}", label, to_string(backend)),
+                   [&] { return check_handoff(label, backend); });
+      }
     }
   }
   if (name) {

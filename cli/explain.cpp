@@ -34,19 +34,22 @@ std::string first_element(vector_add::Workbench& bench, DType dtype, const void*
 
 void describe_channel(const Segment& segment, const ChannelStatus& status, std::FILE* out) {
   const Layout& layout = segment.layout();
-  const bool gpu = status.backend != Backend::host;
+  const bool handles = status.backend == Backend::cuda_ipc;
   fmt::print(out, "Control   {}, {}: slot states{}\n", segment_path(status.name),
-             readable_bytes(layout.geometry.control_bytes), gpu ? " and handles, no data" : "");
+             readable_bytes(layout.geometry.control_bytes),
+             handles ? " and handles, no data" : " and fences");
+  const std::string exported = handles ? "cudaIpcMemHandle " + abridged(layout.header.charter.pool)
+                                       : "descriptors, through " + printable(status.socket);
   fmt::print(out, "Pool      {} {}\n", readable_bytes(layout.geometry.pool_bytes),
-             gpu ? fmt::format("on {}, exported as cudaIpcMemHandle {}", status.gpu_uuid,
-                               abridged(layout.header.charter.pool))
+             status.backend != Backend::host
+                 ? fmt::format("on {}, exported as {}", status.gpu_uuid, exported)
                  : "of host memory in the same file; this back end needs no CUDA handle or event");
   fmt::print(out, "Each process maps that one pool once, at an address of its own:\n");
   const auto describe_peer = [&](std::string_view role, const PeerStatus& peer) {
     fmt::print(out, "  {} {:<8} {:#x}{}\n", role, peer.pid, peer.pool_address,
-               gpu ? fmt::format("  records {} IPC events, the first {}", events_per_seat,
-                                 abridged(layout.seats[peer.seat].events[0].handle))
-                   : "");
+               handles ? fmt::format("  records {} IPC events, the first {}", events_per_seat,
+                                     abridged(layout.seats[peer.seat].events[0].handle))
+                       : "");
   };
   describe_peer("producer", status.owner);
   for (const PeerStatus& consumer : status.consumers) {

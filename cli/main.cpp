@@ -55,9 +55,24 @@ void add_kernel_options(CLI::App& app, vector_add::KernelChoice& kernel) {
       ->transform(count(1, 1024));
 }
 
+void add_socket_option(CLI::App& app, std::string& socket, const std::string& help) {
+  // An unset shell variable must not quietly mean "no socket".
+  app.add_option("--socket", socket, help)->check([](const std::string& path) {
+    return path.empty() ? "the path is empty" : "";
+  });
+}
+
 /// The options that shape a vector-add channel.
 void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   app.add_option("--device", options.device, "auto, host or cuda:N (auto)");
+  std::map<std::string, std::optional<Backend>> backends;
+  for (const Backend backend : {Backend::cuda_ipc, Backend::cuda_vmm, Backend::host}) {
+    backends.emplace(to_string(backend), backend);
+  }
+  add_choice(app, "--backend", options.backend, backends,
+             "How memory is shared (on a GPU, cuda-ipc; with --socket, cuda-vmm)");
+  add_socket_option(app, options.socket, "The Unix socket through which peers attach");
+  app.add_option("--group", options.group, "Admit this group's members too")->needs("--socket");
   app.add_option("--elements", options.elements, "Elements in a job (50000; for files, 1048576)")
       ->transform(count(1, most_elements));
   app.add_option("--slots", options.slots,
@@ -197,6 +212,7 @@ class CommandLine {
     auto& consumer = add_command("consume", "Do the vector-add jobs of a channel",
                                  [this] { return consume(worker_, json_); });
     consumer.add_option("NAME", worker_.channel, "The channel")->required();
+    add_socket_option(consumer, worker_.socket, "Attach through the owner's socket");
     consumer.add_option("--stage", worker_.stage, "The stage of a pipeline to work in (0)")
         ->transform(count(0, limits::stages - 1));
     add_kernel_options(consumer, worker_.kernel);
@@ -244,6 +260,14 @@ class CommandLine {
         ->excludes("--elements", "--dtype");
     command.add_option("--max-producers", serve_.max_producers, "Producers attached at once (64)")
         ->transform(count(1, limits::peers));
+    command.add_option("--user-bytes", serve_.user_bytes, "Room in each job for user bytes (128)")
+        ->transform(count(0, limits::user_bytes));
+    command
+        .add_option("--description-bytes", serve_.description_bytes,
+                    "Room in each slot for describing named tensors (512)")
+        ->transform(count(0, limits::description_bytes));
+    command.add_flag("--drop-oldest", serve_.drop_oldest,
+                     "When full, a producer cancels its oldest job that nobody has begun");
     command.add_flag("--no-results", serve_.no_results,
                      "Free finished jobs instead of returning them");
     command.add_flag("--retain", serve_.retain, "Keep the last buffer for those who join later")
@@ -269,6 +293,7 @@ class CommandLine {
     auto& show =
         add_command("status", "Show one channel, or all", [this] { return status(status_); });
     show.add_option("NAME", status_.name, "The channel");
+    add_socket_option(show, status_.socket, "Ask the owner at this socket");
     show.add_flag("--watch", status_.watch, "Show it again every second");
     auto* json = show.add_flag("--json", status_.json, "Print JSON");
     show.add_flag("--prometheus", status_.prometheus, "Print Prometheus metrics")->excludes(json);

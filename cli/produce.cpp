@@ -68,7 +68,7 @@ class Production {
   }
 
   std::optional<Producer> open() {
-    place_ = choose_place(options_.device);
+    place_ = place_of(options_);
     bench_ = Workbench::open(place_);
     workload_ =
         files_ ? std::make_unique<FileWorkload>(place_.backend, *bench_, files_->operands,
@@ -79,7 +79,7 @@ class Production {
     Producer producer{options_.name, channel};
     workload_->channel_is_open();
     if (options_.broadcast || options_.producers > 1) {
-      desk_.emplace(options_.name);
+      desk_.emplace(options_.name, options_.socket, options_.group);
     }
     log_opening(options_.name, channel);
     return producer;
@@ -88,7 +88,8 @@ class Production {
   std::optional<Producer> join() {
     while (stop_signal() == 0) {
       if (auto producer =
-              Producer::attach(options_.name, {.notify_systemd = true}, stop_check_period)) {
+              Producer::attach(options_.name, {.notify_systemd = true, .socket = options_.socket},
+                               stop_check_period)) {
         const ChannelStatus status = producer->status();
         place_ = {status.backend, producer->device()};
         bench_ = Workbench::open(place_);
@@ -123,7 +124,8 @@ class Production {
         return;
       }
       if (waited > 3s && !std::exchange(told, true)) {
-        spdlog::info("waiting for consumers; start one with `baton consume {}`", options_.name);
+        spdlog::info("waiting for consumers; start one with `baton consume {}{}`", options_.name,
+                     options_.socket.empty() ? "" : " --socket PATH");
       }
     }
   }
@@ -146,8 +148,9 @@ class Production {
     report_.channel = producer.status();
     report_.checked = files_ || report_.channel.broadcast ? 0 : progress.finished;
     if (options_.attach) {
-      send_tally(options_.name, {Role::producer, progress.started, progress.finished, report_.wrong,
-                                 progress.failed, progress.lost, progress.elapsed.count()});
+      send_tally(options_.name, options_.socket,
+                 {Role::producer, progress.started, progress.finished, report_.wrong,
+                  progress.failed, progress.lost, progress.elapsed.count()});
     }
     if (desk_ || options_.attach) {
       producer.finish();

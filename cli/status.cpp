@@ -7,6 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/status_formats.hpp"
+#include "shared/fail.hpp"
 #include "shared/segment_file.hpp"
 
 namespace baton::cli {
@@ -21,13 +22,16 @@ struct Survey {
 };
 
 /// Rates are taken since `before`.
-Survey take_survey(const std::optional<std::string>& only, const Survey& before) {
+Survey take_survey(const StatusOptions& options, const Survey& before) {
   Survey survey;
-  for (const std::string& name : only ? std::vector{*only} : list_channels()) {
+  for (const std::string& name :
+       options.wants_one() ? std::vector{options.name.value_or("")} : list_channels()) {
     try {
-      if (auto channel = inspect(name)) {
+      if (auto channel = inspect(name, options.socket)) {
         survey.observations.push_back({std::move(*channel)});
-      } else if (only) {
+      } else if (!options.socket.empty()) {
+        survey.problems.push_back("no owner listens at " + detail::printable(options.socket));
+      } else if (options.name) {
         survey.problems.push_back(
             fmt::format("there is no channel \"{}\"; `baton status` lists those that exist", name));
       }
@@ -50,11 +54,11 @@ void print(const Survey& survey, const StatusOptions& options) {
   for (const std::string& problem : survey.problems) {
     spdlog::error("{}", problem);
   }
-  if (survey.observations.empty() && !survey.problems.empty() && options.name) {
+  if (survey.observations.empty() && !survey.problems.empty() && options.wants_one()) {
     return;
   }
   if (options.json) {
-    print_status_json(survey.observations, options.name.has_value());
+    print_status_json(survey.observations, options.wants_one());
   } else if (options.prometheus) {
     print_status_prometheus(survey.observations);
   } else {
@@ -68,12 +72,12 @@ int status(const StatusOptions& options) {
   if (options.name) {
     detail::require_valid_name(*options.name);
   }
-  Survey survey = take_survey(options.name, {});
+  Survey survey = take_survey(options, {});
   if (!options.prometheus && !survey.observations.empty()) {
     std::this_thread::sleep_for(100ms);
-    survey = take_survey(options.name, survey);
+    survey = take_survey(options, survey);
   }
-  for (; options.watch && std::ferror(stdout) == 0; survey = take_survey(options.name, survey)) {
+  for (; options.watch && std::ferror(stdout) == 0; survey = take_survey(options, survey)) {
     if (isatty(STDOUT_FILENO) != 0 && !options.json) {
       fmt::print("\x1b[H\x1b[2J");
       std::fflush(stdout);

@@ -89,6 +89,7 @@ Json to_json(const Observation& observation) {
   return {{"name", channel.name},
           {"backend", to_string(channel.backend)},
           {"gpu", channel.gpu_uuid.empty() ? Json() : Json(channel.gpu_uuid)},
+          {"socket", channel.socket.empty() ? Json() : Json(channel.socket)},
           {"mps", channel.owner.mps},
           {"dispatch", to_string(channel.dispatch)},
           {"owner_pid", channel.owner.pid},
@@ -186,6 +187,9 @@ void print_status_text(std::span<const Observation> observations) {
                to_string(channel.dispatch),
                channel.owner_alive ? fmt::format("up {:.1f} s", seconds(channel.age))
                                    : "OWNER DEAD (a new owner or `baton clean` removes it)");
+    if (!channel.socket.empty()) {
+      fmt::print("  socket    {}\n", detail::printable(channel.socket));
+    }
     fmt::print("  slots     {} of {}:{}\n", channel.slots.total,
                detail::readable_bytes(channel.slot_bytes), spell(named_counts(channel.slots)));
     fmt::print("  jobs    {}\n", spell(named_counts(channel.jobs)));

@@ -4,13 +4,21 @@
 
 namespace baton::cli {
 
+namespace {
+
+constexpr std::string_view suffix = ".tally";
+
+std::string tally_socket(std::string socket) { return socket.empty() ? "" : socket.append(suffix); }
+
+}  // namespace
+
 std::string tally_name(const std::string& channel) {
-  const std::string suffix = ".tally";
-  return channel.substr(0, limits::name_length - suffix.size()) + suffix;
+  return channel.substr(0, limits::name_length - suffix.size()).append(suffix);
 }
 
-void send_tally(const std::string& channel, const Tally& tally) {
-  auto producer = Producer::attach(tally_name(channel), {}, Timeout{});
+void send_tally(const std::string& channel, const std::string& socket, const Tally& tally) {
+  auto producer =
+      Producer::attach(tally_name(channel), {.socket = tally_socket(socket)}, Timeout{});
   if (auto slot =
           producer ? producer->acquire(nullptr, std::chrono::seconds{10}) : Status::closed) {
     *slot->data<Tally>() = tally;
@@ -18,7 +26,8 @@ void send_tally(const std::string& channel, const Tally& tally) {
   }
 }
 
-TallyDesk::TallyDesk(const std::string& channel)
+TallyDesk::TallyDesk(const std::string& channel, const std::string& socket,
+                     const std::string& group)
     : channel_{tally_name(channel),
                {.slots = limits::peers,
                 .slot_bytes = sizeof(Tally),
@@ -26,7 +35,9 @@ TallyDesk::TallyDesk(const std::string& channel)
                 .results = false,
                 .max_producers = limits::peers,
                 .max_peers = limits::peers,
-                .drain_timeout = {}}},
+                .drain_timeout = {},
+                .socket = tally_socket(socket),
+                .socket_group = group}},
       consumer_{tally_name(channel)} {}
 
 std::optional<Tally> TallyDesk::receive(Timeout timeout) {

@@ -21,11 +21,11 @@ struct Tally {
 
 std::string tally_name(const std::string& channel);
 /// Does nothing unless the channel's owner has a TallyDesk.
-void send_tally(const std::string& channel, const Tally& tally);
+void send_tally(const std::string& channel, const std::string& socket, const Tally& tally);
 
 class TallyDesk {
  public:
-  explicit TallyDesk(const std::string& channel);
+  TallyDesk(const std::string& channel, const std::string& socket, const std::string& group);
 
   std::optional<Tally> receive(Timeout timeout);
 

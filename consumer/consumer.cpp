@@ -55,6 +55,8 @@ bool Reader::has_constant(std::string_view name) const {
 
 bool Reader::flush(Timeout timeout) { return receiver().seat()->flush(timeout); }
 
+ChannelStatus Reader::status() const { return take_snapshot(receiver().seat()->segment()); }
+
 SlotCounts Reader::slots() const { return count_slots(receiver().seat()->layout()); }
 
 Backend Reader::backend() const { return receiver().backend(); }
@@ -68,7 +70,7 @@ Maybe<Consumer> Consumer::attach(std::string_view name, const ConsumerOptions& o
                                  Timeout timeout) {
   const SeatRequest request{
       Role::consumer, 0, checked_max_held(options.max_held), options.stage, {}};
-  return attach_as<Consumer>(name, {request, options.placement, options.notify_systemd}, timeout);
+  return attach_as<Consumer>(name, wish_for(request, options), timeout);
 }
 
 Maybe<Job> Consumer::receive(Stream stream, Timeout timeout) {
@@ -122,7 +124,7 @@ Maybe<Subscriber> Subscriber::attach(std::string_view name, const SubscriberOpti
     require_valid_name(options.group);
     store_text(request.group, options.group);
   }
-  return attach_as<Subscriber>(name, {request, options.placement, options.notify_systemd}, timeout);
+  return attach_as<Subscriber>(name, wish_for(request, options), timeout);
 }
 
 Maybe<Sample> Subscriber::receive(Stream stream, Timeout timeout) {

@@ -1,6 +1,6 @@
 target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE
-  accounts.cpp allocator.cpp broadcast.cpp cancel.cpp channel.cpp founding.cpp inbox.cpp owner.cpp
+  accounts.cpp allocator.cpp broadcast.cpp cancel.cpp door.cpp channel.cpp founding.cpp inbox.cpp owner.cpp
   producer.cpp repairs.cpp roster.cpp sender.cpp share.cpp subscriptions.cpp warden.cpp)
 
 if(BATON_COMMAND)

@@ -1,8 +1,10 @@
 #include "producer/founding.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "shared/fail.hpp"
+#include "shared/socket_file.hpp"
 #include "shared/step.hpp"
 
 namespace baton::detail {
@@ -55,9 +57,24 @@ Rules rules_of(const ChannelOptions& options, bool owner_produces) {
           .drop_oldest = options.when_full == WhenFull::drop_oldest};
 }
 
+std::string socket_of(std::string_view name, const ChannelOptions& options) {
+  if (options.backend == Backend::cuda_ipc && !(options.socket + options.socket_group).empty()) {
+    fail(ErrorCode::invalid_argument,
+         "cuda-ipc cannot be shared through a socket; choose the cuda-vmm back end");
+  }
+  if (!options.socket.empty()) {
+    require_valid_socket(options.socket);
+    return std::filesystem::absolute(options.socket);
+  }
+  if (!options.socket_group.empty()) {
+    fail(ErrorCode::invalid_argument, "a group's members attach through a socket; name one");
+  }
+  return options.backend == Backend::cuda_vmm ? concat(segment_folder, "/baton-socket.", name) : "";
+}
+
 void write_constants(const std::vector<ConstantSource>& constants, const Layout& layout,
                      Device& device) {
-  const std::size_t start = layout.slots() * layout.geometry.slot_stride;
+  const std::size_t start = layout.geometry.constants_offset;
   std::size_t offset = 0;
   auto record = layout.constants.begin();
   for (const ConstantSource& constant : constants) {
@@ -78,10 +95,12 @@ std::shared_ptr<Seat> found_channel(std::string_view name, const ChannelOptions&
                                     bool owner_produces) {
   require_valid_name(name);
   const Geometry geometry{rules_of(options, owner_produces)};
+  const std::string socket = socket_of(name, options);
   // Before allocating: a refusal is then quick, and a dead owner's memory is free again.
   clear_name(name);
   step("found.segment");
   auto segment = Segment::create(name, geometry);
+  store_text(segment->header().charter.socket, socket);
   auto device = create_device(*segment, options.device);
   write_constants(options.constants, segment->layout(), *device);
   SeatRecord& record = segment->layout().seats[owner_seat];

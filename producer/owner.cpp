@@ -53,6 +53,12 @@ Owner::Owner(std::string_view name, const ChannelOptions& options, bool produces
       seat_{found_channel(name, options, produces)},
       warden_{seat_, produces},
       name_{seat_->segment()} {
+  try {
+    warden_.open_door(options.socket_group);
+  } catch (const Error&) {
+    close({});
+    throw;
+  }
   seat_->start_serving();
 }
 
@@ -81,6 +87,7 @@ std::size_t Owner::close(Timeout drain_timeout) {
   step("close.announce");
   layout.header.phase.store(Phase::closed);
   ring_every_bell(layout);
+  warden_.close_door();
   step("close.unlink");
   seat_->segment().file().unlink();
   return cancelled;

@@ -19,8 +19,8 @@ Maybe<Producer> Producer::attach(std::string_view name, const ClientOptions& opt
   if (options.placement.copy) {
     detail::fail(ErrorCode::invalid_argument, "a producer cannot work on a copy of the pool");
   }
-  auto seat = detail::take_seat(
-      name, {{Role::producer, 0, 0, 0, {}}, options.placement, options.notify_systemd}, timeout);
+  auto seat =
+      detail::take_seat(name, detail::wish_for({Role::producer, 0, 0, 0, {}}, options), timeout);
   if (!seat) {
     return Status::timed_out;
   }

@@ -17,10 +17,12 @@ constexpr Timeout gpu_settle_time = std::chrono::milliseconds{250};
 
 }  // namespace
 
-Roster::Roster(Seat& owner, bool owner_produces, Repairs& repairs, Subscriptions& subscriptions)
+Roster::Roster(Seat& owner, bool owner_produces, const Door& door, Repairs& repairs,
+               Subscriptions& subscriptions)
     : owner_{owner},
       owner_produces_{owner_produces},
       layout_{owner.layout()},
+      door_{door},
       repairs_{repairs},
       subscriptions_{subscriptions},
       tenants_(layout_.seats.size()) {
@@ -66,7 +68,7 @@ void Roster::admit(std::uint8_t seat) {
   }
   auto answer = SeatState::admitted;
   try {
-    Tenant tenant{record.process, record.request, ExitWatch{record.process}};
+    Tenant tenant{record.process, record.request, door_.watch(record.process)};
     owner_.fences().create(seat);
     tenant.place = grant(tenant.request);
     record.place.store(static_cast<std::uint32_t>(tenant.place));
@@ -125,8 +127,7 @@ void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
   }
   // A dying process's kernels run on until it, and every forked child that shares the lock and the
   // driver's descriptors, has released them all.
-  if (!tenant.let_go_at &&
-      (left || (unlocked && (exited || state_of(tenant.process) <= ProcessState::stopped)))) {
+  if (!tenant.let_go_at && (left || (unlocked && (exited || lives_on(seat))))) {
     tenant.let_go_at = now;
   }
   const bool cleared =
@@ -140,6 +141,13 @@ void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
       vacate(seat);
     }
   }
+}
+
+bool Roster::lives_on(std::uint8_t seat) const {
+  const ProcessState state = state_of(tenants_[seat].value().process);
+  // Of a hidden one that cannot be told, which matters only if it has kernels.
+  return state == ProcessState::hidden ? layout_.seats[seat].on_gpu.load() == 0
+                                       : state <= ProcessState::stopped;
 }
 
 void Roster::end(std::uint8_t seat, SeatState state) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "producer/door.hpp"
 #include "producer/inbox.hpp"
 #include "producer/subscriptions.hpp"
 
@@ -12,7 +13,8 @@ namespace baton::detail {
 /// and frees a seat once its process can no longer write to the pool. Not thread-safe.
 class Roster {
  public:
-  Roster(Seat& owner, bool owner_produces, Repairs& repairs, Subscriptions& subscriptions);
+  Roster(Seat& owner, bool owner_produces, const Door& door, Repairs& repairs,
+         Subscriptions& subscriptions);
 
   void review(Instant now);
   /// Whether another process may still have the pool open.
@@ -32,6 +34,9 @@ class Roster {
   /// Returns the stage or subscription for the request. Throws the reason if it is refused.
   std::size_t grant(const SeatRequest& request);
   void check(std::uint8_t seat, Instant now, bool test_lock);
+  /// Whether a process whose lock is free has only called exec, and is not part-way through
+  /// exiting.
+  [[nodiscard]] bool lives_on(std::uint8_t seat) const;
   void end(std::uint8_t seat, SeatState state);
   /// Clears away a departed client's jobs, and says whether none is left that could come back.
   bool clear_results(std::uint8_t seat, Instant now);
@@ -44,6 +49,7 @@ class Roster {
   Seat& owner_;
   bool owner_produces_;
   const Layout& layout_;
+  const Door& door_;
   Repairs& repairs_;
   Subscriptions& subscriptions_;
   std::vector<std::optional<Tenant>> tenants_;

@@ -116,8 +116,10 @@ bool Sender::drop_oldest(Instant now) {
     }
     const Board::Resting job = droppable_.front();
     droppable_.pop_front();
-    if (layout.marks[job.slot].origin.load() == seat_->index() && dropping_frees(job.slot) &&
-        cancel_one(*seat_, job, now)) {
+    // A restarted publisher would otherwise be held up by what it published before.
+    const std::uint8_t origin = layout.marks[job.slot].origin.load();
+    if ((origin == seat_->index() || (origin == warden_seat && rules_.broadcast != 0)) &&
+        dropping_frees(job.slot) && cancel_one(*seat_, job, now)) {
       return true;
     }
   }

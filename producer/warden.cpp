@@ -37,7 +37,7 @@ struct Warden::Duties {
         layout{seat->layout()},
         repairs{layout, [this](SlotWord fence) { return passed(fence); }},
         subscriptions{*seat, repairs},
-        roster{*seat, owner_produces, repairs, subscriptions},
+        roster{*seat, owner_produces, door, repairs, subscriptions},
         unwanted{*seat, owner_seat, false},
         reported(layout.slots()) {}
 
@@ -52,6 +52,7 @@ struct Warden::Duties {
   void make_round() {
     const std::lock_guard lock{mutex};
     const Instant now = Clock::now();
+    door.attend(now);
     roster.review(now);
     if (!owner_produces) {
       // There is no other work loop to feed the watchdog.
@@ -98,7 +99,7 @@ struct Warden::Duties {
 
   bool pool_in_use() {
     const std::lock_guard lock{mutex};
-    return seat->segment().backend() != Backend::host && roster.has_importers();
+    return seat->segment().backend() == Backend::cuda_ipc && roster.has_importers();
   }
 
   void run() {
@@ -123,6 +124,7 @@ struct Warden::Duties {
   bool owner_produces;
   const Layout& layout;
   std::mutex mutex;
+  Door door{*seat};
   Repairs repairs;
   Subscriptions subscriptions;
   Roster roster;
@@ -148,6 +150,16 @@ Warden::~Warden() {
   } else {
     thread_.join();
   }
+}
+
+void Warden::open_door(const std::string& group) {
+  const std::lock_guard lock{duties_->mutex};
+  duties_->door.open(group);
+}
+
+void Warden::close_door() {
+  const std::lock_guard lock{duties_->mutex};
+  duties_->door.close();
 }
 
 std::size_t Warden::cancel_all() {

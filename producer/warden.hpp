@@ -13,10 +13,13 @@ class Warden {
   Warden(std::shared_ptr<Seat> seat, bool owner_produces);
   Warden(const Warden&) = delete;
   Warden& operator=(const Warden&) = delete;
-  /// Freeing the pool while another process has it open is undefined. If one still has after a
-  /// short wait, the thread lives on, and the pool with it, until the last has let go.
+  /// Freeing a cuda-ipc pool while another process has it open is undefined. If one still has after
+  /// a short wait, the thread lives on, and the pool with it, until the last has let go.
   ~Warden();
 
+  /// Starts and stops answering on the channel's socket, if it has one.
+  void open_door(const std::string& group);
+  void close_door();
   std::size_t cancel_all();
 
  private:

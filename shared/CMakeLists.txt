@@ -1,12 +1,13 @@
 target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE
-  admission.cpp geometry.cpp named_tensors.cpp
-  backend.cpp bell.cpp board.cpp fences.cpp fork.cpp host_backend.cpp lane_reader.cpp layout.cpp
-  lease.cpp names.cpp patience.cpp process.cpp seat.cpp segment.cpp segment_file.cpp service.cpp
-  slot_view.cpp snapshot.cpp tensor.cpp)
+  admission.cpp backend.cpp bell.cpp board.cpp fences.cpp fork.cpp geometry.cpp greeting.cpp
+  host_backend.cpp lane_reader.cpp layout.cpp lease.cpp named_tensors.cpp names.cpp patience.cpp
+  process.cpp seat.cpp segment.cpp segment_file.cpp service.cpp slot_view.cpp snapshot.cpp
+  socket_file.cpp tensor.cpp visit.cpp)
 if(BATON_WITH_CUDA)
-  target_sources(baton PRIVATE 
-    copy_rows.cu cuda_backend.cpp cuda_support.cpp gpu_device.cpp pinned_backend.cpp)
+  target_sources(baton PRIVATE
+    copy_rows.cu cuda_backends.cpp cuda_ipc.cpp cuda_support.cpp cuda_vmm.cpp cuda_words.cpp
+    gpu_device.cpp)
 else()
   target_sources(baton PRIVATE no_cuda.cpp)
 endif()

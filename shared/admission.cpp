@@ -7,6 +7,7 @@
 #include "shared/fail.hpp"
 #include "shared/patience.hpp"
 #include "shared/step.hpp"
+#include "shared/visit.hpp"
 
 namespace baton::detail {
 
@@ -15,42 +16,27 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Timeout search_period = 20ms;
-/// Once a live owner is found, it has at least this long to answer.
-constexpr Timeout least_answer_time = 2s;
 
-bool is_open(const Segment& segment) {
-  return segment.header().phase.load() != Phase::closed && segment.owner_alive();
-}
-
-std::shared_ptr<Segment> find_channel(std::string_view name) {
-  auto file = SegmentFile::open(name);
-  if (!file) {
-    return nullptr;
+std::optional<Visit> find_channel(std::string_view name, const std::string& socket) {
+  try {
+    return socket.empty() ? visit_name(name) : visit_socket(socket, name, Purpose::join);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::timed_out) {
+      throw;
+    }
+    return std::nullopt;
   }
-  if (file->user() != geteuid()) {
-    fail(ErrorCode::incompatible, "channel \"", name, "\" belongs to user ", file->user(),
-         ", and this process runs as ", geteuid(), "; run both as the same user");
-  }
-  auto segment = Segment::adopt(std::move(*file));
-  if (!is_open(*segment)) {
-    return nullptr;
-  }
-  if (!is_visible(segment->header().charter.owner)) {
-    fail(ErrorCode::incompatible, "the owner of channel \"", name,
-         "\" is in another PID namespace, where it could not notice this process's death; share "
-         "the namespace (in Docker, --pid container:OWNER)");
-  }
-  return segment;
 }
 
 /// One attempt to join one owner.
 class Application {
  public:
-  Application(std::shared_ptr<Segment> segment, const Wish& wish)
-      : segment_{std::move(segment)},
+  Application(Visit& visit, const Wish& wish)
+      : segment_{visit.segment},
         seats_{segment_->layout().seats},
         wish_{wish},
-        lock_{segment_->file().reopen()} {}
+        lock_{std::move(visit.lock)},
+        pool_{visit.pool} {}
   Application(const Application&) = delete;
   Application& operator=(const Application&) = delete;
   ~Application() {
@@ -116,7 +102,7 @@ class Application {
   std::shared_ptr<Seat> sit() {
     step("seat.open");
     try {
-      auto seat = make_process_bound<Seat>(segment_, open_device(*segment_, wish_.placement),
+      auto seat = make_process_bound<Seat>(segment_, open_device(*segment_, wish_.placement, pool_),
                                            index_, wish_.request.role, wish_.notify_systemd);
       seat->keep_lock(std::move(lock_));
       index_ = owner_seat;
@@ -134,8 +120,8 @@ class Application {
   std::shared_ptr<Segment> segment_;
   std::span<SeatRecord> seats_;
   const Wish& wish_;
-  /// Opened before CUDA starts: a dying process releases its descriptors highest first.
   Descriptor lock_;
+  std::span<const Descriptor> pool_;
   std::uint8_t index_ = owner_seat;  ///< Until a seat is requested.
 };
 
@@ -144,8 +130,8 @@ class Application {
 std::shared_ptr<Seat> take_seat(std::string_view name, const Wish& wish, Timeout timeout) {
   const Instant deadline = deadline_after(timeout);
   for (;;) {
-    if (auto segment = find_channel(name)) {
-      Application application{std::move(segment), wish};
+    if (auto visit = find_channel(name, wish.socket)) {
+      Application application{*visit, wish};
       if (auto seat = application.pursue(std::max(deadline - Clock::now(), least_answer_time))) {
         return seat;
       }

@@ -11,7 +11,13 @@ struct Wish {
   SeatRequest request;
   Placement placement;
   bool notify_systemd;
+  std::string socket;
 };
+
+template <class Options>
+Wish wish_for(const SeatRequest& request, const Options& options) {
+  return {request, options.placement, options.notify_systemd, options.socket};
+}
 
 /// Waits for a live channel of this name, takes a seat in it and maps its pool.
 /// Null if the time runs out first.

@@ -12,9 +12,10 @@ std::unique_ptr<Device> create_device(const Segment& segment, int ordinal) {
                                             : create_cuda_device(segment, ordinal);
 }
 
-std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement) {
+std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement,
+                                    std::span<const Descriptor> exports) {
   if (segment.backend() != Backend::host) {
-    return open_cuda_device(segment, placement);
+    return open_cuda_device(segment, placement, exports);
   }
   if (placement.copy) {
     fail(ErrorCode::invalid_argument, "channel \"", segment.name(),

@@ -35,6 +35,10 @@ class Device {
   [[nodiscard]] virtual std::byte* pool() const = 0;
   /// Copies into the pool, and waits until that is done.
   virtual void write(std::size_t offset, const void* source, std::size_t bytes) = 0;
+  /// Makes the pool read-only from `offset` on, as far as the back end can.
+  virtual void forbid_writes_from(std::size_t /*offset*/) {}
+  /// For the owner: what a peer needs, beside the segment, to map the pool.
+  [[nodiscard]] virtual std::span<const Descriptor> exports() const { return {}; }
 
   /// For the owner: makes an event and exports it to `record`.
   virtual std::shared_ptr<Event> create_event(EventRecord& record) = 0;
@@ -65,12 +69,14 @@ class Device {
 
 /// For the owner: allocates the pool and exports it to the segment.
 std::unique_ptr<Device> create_device(const Segment& segment, int ordinal);
-/// Maps the owner's pool.
-std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement);
+/// Maps the owner's pool, given its `exports`.
+std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement,
+                                    std::span<const Descriptor> exports);
 
 std::unique_ptr<Device> map_host_device(const Segment& segment);
 std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal);
-std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement);
+std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement,
+                                         std::span<const Descriptor> exports);
 std::unique_ptr<Device> pin_host_device(const Segment& segment, const std::string& uuid);
 std::size_t available_gpu_memory(int ordinal);
 

@@ -1,13 +1,12 @@
 #include "shared/cuda_support.hpp"
 
-#include <cuda.h>
-
 #include <baton/device.hpp>
 #include <bit>
 #include <cstdlib>
 #include <optional>
 
 #include "shared/backend.hpp"
+#include "shared/cuda_driver.hpp"
 #include "shared/fail.hpp"
 
 namespace baton::detail {
@@ -22,7 +21,8 @@ std::string_view remedy(cudaError_t error) {
       return "; the GPU's compute mode may admit only one process (see `baton doctor`)";
     case cudaErrorMapBufferObjectFailed:
     case cudaErrorDeviceUninitialized:
-      return "; peers need the same user, /dev/shm and PID namespace (see `baton doctor`)";
+      return "; peers need the same user, /dev/shm and PID namespace, or else cuda-vmm (see `baton "
+             "doctor`)";
     case cudaErrorPeerAccessUnsupported:
       return "; work on the pool's GPU, or make both visible and set `copy`";
     case cudaErrorInitializationError:
@@ -40,34 +40,13 @@ std::string_view remedy(cudaError_t error) {
   }
 }
 
-/// Driver calls go through entry points, so that the program starts where there is no driver.
-template <class Function>
-Function* driver_function(const char* name) {
-  void* function = nullptr;
-  constexpr unsigned as_of_version = 12'000;
-  check_cuda(cudaGetDriverEntryPointByVersion(name, &function, as_of_version, cudaEnableDefault),
-             "load the CUDA driver");
-  if (function == nullptr) {
-    fail(ErrorCode::no_device, "the CUDA driver lacks ", name, "; update it");
-  }
-  return reinterpret_cast<Function*>(function);
-}
-
-struct ContextCalls {
-  decltype(&cuCtxGetCurrent) get = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(&cuCtxSetCurrent) set = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-};
-
-const ContextCalls& context_calls() {
-  static const ContextCalls calls;
-  return calls;
-}
-
 CUcontext current_context() {
   CUcontext context = nullptr;
-  context_calls().get(&context);
+  BATON_DRIVER(cuCtxGetCurrent)(&context);
   return context;
 }
+
+void make_current(CUcontext context) { BATON_DRIVER(cuCtxSetCurrent)(context); }
 
 cudaDeviceProp properties_of(int ordinal) {
   cudaDeviceProp properties{};
@@ -76,6 +55,17 @@ cudaDeviceProp properties_of(int ordinal) {
 }
 
 }  // namespace
+
+void* find_driver_function(const char* name) {
+  void* function = nullptr;
+  constexpr unsigned as_of_version = 12'000;
+  check_cuda(cudaGetDriverEntryPointByVersion(name, &function, as_of_version, cudaEnableDefault),
+             "load the CUDA driver");
+  if (function == nullptr) {
+    fail(ErrorCode::no_device, "the CUDA driver lacks ", name, "; update it");
+  }
+  return function;
+}
 
 const Gpu& Gpu::remembered(int ordinal) {
   thread_local std::optional<Gpu> last;
@@ -114,6 +104,15 @@ PinnedMemory allocate_pinned(std::size_t bytes) {
   void* memory = nullptr;
   check_cuda(cudaMallocHost(&memory, bytes), concat("pin ", readable_bytes(bytes)));
   return PinnedMemory{memory};
+}
+
+std::shared_ptr<void> pin(const Gpu& gpu, void* memory, std::size_t bytes) {
+  check_cuda(cudaHostRegister(memory, bytes, cudaHostRegisterMapped),
+             "pin " + readable_bytes(bytes));
+  return {memory, [gpu](void* pinned) {
+            const Gpu::Scope scope{gpu};
+            static_cast<void>(cudaHostUnregister(pinned));
+          }};
 }
 
 int count_gpus() {
@@ -162,20 +161,20 @@ Gpu::Gpu(int ordinal) : ordinal_{ordinal} {
   check_cuda(cudaSetDevice(ordinal), concat("use GPU ", ordinal));
   context_ = current_context();
   if (before != nullptr) {
-    context_calls().set(before);
+    make_current(before);
   }
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) noexcept {
   if (CUcontext current = current_context(); current != gpu.context_) {
     restore_ = current;
-    context_calls().set(gpu.context_);
+    make_current(gpu.context_);
   }
 }
 
 Gpu::Scope::~Scope() {
   if (restore_ != nullptr) {
-    context_calls().set(restore_);
+    make_current(restore_);
   }
 }
 

@@ -72,6 +72,9 @@ class Gpu {
   CUctx_st* context_ = nullptr;
 };
 
+/// Lets the GPU, which must be current, reach host memory for as long as the result lives.
+std::shared_ptr<void> pin(const Gpu& gpu, void* memory, std::size_t bytes);
+
 /// The number of visible GPUs. Throws `no_device`, with the reason, if it is zero.
 int count_gpus();
 GpuUuid uuid_of_gpu(int ordinal);

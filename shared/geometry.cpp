@@ -20,7 +20,7 @@ void require(bool condition, std::string_view rule) {
 }
 
 void check(const Rules& rules) {
-  require_between("backend", rules.backend, 0, static_cast<std::size_t>(Backend::host));
+  require_between("backend", rules.backend, 0, static_cast<std::size_t>(Backend::cuda_vmm));
   require_between("dispatch", rules.dispatch, 0, static_cast<std::size_t>(Dispatch::even));
   require_between("slots", rules.slots, 1, limits::slots);
   require_between("slot_bytes", rules.slot_bytes, 1, limits::pool_bytes);
@@ -57,13 +57,20 @@ void for_each_part(const Geometry& sizes, Parts& parts, Place place) {
 }
 
 constexpr std::size_t part_alignment = 128;
+constexpr std::size_t largest_page = 65'536;
+
+std::size_t protection_unit(Backend backend) {
+  return backend == Backend::cuda_ipc ? 1 : (backend == Backend::host ? largest_page : gpu_page);
+}
 
 }  // namespace
 
 Geometry::Geometry(const Rules& given) : rules{given} {
   check(rules);
   slot_stride = round_up(rules.slot_bytes, slot_alignment);
-  pool_bytes = rules.slots * slot_stride + rules.constant_bytes;
+  constants_offset = round_up(rules.slots * slot_stride,
+                              rules.constant_bytes == 0 ? 1 : protection_unit(backend()));
+  pool_bytes = constants_offset + rules.constant_bytes;
   require_between("the pool's size in bytes", pool_bytes, 1, limits::pool_bytes);
   seats = rules.max_peers + 1;
   collectors = rules.results != 0 ? seats : 1;
@@ -78,7 +85,6 @@ Geometry::Geometry(const Rules& given) : rules{given} {
   for_each_part(*this, kinds, [&]<class T>(std::span<T>&, std::size_t count) {
     end = round_up(end, part_alignment) + count * sizeof(T);
   });
-  constexpr std::size_t largest_page = 65'536;
   control_bytes = round_up(end, largest_page);
 }
 

@@ -6,6 +6,9 @@
 
 namespace baton::detail {
 
+/// The unit in which cuda-vmm allocates, and protects.
+inline constexpr std::size_t gpu_page = std::size_t{2} << 20;
+
 /// The sizes that follow from a channel's rules.
 struct Geometry {
   /// Throws `invalid_argument` if a rule is past its limit.
@@ -13,6 +16,7 @@ struct Geometry {
 
   Rules rules;
   std::size_t slot_stride = 0;
+  std::size_t constants_offset = 0;  ///< On pages of their own, where those can be read-only.
   std::size_t pool_bytes = 0;
   std::size_t seats = 0;
   std::size_t collectors = 0;  ///< Seats that have lanes for their results.

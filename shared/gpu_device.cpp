@@ -6,27 +6,33 @@ namespace baton::detail {
 
 using namespace std::chrono_literals;
 
-GpuDevice::GpuDevice(const Gpu& gpu, std::shared_ptr<void> pool)
-    : gpu_{gpu},
-      mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu.ordinal()) != 0},
-      pool_{std::move(pool)},
-      own_stream_{make_stream()},
-      joint_{make_event(cudaEventDisableTiming)} {}
+GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
+    : site_{site},
+      mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
+      copy_{site.copy_from ? allocate_device(sizes.pool_bytes) : nullptr} {
+  if (copy_) {
+    const Extent constants{sizes.constants_offset, sizes.rules.constant_bytes};
+    fetch({&constants, 1});
+  }
+}
 
 Device::Traits GpuDevice::traits() const {
   // Measured on an H100; see docs/architecture.md.
-  return {.ordinal = gpu_.ordinal(), .mps = mps_, .switch_cost = mps_ ? 10us : 145us};
+  return {.ordinal = gpu().ordinal(),
+          .mps = mps_,
+          .copies = copy_ != nullptr,
+          .switch_cost = mps_ ? 10us : 145us};
 }
 
 void GpuDevice::write(std::size_t offset, const void* source, std::size_t bytes) {
-  const Gpu::Scope scope{gpu_};
-  check_cuda(cudaMemcpyAsync(pool() + offset, source, bytes, cudaMemcpyDefault, own_stream()),
+  const Gpu::Scope scope{gpu()};
+  check_cuda(cudaMemcpyAsync(pool() + offset, source, bytes, cudaMemcpyDefault, own_stream_.get()),
              "copy a constant");
-  check_cuda(cudaStreamSynchronize(own_stream()), "copy a constant");
+  check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a constant");
 }
 
 bool GpuDevice::idle(Stream stream) {
-  const Gpu::Scope scope{gpu_};
+  const Gpu::Scope scope{gpu()};
   return check_finished(cudaStreamQuery(stream), "query a stream");
 }
 
@@ -37,14 +43,30 @@ void GpuDevice::join(Stream waiter, Streams streams) {
   }
 }
 
+Stream GpuDevice::follow(Trail& trail, Streams streams, bool extend) {
+  unsigned long long id = 0;
+  check_cuda(cudaStreamGetId(streams.front(), &id), "identify a stream");
+  if (streams.size() == 1 && (!extend || trail.last_stream == id + 1)) {
+    trail.last_stream = id + 1;
+    return streams.front();
+  }
+  // Joined on a stream of our own, so that the caller's streams never wait for each other.
+  if (extend) {
+    check_cuda(cudaStreamWaitEvent(joiner_.get(), trail.event.get()), "extend a fence");
+  }
+  join(joiner_.get(), streams);
+  trail.last_stream = 0;
+  return joiner_.get();
+}
+
 std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t row_bytes,
                                              Stream stream) {
-  const Gpu::Scope scope{gpu_};
+  const Gpu::Scope scope{gpu()};
   if (!scratch_) {
     // A pool of our own, which keeps its memory from one batch to the next.
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, gpu_.ordinal()};
+    properties.location = {cudaMemLocationTypeDevice, gpu().ordinal()};
     cudaMemPool_t scratch = nullptr;
     check_cuda(cudaMemPoolCreate(&scratch, &properties), "create a memory pool");
     scratch_.reset(scratch);
@@ -56,7 +78,7 @@ std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t
   check_cuda(cudaMallocFromPoolAsync(&memory, slots.count * row_bytes, scratch_.get(), stream),
              "allocate room for a gathered batch");
   std::shared_ptr<std::byte> rows{static_cast<std::byte*>(memory),
-                                  [gpu = gpu_, stream](std::byte* used) {
+                                  [gpu = gpu(), stream](std::byte* used) {
                                     const Gpu::Scope current{gpu};
                                     static_cast<void>(cudaFreeAsync(used, stream));
                                   }};
@@ -66,10 +88,30 @@ std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t
 
 void GpuDevice::scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
                         Streams streams) {
-  const Gpu::Scope scope{gpu_};
+  const Gpu::Scope scope{gpu()};
   join(streams.front(), streams.subspan(1));
   check_cuda(copy_rows(const_cast<std::byte*>(rows), slots, row_bytes, true, streams.front()),
              "scatter a batch");
+}
+
+void GpuDevice::fetch(std::span<const Extent> extents) {
+  const Gpu::Scope scope{gpu()};
+  for (const auto [offset, bytes] : extents) {
+    check_cuda(cudaMemcpyPeerAsync(pool() + offset, gpu().ordinal(), site_.pool->memory() + offset,
+                                   site_.copy_from.value(), bytes, own_stream_.get()),
+               "copy a job from the pool's GPU");
+  }
+  check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a job from the pool's GPU");
+}
+
+void GpuDevice::write_back(std::span<const Extent> extents, Streams streams) {
+  const Gpu::Scope scope{gpu()};
+  join(streams.front(), streams.subspan(1));
+  for (const auto [offset, bytes] : extents) {
+    check_cuda(cudaMemcpyPeerAsync(site_.pool->memory() + offset, site_.copy_from.value(),
+                                   pool() + offset, gpu().ordinal(), bytes, streams.front()),
+               "copy a job to the pool's GPU");
+  }
 }
 
 }  // namespace baton::detail

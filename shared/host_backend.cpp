@@ -1,15 +1,22 @@
+#include <sys/mman.h>
+
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <vector>
 
 #include "shared/backend.hpp"
-#include "shared/host_event.hpp"
+#include "shared/fail.hpp"
 #include "shared/host_stream.hpp"
+#include "shared/word_event.hpp"
 
 namespace baton::detail {
 
 namespace {
+
+struct HostEvent final : WordEvent, std::enable_shared_from_this<HostEvent> {
+  using WordEvent::WordEvent;
+};
 
 struct BusyStreams {
   std::mutex mutex;
@@ -26,8 +33,8 @@ std::atomic<int> busy_count{0};
 class HostDevice final : public Device {
  public:
   explicit HostDevice(const Segment& segment)
-      : pool_{segment.file().map(segment.layout().geometry.control_bytes,
-                                 segment.layout().geometry.pool_bytes)} {}
+      : bytes_{segment.layout().geometry.pool_bytes},
+        pool_{segment.file().map(segment.layout().geometry.control_bytes, bytes_)} {}
 
   [[nodiscard]] Traits traits() const override {
     constexpr std::chrono::microseconds wake_up{10};
@@ -39,8 +46,14 @@ class HostDevice final : public Device {
     std::memcpy(pool() + offset, source, bytes);
   }
 
+  void forbid_writes_from(std::size_t offset) override {
+    if (mprotect(pool() + offset, bytes_ - offset, PROT_READ) != 0) {
+      fail_errno("cannot make the pool read-only");
+    }
+  }
+
   std::shared_ptr<Event> create_event(EventRecord& record) override {
-    record.host_pending.store(0);
+    WordEvent::reset(record);
     return open_event(record, {});
   }
 
@@ -61,7 +74,7 @@ class HostDevice final : public Device {
     const std::lock_guard lock{busy_streams().mutex};
     for (Stream stream : streams) {
       if (auto busy = busy_streams().waiting.find(stream); busy != busy_streams().waiting.end()) {
-        ++host_event.pending;
+        ++host_event.record.recorded;
         busy->second.push_back(host_event.weak_from_this());
       }
     }
@@ -87,6 +100,7 @@ class HostDevice final : public Device {
   }
 
  private:
+  std::size_t bytes_;
   std::shared_ptr<void> pool_;
 };
 
@@ -106,7 +120,7 @@ BusyHostStream::~BusyHostStream() {
   const std::lock_guard lock{busy_streams().mutex};
   for (const auto& waiting : busy_streams().waiting[stream_]) {
     if (const auto event = waiting.lock()) {
-      --event->pending;
+      ++event->record.finished;
     }
   }
   busy_streams().waiting.erase(stream_);

@@ -8,6 +8,7 @@
 #include <baton/slot_view.hpp>
 #include <baton/status.hpp>
 #include <baton/tensor.hpp>
+#include <climits>
 #include <cstdint>
 
 #include "shared/bell.hpp"
@@ -18,7 +19,7 @@
 namespace baton::detail {
 
 inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 inline constexpr std::size_t slot_alignment = 256;
 
 using Counter = std::atomic<std::uint64_t>;
@@ -65,6 +66,7 @@ struct Charter {
   std::int32_t cuda_driver;
   GpuUuid gpu;
   IpcHandle pool;
+  std::array<char, PATH_MAX> socket;
 };
 
 enum class Phase : std::uint32_t { open, draining, closed };
@@ -115,8 +117,10 @@ struct SeatRequest {
 
 struct EventRecord {
   IpcHandle handle;
-  Counter passed;             ///< Every fence on this event up to this stamp has passed.
-  SmallCounter host_pending;  ///< The event itself, on the host back end.
+  Counter passed;  ///< Every fence on this event up to this stamp has passed.
+  // The event itself, except with cuda-ipc: see WordEvent.
+  SmallCounter recorded;
+  SmallCounter finished;
 };
 
 struct alignas(128) SeatRecord {
@@ -172,7 +176,7 @@ struct TensorRecord {
 
 struct ConstantRecord {
   Name name;
-  std::uint64_t offset;  ///< From the end of the slots.
+  std::uint64_t offset;  ///< From the first constant.
   TensorRecord tensor;
 };
 
@@ -218,7 +222,7 @@ struct alignas(64) SlotRecord {
   std::array<char, limits::message_bytes> message;
 };
 
-static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 272);
+static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 4368);
 static_assert(sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 512);
 
 /// Text in a fixed field: cut to fit, and ended by a zero if it is shorter.

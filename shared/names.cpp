@@ -24,7 +24,9 @@ std::string_view to_string(Status status) {
                "every producer has finished", "a job is overdue");
 }
 
-std::string_view to_string(Backend backend) { return spell(backend, "cuda-ipc", "host"); }
+std::string_view to_string(Backend backend) {
+  return spell(backend, "cuda-ipc", "host", "cuda-vmm");
+}
 
 std::string_view to_string(Dispatch dispatch) { return spell(dispatch, "adaptive", "even"); }
 

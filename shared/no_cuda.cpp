@@ -34,7 +34,8 @@ std::unique_ptr<detail::Device> detail::pin_host_device(const Segment& /*segment
 }
 
 std::unique_ptr<detail::Device> detail::open_cuda_device(const Segment& /*segment*/,
-                                                         const Placement& /*placement*/) {
+                                                         const Placement& /*placement*/,
+                                                         std::span<const Descriptor> /*exports*/) {
   fail_host_only();
 }
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
@@ -78,8 +79,14 @@ ProcessId this_process() {
 bool is_visible(const ProcessId& process) { return process.pid_namespace == own_pid_namespace(); }
 
 ProcessState state_of(const ProcessId& process) {
-  const auto found = read_stat(std::to_string(process.pid));
-  return found && found->start_ticks == process.start_ticks ? found->state : ProcessState::gone;
+  if (!is_visible(process)) {
+    return ProcessState::hidden;
+  }
+  if (const auto found = read_stat(std::to_string(process.pid))) {
+    return found->start_ticks == process.start_ticks ? found->state : ProcessState::gone;
+  }
+  const bool forbidden = kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == EPERM;
+  return forbidden ? ProcessState::hidden : ProcessState::gone;
 }
 
 ExitWatch::ExitWatch(const ProcessId& process)

@@ -15,7 +15,14 @@ struct ProcessId {
   bool operator==(const ProcessId&) const = default;
 };
 
-enum class ProcessState { running, stopped, exiting, zombie, gone };
+enum class ProcessState {
+  hidden,  ///< In another PID namespace, or another user's behind `hidepid`.
+  running,
+  stopped,
+  exiting,
+  zombie,
+  gone,
+};
 
 ProcessId this_process();
 /// Whether this process can look the other one up by its number.
@@ -25,8 +32,11 @@ ProcessState state_of(const ProcessId& process);
 /// Tells when a process has exited and released all that it had open.
 class ExitWatch {
  public:
+  /// For a process that is visible.
   explicit ExitWatch(const ProcessId& process);
+  explicit ExitWatch(Descriptor pidfd) : pidfd_{std::move(pidfd)} {}
 
+  [[nodiscard]] int pidfd() const { return pidfd_.get(); }
   [[nodiscard]] bool exited() const;
 
  private:

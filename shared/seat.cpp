@@ -51,6 +51,10 @@ Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std
       copies_{device_->traits().copies},
       watcher_{std::make_unique<FenceWatcher>(layout(), *device_, index)},
       missed_(role == Role::subscriber ? layout().slots() : 0) {
+  const std::size_t writable = role == Role::subscriber ? 0 : layout().geometry.constants_offset;
+  if (writable < layout().geometry.pool_bytes) {
+    device_->forbid_writes_from(writable);
+  }
   if (index_ != owner_seat) {
     watcher_->open(owner_seat);
   }
@@ -118,7 +122,7 @@ std::optional<Constant> Seat::find_constant(std::string_view name) {
   for (const ConstantRecord& record : layout().constants) {
     if (load_text(record.name) == name) {
       const std::size_t offset = std::min<std::size_t>(record.offset, rules().constant_bytes);
-      const void* memory = pool_ + rules().slots * geometry.slot_stride + offset;
+      const void* memory = pool_ + geometry.constants_offset + offset;
       return Constant{{shared_from_this(), memory},
                       record.tensor.load(rules().constant_bytes - offset)};
     }

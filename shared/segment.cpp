@@ -8,6 +8,7 @@
 #include "shared/clock.hpp"
 #include "shared/fail.hpp"
 #include "shared/fork.hpp"
+#include "shared/socket_file.hpp"
 #include "shared/step.hpp"
 
 namespace baton::detail {
@@ -42,6 +43,23 @@ Geometry read_geometry(const SegmentFile& file) {
     fail_damaged(file, "it is shorter than its header says");
   }
   return *geometry;
+}
+
+/// Removes what else a dead owner left.
+void remove_belongings(const SegmentFile& file) {
+  try {
+    const auto dead = Segment::adopt({file.name(), file.reopen()});
+    // Only the process that creates IPC events has such files.
+    if (const ProcessId owner = dead->header().charter.owner; is_visible(owner)) {
+      remove_driver_files(owner.pid);
+    }
+    remove_socket_if_dead(dead->socket());
+  } catch (const Error& error) {
+    // A segment that cannot be read names no owner.
+    if (error.code() != ErrorCode::incompatible) {
+      throw;
+    }
+  }
 }
 
 }  // namespace
@@ -112,23 +130,10 @@ bool remove_if_dead(std::string_view name) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
+  // First, as only the segment tells where they are.
+  remove_belongings(*file);
   step("name.unlink");
-  if (!file->unlink()) {
-    return false;
-  }
-  try {
-    // Only the process that creates IPC events has such files.
-    const auto dead = Segment::adopt(std::move(*file));
-    if (const ProcessId owner = dead->header().charter.owner; is_visible(owner)) {
-      remove_driver_files(owner.pid);
-    }
-  } catch (const Error& error) {
-    // A segment that cannot be read names no owner.
-    if (error.code() != ErrorCode::incompatible) {
-      throw;
-    }
-  }
-  return true;
+  return file->unlink();
 }
 
 }  // namespace baton

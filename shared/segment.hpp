@@ -26,6 +26,8 @@ class Segment {
   [[nodiscard]] Dispatch dispatch() const {
     return static_cast<Dispatch>(layout_.rules().dispatch);
   }
+  /// Empty if peers attach without one.
+  [[nodiscard]] std::string socket() const { return load_text(header().charter.socket); }
   [[nodiscard]] bool owner_alive() const { return file_.is_locked(LockByte::owner); }
 
  private:

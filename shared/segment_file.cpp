@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <baton/limits.hpp>
-#include <boost/interprocess/file_mapping.hpp>
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/shared_memory_object.hpp>
 #include <fstream>
@@ -19,6 +18,13 @@ namespace baton::detail {
 namespace {
 
 namespace ipc = boost::interprocess;
+
+/// Lets Boost map a descriptor: another user's peer is handed one, and may not open the file.
+struct Mappable {
+  int fd;
+
+  [[nodiscard]] ipc::mapping_handle_t get_mapping_handle() const { return {fd, false}; }
+};
 
 struct flock lock_request(short type, LockByte byte) {
   struct flock request{};
@@ -119,7 +125,7 @@ std::optional<SegmentFile> SegmentFile::open(std::string_view name) {
     }
     if (error.get_native_error() == EACCES) {
       fail(ErrorCode::incompatible, "channel \"", name,
-           "\" belongs to another user; run as that user, or choose another name");
+           "\" belongs to another user; run as that user, name its socket, or choose another name");
     }
     fail(ErrorCode::system, "cannot open ", segment_path(name), ": ", error.what());
   }
@@ -131,8 +137,7 @@ unsigned SegmentFile::user() const { return stat_of(file_).st_uid; }
 
 std::shared_ptr<void> SegmentFile::map(std::size_t offset, std::size_t bytes) const {
   try {
-    const ipc::file_mapping file{path_of_descriptor(file_.get()).c_str(), ipc::read_write};
-    auto region = std::make_shared<ipc::mapped_region>(file, ipc::read_write,
+    auto region = std::make_shared<ipc::mapped_region>(Mappable{file_.get()}, ipc::read_write,
                                                        static_cast<ipc::offset_t>(offset), bytes);
     return {region, region->get_address()};
   } catch (const ipc::interprocess_exception& error) {

@@ -37,6 +37,10 @@ class SegmentFile {
   /// Empty if there is none.
   static std::optional<SegmentFile> open(std::string_view name);
 
+  /// `file` must hold no lock.
+  SegmentFile(std::string_view name, Descriptor file) : name_{name}, file_{std::move(file)} {}
+
+  [[nodiscard]] int descriptor() const { return file_.get(); }
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::size_t size() const;
   [[nodiscard]] unsigned user() const;
@@ -51,8 +55,6 @@ class SegmentFile {
   bool unlink() const;  // NOLINT(modernize-use-nodiscard)
 
  private:
-  SegmentFile(std::string_view name, Descriptor file) : name_{name}, file_{std::move(file)} {}
-
   std::string name_;
   Descriptor file_;
 };

@@ -2,6 +2,7 @@
 
 #include "shared/backend.hpp"
 #include "shared/board.hpp"
+#include "shared/visit.hpp"
 
 namespace baton::detail {
 
@@ -32,9 +33,7 @@ PeerState peer_state(const SeatRecord& record, SeatState state, bool locked) {
   if (state == SeatState::left) {
     return PeerState::left;
   }
-  // From another PID namespace, only the lock tells whether the process lives.
-  const auto process =
-      is_visible(record.process) ? state_of(record.process) : ProcessState::running;
+  const ProcessState process = state_of(record.process);
   if (process == ProcessState::zombie) {
     return PeerState::zombie;
   }
@@ -113,12 +112,14 @@ ChannelStatus take_snapshot(const Segment& segment) {
   ChannelStatus status;
   status.name = segment.name();
   status.backend = segment.backend();
-  if (status.backend == Backend::cuda_ipc) {
+  if (status.backend != Backend::host) {
     status.gpu_uuid = spell_uuid(header.charter.gpu);
   }
+  status.socket = segment.socket();
   status.dispatch = segment.dispatch();
   status.stages = layout.rules().stages;
   status.broadcast = layout.rules().broadcast != 0;
+  status.retain = layout.rules().retain != 0;
   status.slot_bytes = layout.rules().slot_bytes;
   status.owner_alive = segment.owner_alive();
   status.age = duration_cast<std::chrono::microseconds>(time_since(header.charter.created_ns, now));
@@ -156,7 +157,12 @@ ChannelStatus take_snapshot(const Segment& segment) {
 
 }  // namespace baton::detail
 
-std::optional<baton::ChannelStatus> baton::inspect(std::string_view name) {
+std::optional<baton::ChannelStatus> baton::inspect(std::string_view name,
+                                                   const std::string& socket) {
+  if (!socket.empty()) {
+    const auto visit = detail::visit_socket(socket, name, detail::Purpose::look);
+    return visit ? std::optional{detail::take_snapshot(*visit->segment)} : std::nullopt;
+  }
   auto file = detail::SegmentFile::open(name);
   if (!file) {
     return std::nullopt;

@@ -8,7 +8,7 @@ endif()
 baton_configure(test_support)
 target_link_libraries(test_support PUBLIC baton_vector_add GTest::gtest_main)
 
-# A test's name starts with its program's, and ends in /gpu if it needs one.
+# A test's name starts with its program's, and has /gpu in it if it needs one.
 function(baton_tests suite)
   baton_program(test_${suite} ${ARGN})
   target_link_libraries(test_${suite} PRIVATE test_support)
@@ -21,7 +21,8 @@ baton_tests(channel
   channel/consumer_crash_test.cpp channel/dispatch_test.cpp channel/fence_test.cpp
   channel/flow_test.cpp channel/lifetime_test.cpp channel/owner_crash_test.cpp
   channel/step_kill_test.cpp channel/broadcast_test.cpp channel/clients_test.cpp
-  channel/live_test.cpp channel/pipeline_test.cpp)
+  channel/live_test.cpp channel/pipeline_test.cpp channel/protection_test.cpp
+  channel/socket_test.cpp)
 baton_tests(chaos chaos/chaos_test.cpp chaos/peers.cpp)
 
 baton_program(faulty_consumer command/faulty_consumer.cpp)

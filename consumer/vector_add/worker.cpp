@@ -97,9 +97,21 @@ class Shift {
   std::optional<Constant> addend_;
 };
 
+std::optional<ChannelStatus> find_channel(const WorkerOptions& options) {
+  try {
+    return inspect(options.channel, options.socket);
+  } catch (const Error& error) {
+    // A stopped owner may be continued, or replaced.
+    if (error.code() != ErrorCode::timed_out) {
+      throw;
+    }
+    return std::nullopt;
+  }
+}
+
 /// Works for one owner, and returns why that ended; `timed_out` if there was none.
 Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finished, WorkDone& done) {
-  const auto channel = inspect(options.channel);
+  const auto channel = find_channel(options);
   if (!channel || !channel->owner_alive) {
     service::alive();
     std::this_thread::sleep_for(std::chrono::milliseconds{20});
@@ -110,16 +122,21 @@ Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finishe
   };
   if (channel->broadcast) {
     auto subscriber = Subscriber::attach(
-        options.channel, {.max_held = options.max_held, .notify_systemd = true}, Timeout{});
+        options.channel,
+        {.max_held = options.max_held, .notify_systemd = true, .socket = options.socket},
+        Timeout{});
     if (subscriber) {
       attached();
     }
     return subscriber ? read_broadcast(*std::move(subscriber), options, on_finished, done)
                       : Status::timed_out;
   }
-  auto consumer = Consumer::attach(
-      options.channel,
-      {.max_held = options.max_held, .stage = options.stage, .notify_systemd = true}, Timeout{});
+  auto consumer = Consumer::attach(options.channel,
+                                   {.max_held = options.max_held,
+                                    .stage = options.stage,
+                                    .notify_systemd = true,
+                                    .socket = options.socket},
+                                   Timeout{});
   if (consumer) {
     attached();
   }

@@ -10,6 +10,7 @@ namespace baton::vector_add {
 
 struct WorkerOptions {
   std::string channel;
+  std::string socket;
   std::size_t stage = 0;
   KernelChoice kernel;
   std::chrono::microseconds work{};  ///< Slept for each job, standing in for CPU work.

@@ -1,11 +1,17 @@
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, TypedDict, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar
 
 from typing_extensions import Self, Unpack
 
 __version__: str
 
+_Path: TypeAlias = str | os.PathLike[str] | None
+
 class _ChannelOptions(TypedDict, total=False):
+    backend: Literal["cuda-ipc", "cuda-vmm", "host"] | None
+    socket: _Path
+    socket_group: str | int | None
     slots: int
     slot_bytes: int
     device: object
@@ -178,6 +184,7 @@ class Producer(_Closing, _Taking[Result]):
         drain_timeout: float | None = 10,
         gpu: str = "",
         notify_systemd: bool = False,
+        socket: _Path = None,
     ) -> Producer: ...
     def acquire(self, timeout: float | None = None, *, nbytes: int = 0) -> Slot: ...
     def _acquire_now(self) -> Slot | None: ...
@@ -206,6 +213,7 @@ class Consumer(_Reading[Job]):
         gpu: str = "",
         copy: bool = False,
         notify_systemd: bool = False,
+        socket: _Path = None,
     ) -> None: ...
     def receive_batch(
         self, most: int = 512, timeout: float | None = None, *, linger: float = 0
@@ -224,6 +232,7 @@ class Subscriber(_Reading[Sample]):
         gpu: str = "",
         copy: bool = False,
         notify_systemd: bool = False,
+        socket: _Path = None,
     ) -> None: ...
     def receive_batch(self, most: int = 512, timeout: float | None = None) -> Batch[Sample]: ...
 
@@ -231,4 +240,4 @@ def gpus() -> list[dict[str, Any]]: ...
 def remove_if_dead(name: str) -> bool: ...
 def _note_fork() -> None: ...
 def channels() -> list[str]: ...
-def status(name: str) -> dict[str, Any] | None: ...
+def status(name: str, *, socket: _Path = None) -> dict[str, Any] | None: ...

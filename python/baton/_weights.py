@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,47 +13,61 @@ from baton._lifetime import finalizer
 from baton._parcel import DESCRIPTION_BYTES_EACH, NOTE_BYTES, Label, Parcel, unpack, viewed
 from baton.errors import Closed, InvalidArgument, Timeout
 
+SocketPath = str | os.PathLike[str] | None
+ATTACH_SECONDS = 10
+ROOM_SECONDS = 60
+
 _published: dict[str, SharedWeights] = {}
 
 
+def _own_channel(name: str, parcel: Parcel, names: int, **options: Any) -> _core.Producer:
+    if options["slots"] < 1:
+        raise InvalidArgument(f"versions must be at least 1, not {options['slots']}")
+    if options["device"] is None:
+        device = max((array.device for array in parcel.arrays), default=HOST)
+        options["device"] = "cpu" if device == HOST else device
+    return _core.Producer(
+        name,
+        slot_bytes=max(parcel.nbytes, 1),
+        broadcast=True,
+        retain=True,
+        when_full="drop_oldest",
+        user_bytes=NOTE_BYTES,
+        description_bytes=2 * (names + DESCRIPTION_BYTES_EACH * (len(parcel.arrays) + 1)),
+        **options,
+    )
+
+
+def _join_channel(name: str, socket: SocketPath) -> _core.Producer:
+    producer = _core.Producer.attach(name, timeout=ATTACH_SECONDS, socket=socket)
+    if not producer.status()["retain"]:
+        producer._leave()
+        raise InvalidArgument(f'"{name}" keeps no weights; serve it with --broadcast --retain')
+    return producer
+
+
 class SharedWeights:
-    """The publishing end, which `share` makes. The weights last as long as this process."""
+    """The publishing end, which `share` makes."""
 
-    def __init__(
-        self, name: str, state_dict: Mapping[str, Any], device: object, versions: int
-    ) -> None:
-        if versions < 1:
-            raise InvalidArgument(f"versions must be at least 1, not {versions}")
-        parcel = Parcel(dict(state_dict))
-        if device is None:
-            device = max((array.device for array in parcel.arrays), default=HOST)
-            device = "cpu" if device == HOST else device
-        names = sum(len(str(key).encode()) for key in state_dict)
-        self._slot_bytes = max(parcel.nbytes, 1)
-        self._versions = versions
-        self._producer = _core.Producer(
-            name,
-            device=device,
-            slots=versions,
-            slot_bytes=self._slot_bytes,
-            broadcast=True,
-            retain=True,
-            when_full="drop_oldest",
-            user_bytes=NOTE_BYTES,
-            description_bytes=2 * (names + DESCRIPTION_BYTES_EACH * (len(parcel.arrays) + 1)),
-        )
+    def __init__(self, producer: _core.Producer, owns: bool) -> None:
+        self._producer = producer
+        self._owns = owns
+        status = producer.status()
+        self._slot_bytes: int = status["slot_bytes"]
+        self._versions: int = status["slots"]["total"]
         self._close = finalizer(self, self._end, late=True)
-        self.version = 0
+        self.version: int = status["jobs"]["submitted"]
         """The newest version's number, counting from 1."""
-        self.publish(state_dict)
 
-    def publish(self, state_dict: Mapping[str, Any], timeout: float | None = 60) -> int:
+    def publish(self, state_dict: Mapping[str, Any], timeout: float | None = ROOM_SECONDS) -> int:
         """Copies a new version in, and returns its number. Readers move on by `refresh`."""
-        parcel = Parcel(dict(state_dict))
+        return self._publish(Parcel(dict(state_dict)), state_dict, timeout)
+
+    def _publish(self, parcel: Parcel, state_dict: Mapping[str, Any], timeout: float | None) -> int:
         if parcel.nbytes > self._slot_bytes:
             raise InvalidArgument(
-                f"this version takes {parcel.nbytes} bytes, and the first took {self._slot_bytes}; "
-                "close the shared weights and share them anew"
+                f"this version takes {parcel.nbytes} bytes, and there is room for "
+                f"{self._slot_bytes}; close the shared weights, and share or serve them anew"
             )
         if self.version and self._versions == 1:
             raise InvalidArgument("there is room for one version only; share with versions=2")
@@ -79,7 +94,8 @@ class SharedWeights:
 
     def _end(self) -> None:
         _published.pop(self._producer.name, None)
-        self._producer.close(0)
+        if self._owns:
+            self._producer.close(0)
         self._producer._leave()
 
     def __enter__(self) -> SharedWeights:
@@ -90,17 +106,38 @@ class SharedWeights:
 
 
 def share(
-    name: str, state_dict: Mapping[str, Any], *, device: object = None, versions: int = 2
+    name: str,
+    state_dict: Mapping[str, Any],
+    *,
+    device: object = None,
+    versions: int = 2,
+    socket: SocketPath = None,
+    socket_group: str | int | None = None,
+    attach: bool = False,
 ) -> SharedWeights:
     """Publishes the weights under `name`; a new version, if this process has shared it before.
 
-    They go to `device`, by default their own, with room for `versions` of them at once.
+    They go to `device`, by default their own, with room for `versions` of them at once, and last as
+    long as this process. With `attach` they go into a channel of `baton serve`, and outlive it.
     """
     if name in _published:
         _published[name].publish(state_dict)
+        return _published[name]
+    parcel = Parcel(dict(state_dict))
+    if attach:
+        producer = _join_channel(name, socket)
     else:
-        _published[name] = SharedWeights(name, state_dict, device, versions)
-    return _published[name]
+        names = sum(len(str(key).encode()) for key in state_dict)
+        options = {"slots": versions, "socket": socket, "socket_group": socket_group}
+        producer = _own_channel(name, parcel, names, device=device, **options)
+    shared = SharedWeights(producer, owns=not attach)
+    try:
+        shared._publish(parcel, state_dict, ROOM_SECONDS)
+    except BaseException:
+        shared.close()
+        raise
+    _published[name] = shared
+    return shared
 
 
 def _where_it_is(tensor: _core.Tensor, label: Label) -> Any:
@@ -143,6 +180,6 @@ class Weights(dict[str, Any]):
         self.update(fresh)
 
 
-def load(name: str, timeout: float | None = None) -> Weights:
+def load(name: str, timeout: float | None = None, *, socket: SocketPath = None) -> Weights:
     """Waits for the weights that `share` published under `name`, and maps them with no copy."""
-    return Weights(_core.Subscriber(name, timeout=timeout), timeout)
+    return Weights(_core.Subscriber(name, timeout=timeout, socket=socket), timeout)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -28,6 +29,9 @@ nb::handle frameworks(const char* name);
 /// None is `forever`.
 using Seconds = std::optional<double>;
 Timeout to_timeout(Seconds seconds);
+using Path = std::optional<std::filesystem::path>;
+/// Empty for None.
+inline std::string to_path(const Path& path) { return path ? path->native() : ""; }
 DType to_dtype(std::string_view name);
 nb::dict to_dict(const ChannelStatus& status);
 nb::dict to_dict(const SlotCounts& slots);

@@ -91,14 +91,14 @@ class Endpoint {
   /// Raises if nothing can come until this process drops some of its views.
   void refuse_if_views_block(Timeout waited) const {
     const auto blocked = [&] {
-      const auto status = viewed->slots == 0 || waited < 1s ? std::nullopt : inspect(name);
-      if (!status) {
+      if (viewed->slots == 0 || waited < 1s) {
         return false;
       }
+      const ChannelStatus status = peer()->status();
       // Other consumers' views may hold the rest, and those consumers may be waiting like this one.
-      const SlotCounts& slots = status->slots;
+      const SlotCounts& slots = status.slots;
       return viewed->slots >= std::min(max_held, slots.total) ||
-             (waited > 10s && !status->broadcast && slots.published == slots.total);
+             (waited > 10s && !status.broadcast && slots.published == slots.total);
     };
     if (blocked() && (PyGC_Collect(), blocked())) {
       raise("PoolExhausted",

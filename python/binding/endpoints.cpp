@@ -145,14 +145,16 @@ void bind_producer(nb::module_& module) {
   type.def_static(
           "attach",
           [](const std::string& name, Seconds timeout, Seconds drain_timeout,
-             const std::string& gpu, bool notify_systemd) {
-            const ClientOptions options{to_timeout(drain_timeout), {gpu}, notify_systemd};
+             const std::string& gpu, bool notify_systemd, const Path& socket) {
+            const ClientOptions options{
+                to_timeout(drain_timeout), {gpu}, notify_systemd, to_path(socket)};
             PyProducer client = attach<Producer>(name, options, timeout);
             client.drain_timeout = options.drain_timeout;
             return client;
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "drain_timeout"_a.none() = 10.0,
-          "gpu"_a = "", "notify_systemd"_a = false, "Joins a channel that another process owns.")
+          "gpu"_a = "", "notify_systemd"_a = false, "socket"_a = nb::none(),
+          "Joins a channel that another process owns.")
       .def(
           "acquire",
           [](Self self, Seconds timeout, std::size_t nbytes) {
@@ -226,12 +228,16 @@ void bind_consumer(nb::module_& module) {
   type.def(
           "__init__",
           [](PyConsumer* self, const std::string& name, Seconds timeout, std::size_t stage,
-             std::size_t max_held, const std::string& gpu, bool copy, bool notify_systemd) {
+             std::size_t max_held, const std::string& gpu, bool copy, bool notify_systemd,
+             const Path& socket) {
             new (self) PyConsumer{attach<Consumer>(
-                name, ConsumerOptions{max_held, stage, {gpu, copy}, notify_systemd}, timeout)};
+                name,
+                ConsumerOptions{max_held, stage, {gpu, copy}, notify_systemd, to_path(socket)},
+                timeout)};
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "stage"_a = 0,
-          "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false)
+          "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
+          "socket"_a = nb::none())
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<PyConsumer> self, std::size_t most, Seconds timeout,
@@ -261,7 +267,7 @@ void bind_subscriber(nb::module_& module) {
           "__init__",
           [](Self* self, const std::string& name, Seconds timeout, const std::string& delivery,
              const std::string& group, std::size_t max_held, const std::string& gpu, bool copy,
-             bool notify_systemd) {
+             bool notify_systemd, const Path& socket) {
             if (delivery != "every" && delivery != "latest") {
               raise("InvalidArgument",
                     concat("delivery is \"every\" or \"latest\", not \"", delivery, '"'));
@@ -272,12 +278,14 @@ void bind_subscriber(nb::module_& module) {
                                             group,
                                             max_held != 0 ? max_held : (latest ? 2 : limits::slots),
                                             {gpu, copy},
-                                            notify_systemd};
+                                            notify_systemd,
+                                            to_path(socket)};
             (new (self) Self{attach<Subscriber>(name, options, timeout)})->max_held =
                 options.max_held;
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "delivery"_a = "every", "group"_a = "",
-          "max_held"_a = 0, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false)
+          "max_held"_a = 0, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
+          "socket"_a = nb::none())
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<Self> self, std::size_t most, Seconds timeout) {

@@ -76,6 +76,7 @@ nb::dict to_dict(const ChannelStatus& status) {
   nb::dict all;
   all["name"] = status.name;
   all["backend"] = to_string(status.backend);
+  all["retain"] = status.retain;
   all["owner_pid"] = status.owner.pid;
   all["owner_alive"] = status.owner_alive;
   all["slot_bytes"] = status.slot_bytes;
@@ -106,9 +107,13 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   module.def("channels", list_channels, "The names of the channels on this host.");
   module.def(
       "status",
-      [](std::string_view name) -> nb::object {
-        const auto status = inspect(name);
+      [](std::string_view name, const Path& socket) -> nb::object {
+        const auto status = [&] {
+          const Unlocked unlocked;
+          return inspect(name, to_path(socket));
+        }();
         return status ? nb::object{python::to_dict(*status)} : nb::none();
       },
-      nb::arg("name"), "A channel at about one moment, or None. Does not start CUDA.");
+      nb::arg("name"), nb::kw_only(), nb::arg("socket") = nb::none(),
+      "A channel at about one moment, or None. Does not start CUDA.");
 }

@@ -51,6 +51,26 @@ void add_constants(HeldOptions& held, nb::handle arrays) {
   }
 }
 
+Backend choose_backend(const ChannelOptions& options, const std::optional<std::string>& name,
+                       bool device_given) {
+  const bool on_host = options.device < 0;
+  if (!name) {
+    return on_host ? Backend::host
+                   : (options.socket.empty() ? Backend::cuda_ipc : Backend::cuda_vmm);
+  }
+  for (const Backend backend : {Backend::cuda_ipc, Backend::cuda_vmm, Backend::host}) {
+    if (to_string(backend) != *name) {
+      continue;
+    }
+    if (device_given && on_host != (backend == Backend::host)) {
+      fail(ErrorCode::invalid_argument, "backend \"", *name, "\" cannot be on that device");
+    }
+    return backend;
+  }
+  fail(ErrorCode::invalid_argument, R"(backend is "cuda-ipc", "cuda-vmm" or "host", not ")", *name,
+       '"');
+}
+
 }  // namespace
 
 Timeout to_timeout(Seconds seconds) {
@@ -75,12 +95,18 @@ DType to_dtype(std::string_view name) {
 HeldOptions to_channel_options(const nb::kwargs& given) {
   HeldOptions held;
   ChannelOptions& options = held.options;
+  std::optional<std::string> backend;
   const std::map<std::string, Setter> setters{
       {"device",
        [&](nb::handle value) {
          static const nb::handle parse_device = frameworks("parse_device");
          options.device = nb::cast<int>(parse_device(value));
-         options.backend = options.device < 0 ? Backend::host : Backend::cuda_ipc;
+       }},
+      {"backend", [&](nb::handle value) { backend = nb::cast<std::optional<std::string>>(value); }},
+      {"socket", [&](nb::handle value) { options.socket = to_path(nb::cast<Path>(value)); }},
+      {"socket_group",
+       [&](nb::handle value) {
+         options.socket_group = value.is_none() ? "" : nb::str(value).c_str();
        }},
       {"constants", [&](nb::handle value) { add_constants(held, value); }},
       {"slots", plain(options.slots)},
@@ -115,6 +141,7 @@ HeldOptions to_channel_options(const nb::kwargs& given) {
       fail(ErrorCode::invalid_argument, name, " cannot be ", nb::repr(value).c_str());
     }
   }
+  options.backend = choose_backend(options, backend, given.contains("device"));
   return held;
 }
 

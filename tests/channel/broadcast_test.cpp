@@ -8,7 +8,7 @@ namespace {
 
 class Broadcast : public OnBackend {
  protected:
-  static ChannelOptions broadcast(std::size_t slots) {
+  [[nodiscard]] ChannelOptions broadcast(std::size_t slots) const {
     auto given = options(slots);
     given.broadcast = true;
     return given;
@@ -17,8 +17,7 @@ class Broadcast : public OnBackend {
     return Subscriber{name(), given, patience};
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Broadcast, testing::Values(Backend::host, Backend::cuda_ipc),
-                         backend_label);
+BATON_RUN_ON(Broadcast, on_host, by_socket, by_ipc, by_vmm);
 
 static_assert(std::is_same_v<decltype(std::declval<Sample>().data<float>()), const float*>);
 

@@ -252,9 +252,10 @@ TEST_P(Clients, a_dead_ones_slots_return_while_a_consumer_is_stuck_on_its_job) {
   }};
 }
 
+BATON_ON(Pinning, by_ipc);
 BATON_ON_GPU(Placing);
 
-TEST_P(Placing, a_server_pins_a_host_channel_for_64_clients_without_cuda) {
+TEST_P(Pinning, a_server_pins_a_host_channel_for_64_clients_without_cuda) {
   constexpr std::uint32_t count = 64;
   std::vector<Process> clients;
   for (std::uint32_t rank = 0; rank < count; ++rank) {
@@ -309,9 +310,8 @@ TEST_P(Placing, the_copying_mode_brings_jobs_there_and_back) {
   serve_from(name(), [] { return Placement{list_gpus().back().uuid, true}; }, options(4));
 }
 
-class TwoGpus : public OnBackend {};
-INSTANTIATE_TEST_SUITE_P(, TwoGpus, testing::Values(Backend::cuda_ipc),
-                         [](const auto&) { return "two_gpus"; });
+BATON_ON(TwoGpus, Setting{"two_gpus", Backend::cuda_ipc},
+         Setting{"two_gpus_vmm", Backend::cuda_vmm});
 
 TEST_P(TwoGpus, a_consumer_on_the_other_works_by_peer_access) {
   const auto peers = shared<bool>();

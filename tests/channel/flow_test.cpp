@@ -294,7 +294,7 @@ TEST_P(Flow, misuse_throws_and_leaves_the_lease_alone) {
   const ChannelName other_name;
   const Process producer{[&] {
     Sender sender{name(), options(2)};
-    Producer other{other_name.text, options(1)};
+    Producer other{other_name.text, {.slots = 1, .slot_bytes = 1, .backend = GetParam()}};
     Slot slot = sender.prepare(1);
     EXPECT_TRUE(throws(ErrorCode::invalid_argument, "raise slot_bytes",
                        [&] { slot.describe({DType::float64, {words}}); }));

@@ -1,5 +1,11 @@
+import os
+import signal
+import subprocess
+import time
+
 import numpy as np
 import pytest
+from kits import Kit
 
 import baton
 
@@ -36,7 +42,7 @@ def test_a_reader_that_holds_the_last_free_version_is_named(name):
         assert weights.refresh() and weights.version == 2
         assert shared.publish({"w": np.full(4, 2.0)}) == 3
         assert weights["w"].tolist() == [1] * 4
-        with pytest.raises(ValueError, match="share them anew"):
+        with pytest.raises(ValueError, match="them anew"):
             shared.publish({"w": np.zeros(5)})
         assert list(baton.Subscriber(name).receive(5).tensors()) == ["w"]
 
@@ -47,3 +53,48 @@ def test_with_three_versions_an_idle_reader_never_holds_up_the_publisher(name):
         for version in range(2, 10):
             shared.publish({"w": np.full(1, version, float)}, timeout=5)
         assert weights.refresh() and (weights.version, weights["w"][0]) == (9, 9)
+
+
+def publish_and_die(name, socket, kit_name, values):
+    kit = Kit(kit_name)
+    for value in values:
+        baton.share(name, {"w": kit.array(np.full(4, value))}, attach=True, socket=socket)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_served_weights_outlive_their_publisher_and_their_owner(
+    name, kit, spawn, programs, tmp_path
+):
+    socket = tmp_path / "weights"
+    device = "host" if kit.name == "numpy" else "cuda:0"
+    options = "--broadcast --retain --drop-oldest --max-producers 1 --slots 3 --slot-bytes 4096"
+    serve = [programs / "baton", "serve", name, "--device", device, "--socket", socket]
+    with subprocess.Popen([*serve, *options.split()]) as owner:
+        try:
+            spawn(publish_and_die, name, socket, kit.name, [1]).join()
+            weights = baton.load(name, timeout=60, socket=socket)
+            assert (weights.version, weights["w"].tolist()) == (1, [1] * 4)
+            # The reader looks at none of these, and its queue must hold up neither publisher.
+            for values in ([2], [3, 4, 5]):
+                while baton.status(name, socket=socket)["clients"]:
+                    time.sleep(0.01)
+                spawn(publish_and_die, name, socket, kit.name, values).join()
+            assert weights.refresh() and weights.version == 5
+        finally:
+            owner.kill()
+    assert baton._core.remove_if_dead(name)
+    assert baton.status(name, socket=socket) is None
+    assert weights["w"].tolist() == [5] * 4
+
+
+def test_a_socket_chooses_the_back_end(name, kit, tmp_path):
+    socket = tmp_path / "weights"
+    with baton.share(name, {"w": kit.array(np.ones(2))}, socket=socket):
+        backend = baton.status(name, socket=socket)["backend"]
+        assert backend == ("host" if kit.name == "numpy" else "cuda-vmm")
+        assert baton.load(name, socket=str(socket))["w"].tolist() == [1, 1]
+    with pytest.raises(ValueError, match="cannot be on that device"):
+        baton.Channel(name, slot_bytes=1, device="cpu", backend="cuda-vmm")
+    channel = baton.Channel(name, slot_bytes=64, backend="host")
+    with channel, pytest.raises(ValueError, match="keeps no weights"):
+        baton.share(name, {"w": np.ones(2)}, attach=True)

@@ -88,15 +88,33 @@ std::size_t count_driver_files(int pid);
 testing::AssertionResult throws(ErrorCode code, std::string_view words,
                                 const std::function<void()>& action);
 
+/// A back end, and how peers reach it.
+struct Setting {
+  const char* label;  ///< It ends the test's name.
+  Backend backend;
+  bool socket = false;  ///< At a path that the test chooses.
+
+  operator Backend() const { return backend; }
+};
+
+inline constexpr Setting on_host{"host", Backend::host};
+inline constexpr Setting by_socket{"socket", Backend::host, true};
+inline constexpr Setting by_ipc{"gpu", Backend::cuda_ipc};
+inline constexpr Setting by_vmm{"gpu_vmm", Backend::cuda_vmm};
+
 /// The fixture of tests that run on each back end.
-class OnBackend : public testing::TestWithParam<Backend> {
+class OnBackend : public testing::TestWithParam<Setting> {
  protected:
   static constexpr std::size_t words = 1024;  ///< 32-bit words in a slot.
 
   void SetUp() override;
   [[nodiscard]] static bool on_gpu() { return GetParam() != Backend::host; }
-  [[nodiscard]] static ChannelOptions options(std::size_t slots) {
-    return {.slots = slots, .slot_bytes = words * 4, .backend = GetParam(), .drain_timeout = 0s};
+  [[nodiscard]] ChannelOptions options(std::size_t slots) const {
+    return {.slots = slots,
+            .slot_bytes = words * 4,
+            .backend = GetParam(),
+            .drain_timeout = 0s,
+            .socket = GetParam().socket ? testing::TempDir() + name() + ".sock" : ""};
   }
   [[nodiscard]] const std::string& name() const { return name_.text; }
   [[nodiscard]] Consumer attach(const ConsumerOptions& given = {}) const {
@@ -109,20 +127,18 @@ class OnBackend : public testing::TestWithParam<Backend> {
   ChannelName name_;
 };
 
-inline std::string backend_label(const testing::TestParamInfo<Backend>& info) {
-  return info.param == Backend::host ? "host" : "gpu";
-}
-
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument names a class
-#define BATON_ON_EACH_BACKEND(Suite)                                                   \
-  class Suite : public OnBackend {};                                                   \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Backend::host, Backend::cuda_ipc), \
-                           backend_label)
-
-#define BATON_ON_GPU(Suite)          \
+#define BATON_RUN_ON(Suite, ...)                                  \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(__VA_ARGS__), \
+                           [](const auto& setting) { return setting.param.label; })
+#define BATON_ON(Suite, ...)         \
   class Suite : public OnBackend {}; \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Backend::cuda_ipc), backend_label)
+  BATON_RUN_ON(Suite, __VA_ARGS__)
+#define BATON_ON_EACH_BACKEND(Suite) BATON_ON(Suite, on_host, by_socket, by_ipc, by_vmm)
+#define BATON_ON_GPU(Suite) BATON_ON(Suite, by_ipc, by_vmm)
 // NOLINTEND(bugprone-macro-parentheses)
+
+inline void PrintTo(const Setting& value, std::ostream* out) { *out << value.label; }
 
 }  // namespace baton::test
 

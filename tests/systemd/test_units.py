@@ -94,7 +94,7 @@ def host_channel(systemd):
 
 def test_units_verify(systemd):
     units = [f"/run/units/{file.name}" for file in (DEPLOY / "systemd").glob("*@.*")]
-    assert len(units) == 4
+    assert len(units) == 5
     done = systemd.run(require("systemd-analyze"), "verify", *units)
     assert done.stdout + done.stderr == ""
 
@@ -198,6 +198,26 @@ def test_a_killed_producer_is_replaced_and_keeps_its_consumers(systemd, channel)
     wait_until(lambda: systemd.pid(PRODUCER) not in (0, victim), "it is restarted")
     assert channel.wait_for_work(2) == pids
     channel.stop()
+
+
+def test_a_served_channel_outlives_restarts_of_the_target(systemd, device):
+    server = "baton-serve@demo.service"
+    systemd.configure(
+        "demo", BATON_DEVICE=device, BATON_CONSUMERS=1, BATON_PRODUCER_OPTIONS="--attach"
+    )
+    systemd.configure("demo", BATON_SERVE_OPTIONS="--elements 256 --slots 8")
+    systemd.ctl("start", server, TARGET)
+    owner = systemd.pid(server)
+    for _ in range(2):
+        done = systemd.status("demo")["jobs"]["done"]
+        wait_until(lambda done=done: systemd.status("demo")["jobs"]["done"] > done, "jobs are done")
+        status = systemd.status("demo")
+        assert (status["owner_pid"], status["socket"][-18:]) == (owner, "/baton/demo/socket")
+        assert status["backend"] == ("host" if device == "host" else "cuda-vmm")
+        systemd.ctl("restart", TARGET)
+    systemd.ctl("stop", TARGET, server)
+    assert systemd.show(server, "Result") == "success"
+    assert systemd.shared_memory() == [] and not systemd.path(status["socket"]).exists()
 
 
 def test_a_killed_producer_leaves_no_channel_behind(systemd, host_channel):

@@ -10,8 +10,8 @@ namespace {
 
 using namespace vector_add;
 
-BATON_ON_EACH_BACKEND(Kernels);
-BATON_ON_GPU(HugeKernels);
+BATON_ON(Kernels, on_host, by_ipc);
+BATON_ON(HugeKernels, by_ipc);
 
 constexpr std::array all_forms{KernelForm::tuned, KernelForm::one, KernelForm::adjacent,
                                KernelForm::sections};

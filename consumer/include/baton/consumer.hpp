@@ -25,7 +25,8 @@ class Reader {
   [[nodiscard]] bool has_constant(std::string_view name) const;
   /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
   bool flush(Timeout timeout = forever);
-  /// The slots of the whole channel by state: a cheap part of `inspect`.
+  [[nodiscard]] ChannelStatus status() const;
+  /// The slots of the whole channel by state: a cheap part of `status`.
   [[nodiscard]] SlotCounts slots() const;
   [[nodiscard]] Backend backend() const;
   /// The GPU to work on, as this process numbers it; -1 for a host channel that is not pinned. A

@@ -15,6 +15,7 @@ using Stream = CUstream_st*;
 enum class Backend {
   cuda_ipc,  ///< GPU memory and events, shared through CUDA IPC handles.
   host,      ///< Shared host memory. Needs no GPU.
+  cuda_vmm,  ///< GPU memory passed over a socket: for containers, other users, a mortal owner.
 };
 
 [[nodiscard]] std::string_view to_string(Backend backend);

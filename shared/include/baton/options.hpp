@@ -68,9 +68,15 @@ struct ChannelOptions {
   Timeout drain_timeout =
       std::chrono::seconds{10};  ///< How long closing waits for unfinished jobs.
   bool notify_systemd = false;   ///< Report readiness, and feed the watchdog from waiting calls.
+
+  /// The path of a Unix socket through which peers attach, from any container. Not for `cuda_ipc`.
+  /// `cuda_vmm` always has one: by default, beside its segment in /dev/shm.
+  std::string socket = {};
+  /// A group, by name or number, whose members may attach too. It needs a socket.
+  std::string socket_group = {};
 };
 
-/// The GPU on which a peer works.
+/// The GPU on which a peer works. Its default is spelt `Placement()`, as g++ 12 warns of `{}`.
 struct Placement {
   /// A UUID from `list_gpus`; empty for the pool's own GPU. Another GPU reaches the pool by peer
   /// access. On a host channel, naming a GPU pins the pool so that kernels can use it.
@@ -84,8 +90,10 @@ struct ConsumerOptions {
   /// The most jobs held at once, counting completed ones whose GPU work is still running.
   std::size_t max_held = limits::slots;
   std::size_t stage = 0;
-  Placement placement = {};
+  Placement placement = Placement();
   bool notify_systemd = false;
+  /// The owner's socket. Only a peer with another user or another /dev/shm has to name it.
+  std::string socket = {};
 };
 
 struct SubscriberOptions {
@@ -94,15 +102,17 @@ struct SubscriberOptions {
   std::string group = {};
   /// As for a consumer. 0 means no limit for `every`, and 1 for `latest`, which reserves them.
   std::size_t max_held = 0;
-  Placement placement = {};
+  Placement placement = Placement();
   bool notify_systemd = false;
+  std::string socket = {};  ///< As for a consumer.
 };
 
 /// For a producer that joins a channel which another owns.
 struct ClientOptions {
   Timeout drain_timeout = std::chrono::seconds{10};
-  Placement placement = {};
+  Placement placement = Placement();
   bool notify_systemd = false;
+  std::string socket = {};  ///< As for a consumer.
 };
 
 }  // namespace baton

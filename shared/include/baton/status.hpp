@@ -81,15 +81,20 @@ struct ChannelStatus {
   JobCounts jobs;
   double p50_us = 0;  ///< From `submit` to `collect`, over all done jobs.
   double p99_us = 0;
+  bool retain = false;
+  std::string socket;  ///< As its owner sees it; empty if it has none.
 };
 
 // None of these starts CUDA or takes a seat.
 
 /// The names of the channels on this host, live or not, in order.
 [[nodiscard]] std::vector<std::string> list_channels();
-/// Empty if there is no such channel. Throws if its segment cannot be read.
-[[nodiscard]] std::optional<ChannelStatus> inspect(std::string_view name);
-/// Removes the channel if its owner is dead, and says whether it did.
+/// Empty if there is no such channel. Throws if its segment cannot be read. With `socket` it asks
+/// the live owner there, for any channel if `name` is empty, and throws `timed_out` if none
+/// answers.
+[[nodiscard]] std::optional<ChannelStatus> inspect(std::string_view name,
+                                                   const std::string& socket = {});
+/// Removes the channel and its socket if its owner is dead, and says whether it did.
 bool remove_if_dead(std::string_view name);
 
 }  // namespace baton

@@ -1,0 +1,41 @@
+// The one exchange over a channel's socket. Both messages start alike in every version.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "shared/layout.hpp"
+
+namespace baton::detail {
+
+enum class Purpose : std::uint32_t { look, join };
+
+/// From a peer. One that joins sends its pidfd along, as its pid means nothing to the owner.
+struct Hello {
+  std::array<char, 8> magic = layout_magic;
+  std::uint32_t version = layout_version;
+  Purpose purpose = Purpose::look;
+  ProcessId process = {};
+};
+
+/// The owner's answer. Unless it refuses, it sends along the segment; and to one that joins, a new
+/// description of that file to hold its lock, and then the pool's descriptors.
+struct Welcome {
+  std::array<char, 8> magic = layout_magic;
+  std::array<char, limits::message_bytes> refusal = {};
+  Name name = {};
+};
+
+/// Neither call blocks. A send that fails shows at the other end, as a line that was hung up.
+void send_message(const Descriptor& line, std::span<const std::byte> message,
+                  std::span<const int> descriptors);
+
+struct Received {
+  enum class Kind { nothing_yet, hung_up, message } kind;
+  std::vector<Descriptor> descriptors = {};
+};
+
+/// What does not fit `message` is dropped. Throws if this process has no room for the descriptors.
+Received receive_message(const Descriptor& line, std::span<std::byte> message);
+
+}  // namespace baton::detail
