@@ -1,36 +1,25 @@
-// What the hand-written baselines share: the kernels and checking of `baton run`, and a way to
-// start processes. None of them uses Baton's protocol.
+// What the hand-written baselines share: the kernels and checking of `baton run`, their arguments
+// and their timing. None of them uses Baton's protocol.
 #pragma once
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <chrono>
-#include <csignal>
-#include <cstdio>
 #include <map>
-#include <string>
-#include <vector>
 
+#include "bench/processes.hpp"
 #include "shared/vector_add/launch.cuh"
 #include "shared/vector_add/tiles.cuh"
 
 namespace baton::bench {
 
-using Clock = std::chrono::steady_clock;
-
 inline void check(cudaError_t error) { detail::check_cuda(error, "run the baseline"); }
 
 /// How the processes are joined. `consumers` counts a pipeline's stages, or the producers of many.
-enum class Shape { queue, pipeline, broadcast, producers };
+enum class Shape { queue, pipeline, broadcast, producers, upload };
 
 struct Settings {
   std::size_t consumers;
   std::size_t slots;
   std::size_t elements;
-  std::chrono::duration<double> time;
+  Seconds time;
   Shape shape;
 
   /// In floats. The pool is `slots` of these, and then B.
@@ -82,11 +71,11 @@ class Kernels {
                        slot(job % settings_.slots), settings_.stride(), settings_.elements, pass);
   }
 
-  /// Checks a job as it was filled, and changes nothing.
-  void check_only(std::uint64_t job) const {
-    vector_add::launch(check_and_fill_kernel, grid(1), block, stream(), slot(job % settings_.slots),
+  /// Checks that a slot has a job to which B was added `adds` times, and changes nothing.
+  void check_only(std::size_t index, std::uint64_t job, std::uint8_t adds) const {
+    vector_add::launch(check_and_fill_kernel, grid(1), block, stream(), slot(index),
                        settings_.stride(), settings_.elements,
-                       vector_add::Pass{static_cast<std::uint32_t>(job), 0, true, false, 0});
+                       vector_add::Pass{static_cast<std::uint32_t>(job), 0, true, false, adds});
   }
 
   void add(std::uint64_t job, std::size_t count = 1) const {
@@ -94,10 +83,15 @@ class Kernels {
                        slot(settings_.slots), settings_.stride(), settings_.elements);
   }
 
+  void copy(void* target, const void* source, std::size_t floats) const {
+    check(cudaMemcpyAsync(target, source, floats * sizeof(float), cudaMemcpyDefault, stream()));
+  }
+
+  [[nodiscard]] float* slot(std::size_t index) const { return pool_ + index * settings_.stride(); }
+
  private:
   static constexpr unsigned block = vector_add::largest_tuned_block;
 
-  [[nodiscard]] float* slot(std::size_t index) const { return pool_ + index * settings_.stride(); }
   [[nodiscard]] dim3 grid(std::size_t jobs) const {
     return vector_add::batch_grid(jobs, vector_add::tiles_for<float>(settings_.elements, block));
   }
@@ -116,7 +110,8 @@ inline bool found_wrong() {
 
 /// Prints the result, and returns the exit code.
 inline int report(double jobs_per_second, bool wrong) {
-  std::printf("{\"jobs_per_second\": %.1f, \"wrong\": %d}\n", jobs_per_second, wrong ? 1 : 0);
+  std::printf("{\"jobs_per_second\": %.1f, \"wrong\": %d, \"mps\": %d}\n", jobs_per_second,
+              wrong ? 1 : 0, detail::gpu_attribute(cudaDevAttrMpsEnabled, 0));
   return wrong ? 1 : 0;
 }
 
@@ -137,7 +132,7 @@ class Stopwatch {
   }
 
   [[nodiscard]] double rate() const {
-    return static_cast<double>(timed_jobs_) / std::chrono::duration<double>{end_ - start_}.count();
+    return static_cast<double>(timed_jobs_) / Seconds{end_ - start_}.count();
   }
 
  private:
@@ -167,53 +162,28 @@ inline void spin_until_passed(cudaEvent_t event) {
   }
 }
 
-inline void wait_for_consumers() {
-  while (wait(nullptr) > 0) {
-  }
-}
-
 /// Runs `produce(settings, shared)` here and `consume(settings, shared, rank)` in child processes,
 /// with one zeroed `Shared` in memory that they all see.
 template <class Shared, class Produce, class Consume>
 int run_baseline(int argc, char** argv, Produce produce, Consume consume) {
-  try {
-    const std::vector<std::string> words{argv + 1, argv + argc};
+  return run_main(argc, argv, [&](const Words& words) {
     const std::map<std::string, Shape> shapes{{"queue", Shape::queue},
                                               {"pipeline", Shape::pipeline},
                                               {"broadcast", Shape::broadcast},
-                                              {"producers", Shape::producers}};
-    if (words.size() != 5 || !shapes.contains(words[4])) {
-      throw std::invalid_argument{
-          "arguments: CONSUMERS SLOTS ELEMENTS SECONDS queue|pipeline|broadcast|producers"};
-    }
+                                              {"producers", Shape::producers},
+                                              {"upload", Shape::upload}};
+    require(
+        words.size() == 5 && shapes.contains(words[4]),
+        "arguments: CONSUMERS SLOTS ELEMENTS SECONDS queue|pipeline|broadcast|producers|upload");
     const Settings settings{std::stoul(words[0]), std::stoul(words[1]), std::stoul(words[2]),
-                            std::chrono::duration<double>{std::stod(words[3])},
-                            shapes.at(words[4])};
-    Shared::validate(settings);
-    auto& shared = *static_cast<Shared*>(
-        mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-    // Forked before CUDA starts, which a child could not use otherwise.
-    for (std::size_t rank = 0; rank < settings.consumers; ++rank) {
-      if (fork() == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        consume(settings, shared, rank);
-        return 0;
-      }
-    }
-    // A baseline has no answer to a dead peer but this.
-    alarm(static_cast<unsigned>(settings.time.count()) + 60);
+                            Seconds{std::stod(words[3])}, shapes.at(words[4])};
+    Shared& shared = *map_shared<Shared>();
+    shared.prepare(settings);
+    start_children(settings.consumers, settings.time,
+                   [&](std::size_t rank) { consume(settings, shared, rank); });
     detail::remove_own_driver_files_at_exit();
     return produce(settings, shared);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 1;
-  }
-}
-
-inline void require(bool condition, const char* rule) {
-  if (!condition) {
-    throw std::invalid_argument{rule};
-  }
+  });
 }
 
 }  // namespace baton::bench

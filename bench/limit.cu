@@ -15,7 +15,7 @@ struct Shared {
   std::atomic<std::uint64_t> passes;  // Odd while the consumer has the slots.
   std::atomic<bool> stop;
 
-  static void validate(const Settings& settings) {
+  static void prepare(const Settings& settings) {
     require(settings.consumers == 1 && settings.slots > 0, "needs one consumer and some slots");
   }
 };
@@ -37,7 +37,7 @@ int produce(const Settings& settings, Shared& shared) {
     spin_until_passed(done);
   }
   shared.stop = true;
-  wait_for_consumers();
+  wait_for_children();
   return report(stopwatch.rate(), found_wrong());
 }
 

@@ -1,9 +1,11 @@
 // What a careful engineer writes by hand: memory mapped once, an event for each slot and each
 // process that works on it, one launch for each job, and the slots split evenly.
 //
-//   queue       each consumer adds to its own slots      broadcast   each reader checks every slot
-//   pipeline    each stage adds to every slot in turn    producers   each feeds its own slots to
-//   one server
+//   queue       each consumer adds to its own slots
+//   upload      the same, but the producer only copies from pinned memory, and checks at the end
+//   pipeline    each stage adds to every slot in turn
+//   broadcast   each reader checks every slot
+//   producers   each feeds its own slots to one server
 #include <array>
 #include <atomic>
 
@@ -34,14 +36,14 @@ struct Shared {
   /// By slot, then by hand: 0 is the producer's, and 1 on are those that follow it.
   std::array<std::array<Signal, most_hands>, most_slots> signals;
 
-  static void validate(const Settings& settings) {
+  static void prepare(const Settings& settings) {
     require(settings.consumers - 1 < most_hands - 1 && settings.slots <= most_slots &&
                 (settings.consumers <= settings.slots || !splits_slots(settings)),
             "needs 1 to 8 CONSUMERS, and from that many to 1024 SLOTS");
   }
 
   static bool splits_slots(const Settings& settings) {
-    return settings.shape == Shape::queue || settings.shape == Shape::producers;
+    return settings.shape != Shape::pipeline && settings.shape != Shape::broadcast;
   }
 };
 
@@ -72,21 +74,23 @@ class Ring {
   /// Feeds every `step`th slot from `first` until the time is up.
   void produce(std::size_t first, std::size_t step) {
     Stopwatch stopwatch{settings_};
-    for (std::uint64_t lap = 0; stopwatch.running(lap * settings_.slots); ++lap) {
+    const auto source = settings_.shape == Shape::upload ? pinned_job() : nullptr;
+    std::uint64_t lap = 0;
+    for (; stopwatch.running(lap * settings_.slots); ++lap) {
       // Producers time the same stretch: none starts its clock while another is still opening.
       shared_.producers_warm += lap == 1 ? 1 : 0;
       while (lap == 1 && shared_.producers_warm != step) {
       }
       for (std::size_t slot = first; slot < settings_.slots; slot += step) {
-        for (std::size_t hand = settings_.shape == Shape::broadcast ? 1 : followers();
-             hand <= followers(); ++hand) {
-          while (shared_.signals[slot][hand].laps != lap) {
-          }
-          spin_until_passed(event(slot, hand));
-        }
-        kernels_.check_and_fill(lap * settings_.slots + slot);
+        await_return(slot, lap);
+        source ? kernels_.copy(kernels_.slot(slot), source.get(), settings_.elements)
+               : kernels_.check_and_fill(lap * settings_.slots + slot);
         signal(slot, 0);
       }
+    }
+    for (std::size_t slot = 0; source && slot < settings_.slots; ++slot) {
+      await_return(slot, lap);
+      kernels_.check_only(slot, 0, 1);
     }
     shared_.rate += stopwatch.rate() / static_cast<double>(step);
     ++shared_.producers_done;
@@ -103,8 +107,9 @@ class Ring {
       const bool ready = shared_.signals[slot][leader].laps != lap;
       if (ready) {
         check(cudaStreamWaitEvent(kernels_.stream(), event(slot, leader)));
-        settings_.shape == Shape::broadcast ? kernels_.check_only(lap * settings_.slots + slot)
-                                            : kernels_.add(slot);
+        settings_.shape == Shape::broadcast
+            ? kernels_.check_only(slot, lap * settings_.slots + slot, 0)
+            : kernels_.add(slot);
         signal(slot, hand);
       }
       if (ready || !in_order) {
@@ -126,6 +131,22 @@ class Ring {
     void* pool = nullptr;
     check(cudaIpcOpenMemHandle(&pool, shared.pool, cudaIpcMemLazyEnablePeerAccess));
     return pool;
+  }
+
+  [[nodiscard]] baton::detail::PinnedMemory pinned_job() const {
+    auto job = baton::detail::allocate_pinned(settings_.elements * sizeof(float));
+    kernels_.check_and_fill(0);
+    kernels_.copy(job.get(), kernels_.slot(0), settings_.elements);
+    return job;
+  }
+
+  void await_return(std::size_t slot, std::uint64_t lap) {
+    for (std::size_t hand = settings_.shape == Shape::broadcast ? 1 : followers();
+         hand <= followers(); ++hand) {
+      while (shared_.signals[slot][hand].laps != lap) {
+      }
+      spin_until_passed(event(slot, hand));
+    }
   }
 
   /// Opened in the first lap, which is not timed.
@@ -154,7 +175,7 @@ int own(const Settings& settings, Shared& shared) {
     ring.produce(0, 1);
   }
   shared.stop = true;
-  wait_for_consumers();
+  wait_for_children();
   ring.finish();
   return report(shared.rate, shared.wrong);
 }
@@ -164,7 +185,7 @@ void join(const Settings& settings, Shared& shared, std::size_t rank) {
   const auto goes_on = [&] { return !shared.stop; };
   if (settings.shape == Shape::producers) {
     ring.produce(rank, settings.consumers);
-  } else if (settings.shape == Shape::queue) {
+  } else if (Shared::splits_slots(settings)) {
     ring.follow(1, rank, settings.consumers, goes_on);
   } else {
     ring.follow(rank + 1, 0, 1, goes_on);

@@ -15,7 +15,7 @@ struct Shared {
   cudaIpcMemHandle_t pool;
   std::array<std::atomic<Turn>, 64> turns;  // One slot for each consumer.
 
-  static void validate(const Settings& settings) {
+  static void prepare(const Settings& settings) {
     require(settings.slots == settings.consumers && settings.slots - 1 < 64,
             "SLOTS must equal CONSUMERS, from 1 to 64");
   }
@@ -47,7 +47,7 @@ int produce(const Settings& settings, Shared& shared) {
     wait_while(turn, Turn::consumer);
     turn = Turn::stop;
   }
-  wait_for_consumers();
+  wait_for_children();
   check(cudaFree(pool));
   return report(stopwatch.rate(), found_wrong());
 }

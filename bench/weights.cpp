@@ -1,16 +1,15 @@
 // Measures the GPU memory that eight workers need to share two versions of 4 GiB of weights.
 // Prints MiB as JSON.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <baton/producer.hpp>
 #include <baton/subscriber.hpp>
 #include <iostream>
 #include <thread>
 
+#include "bench/processes.hpp"
 #include "shared/vector_add/workbench.hpp"
 
 using namespace baton;
+using namespace baton::bench;
 using namespace std::chrono_literals;
 
 namespace {
@@ -63,20 +62,14 @@ std::pair<std::size_t, std::size_t> measure(const std::string& name, std::int64_
 
 }  // namespace
 
-int main(int argc, char** /*argv*/) try {
-  const std::string name = "bench-weights-" + std::to_string(getpid());
-  for (std::size_t worker = 0; worker < workers; ++worker) {
-    if (fork() == 0) {
-      work(name);
-      return 0;
-    }
-  }
-  // With an argument the weights are tiny, which shows what the workers' contexts alone take.
-  const auto [pool, others] = measure(name, argc > 1 ? 256 : tensor_bytes);
-  while (wait(nullptr) > 0) {
-  }
-  std::cout << R"({"pool": )" << pool << R"(, "workers": )" << others << "}\n";
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 1;
+int main(int argc, char** argv) {
+  return run_main(argc, argv, [](const Words& words) {
+    const std::string name = "bench-weights-" + std::to_string(getpid());
+    start_children(workers, 60s, [&](std::size_t) { work(name); });
+    // With an argument the weights are tiny, which shows what the workers' contexts alone take.
+    const auto [pool, others] = measure(name, words.empty() ? tensor_bytes : 256);
+    wait_for_children();
+    std::cout << R"({"pool": )" << pool << R"(, "workers": )" << others << "}\n";
+    return 0;
+  });
 }

@@ -1,5 +1,5 @@
 baton_program(baton_command
-  child.cpp devices.cpp doctor.cpp explain.cpp launch.cpp logging.cpp main.cpp one_sum.cpp
+  child.cpp devices.cpp doctor.cpp explain.cpp launch.cpp logging.cpp main.cpp mps.cpp one_sum.cpp
   produce.cpp report.cpp status.cpp status_formats.cpp supervisor.cpp
   channel_setup.cpp consume.cpp tally.cpp)
 set_target_properties(baton_command PROPERTIES OUTPUT_NAME baton)

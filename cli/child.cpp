@@ -88,25 +88,29 @@ bool signal_session(int session, int number) {
   _exit(127);
 }
 
-[[noreturn]] void guard(int pipe, const std::function<void()>& epilogue) {
+[[noreturn]] void guard(int pipe, const BeforeSignal& before_signal,
+                        const std::function<void()>& epilogue) {
   setsid();
   prctl(PR_SET_NAME, "baton-guardian");
   std::set<int> sessions;
   for (int message = 0; read(pipe, &message, sizeof(message)) == sizeof(message);) {
+    if (message == 0) {
+      _exit(0);
+    }
     if (message > 0) {
       sessions.insert(message);
     } else {
       sessions.erase(-message);
     }
   }
-  if (sessions.empty()) {
-    _exit(0);
-  }
   const auto signal_all = [&](int number) {
     std::erase_if(sessions, [&](int session) { return !signal_session(session, number); });
   };
   signal_all(SIGCONT);
   for (const int number : {SIGTERM, SIGKILL}) {
+    for (const int session : sessions) {
+      before_signal(session, number);
+    }
     const auto deadline = detail::deadline_after(2s);
     for (signal_all(number); !sessions.empty() && detail::Clock::now() < deadline; signal_all(0)) {
       std::this_thread::sleep_for(10ms);
@@ -180,12 +184,12 @@ void Child::relay(bool last) {
   });
 }
 
-Guardian::Guardian(const std::function<void()>& epilogue) {
+Guardian::Guardian(const BeforeSignal& before_signal, const std::function<void()>& epilogue) {
   PipeEnds ends = make_pipe();
   pid_ = checked_fork();
   if (pid_ == 0) {
     ends.write = Descriptor{};
-    guard(ends.read.get(), epilogue);
+    guard(ends.read.get(), before_signal, epilogue);
   }
   pipe_ = std::move(ends.write);
 }

@@ -12,6 +12,9 @@ namespace baton::cli {
 /// Receives whole lines from a child's stdout or stderr, named by its descriptor.
 using LineSink = std::function<void(int, std::string_view)>;
 
+/// Is told of a session, and of the signal that its processes are about to get.
+using BeforeSignal = std::function<void(int, int)>;
+
 struct Program {
   std::string executable;
   std::vector<std::string> arguments;         ///< From argv[0] on.
@@ -49,17 +52,19 @@ class Child {
   std::vector<Pipe> pipes_;
 };
 
-/// A small process that ends the children's sessions if the launcher is killed outright.
+/// A small process that outlives the launcher, even if that is killed outright, to end any sessions
+/// that it leaves.
 class Guardian {
  public:
-  /// `epilogue` runs in that process, once it has had to end them.
-  explicit Guardian(const std::function<void()>& epilogue);
+  /// Both run in that process; `epilogue` last, unless the guardian was dismissed.
+  Guardian(const BeforeSignal& before_signal, const std::function<void()>& epilogue);
   Guardian(const Guardian&) = delete;
   Guardian& operator=(const Guardian&) = delete;
   ~Guardian();
 
   void watch(int session) const { tell(session); }
   void forget(int session) const { tell(-session); }
+  void dismiss() const { tell(0); }
 
  private:
   void tell(int message) const;

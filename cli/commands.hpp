@@ -68,6 +68,7 @@ struct RunOptions {
   std::size_t producers = 1;
   Arguments producer_arguments;
   Arguments consumer_arguments;
+  bool mps = false;
 };
 
 struct LaunchOptions {
@@ -78,6 +79,7 @@ struct LaunchOptions {
   double stop_seconds = 15;
   bool restart_producer = false;
   bool no_prefix = false;
+  bool mps = false;
 };
 
 int run(const RunOptions& options);

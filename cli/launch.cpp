@@ -5,6 +5,7 @@
 
 #include <baton/status.hpp>
 
+#include "cli/mps.hpp"
 #include "cli/tally.hpp"
 #include "shared/clock.hpp"
 #include "shared/fail.hpp"
@@ -74,7 +75,11 @@ int run(const RunOptions& options) {
   }
   // Asked here too, or our consumers would take the other owner's jobs.
   detail::clear_name(options.name);
-  return supervise(vector_add_crew(options));
+  Crew crew = vector_add_crew(options);
+  if (options.mps) {
+    use_mps(crew);
+  }
+  return supervise(crew);
 }
 
 int launch(const LaunchOptions& options) {
@@ -100,6 +105,9 @@ int launch(const LaunchOptions& options) {
     }
   };
   crew.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
+  if (options.mps) {
+    use_mps(crew);
+  }
   return supervise(crew);
 }
 

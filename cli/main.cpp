@@ -129,12 +129,15 @@ void add_worker_options(CLI::App& app, vector_add::WorkerOptions& options) {
       ->transform(count(1, limits::slots));
 }
 
-void add_crew_options(CLI::App& app, std::size_t& consumers, std::size_t& max_restarts) {
-  app.add_option("-n,--consumers", consumers, "Consumer processes, in each stage (4)")
+template <class Options>
+void add_crew_options(CLI::App& app, Options& options) {
+  app.add_option("-n,--consumers", options.consumers, "Consumer processes, in each stage (4)")
       ->transform(count(1, limits::peers));
-  app.add_option("--max-restarts", max_restarts,
+  app.add_option("--max-restarts", options.max_restarts,
                  "Give up when a process has failed this often with no 10 s of health between (10)")
       ->transform(count(0, 1'000'000'000));
+  app.add_flag("--mps", options.mps,
+               "Run under a private MPS daemon: faster, but one GPU fault ends every process");
 }
 
 /// The options that were given to `from` and that `to` has too, spelt for a command line.
@@ -187,7 +190,7 @@ class CommandLine {
   void add_demo_commands() {
     auto& whole = add_command("run", "Run the vector-add job: one producer and N consumers",
                               [this] { return start_run(); });
-    add_crew_options(whole, run_.consumers, run_.max_restarts);
+    add_crew_options(whole, run_);
     run_.name = fmt::format("run-{}", getpid());
     whole.add_option("--name", run_.name, "The channel's name (run-PID)");
     add_producer_options(whole, produce_, true);
@@ -236,6 +239,12 @@ class CommandLine {
     if (given.count("--dispatch") == 0) {
       producer.emplace_back("--dispatch=even");
     }
+    if (run_.mps && (produce_.device == "host" || produce_.backend == Backend::host)) {
+      detail::fail(ErrorCode::invalid_argument, "--mps needs a GPU, not the host back end");
+    }
+    if (run_.mps && given.count("--device") == 0) {
+      producer.emplace_back("--device=cuda:0");
+    }
     if (!produce_.jobs && !produce_.seconds && !produce_.a) {
       producer.emplace_back("--seconds=2");
     }
@@ -280,7 +289,7 @@ class CommandLine {
     command.add_option("--producer", launch_.producer, "A shell command")->required();
     command.add_option("--consumer", launch_.consumer, "A shell command; $BATON_RANK is 0 to N-1")
         ->required();
-    add_crew_options(command, launch_.consumers, launch_.max_restarts);
+    add_crew_options(command, launch_);
     command.add_flag("--restart-producer", launch_.restart_producer,
                      "Restart a failed producer too");
     command

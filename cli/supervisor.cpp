@@ -92,7 +92,9 @@ std::string spell_ending(int status) {
 
 class Supervisor {
  public:
-  explicit Supervisor(const Crew& crew) : crew_{crew}, guardian_{crew.clean_up} {
+  explicit Supervisor(const Crew& crew)
+      : crew_{crew}, guardian_{crew.before_signal, crew.clean_up} {
+    crew.set_up();
     // So that what a child leaves running can be waited for.
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     members_.push_back({"the producer", &crew.producer});
@@ -116,6 +118,8 @@ class Supervisor {
         advance(member, Clock::now());
       }
       if (std::ranges::all_of(members_, &Member::over)) {
+        crew_.clean_up();
+        guardian_.dismiss();
         return verdict();
       }
       wait_for_news();
@@ -139,9 +143,14 @@ class Supervisor {
   void signal_all(int number) const {
     for (const Member& member : members_) {
       if (member.child) {
-        member.child->signal(number);
+        send(member, number);
       }
     }
+  }
+
+  void send(const Member& member, int number) const {
+    crew_.before_signal(member.child->pid(), number);
+    member.child->signal(number);
   }
 
   void on_signal(int number) {
@@ -175,7 +184,7 @@ class Supervisor {
     member.terminate_at = never;
     if (member.child && !member.told_to_stop()) {
       member.kill_at = detail::deadline_after(crew_.stop_timeout);
-      member.child->signal(number);
+      send(member, number);
       member.child->signal(SIGCONT);
     }
   }
@@ -237,7 +246,7 @@ class Supervisor {
       consider_restart(member, now);
     } else if (now >= member.kill_at) {
       spdlog::warn("{} did not stop in time; killing it", member.name);
-      member.child->signal(SIGKILL);
+      send(member, SIGKILL);
       member.kill_at = now + crew_.stop_timeout;
     } else if (now >= member.terminate_at) {
       stop(member, SIGTERM);
@@ -291,10 +300,6 @@ class Supervisor {
 
 }  // namespace
 
-int supervise(const Crew& crew) {
-  const int code = Supervisor{crew}.run();
-  crew.clean_up();
-  return code;
-}
+int supervise(const Crew& crew) { return Supervisor{crew}.run(); }
 
 }  // namespace baton::cli

@@ -18,6 +18,9 @@ struct Crew {
   std::vector<Program> clients = {};
   Timeout stop_timeout = std::chrono::seconds{15};
   Timeout time_limit = forever;
+  /// Runs before the first process starts.
+  std::function<void()> set_up = [] {};
+  BeforeSignal before_signal = [](int, int) {};
   /// Runs after the last process has ended, even if the launcher was killed.
   std::function<void()> clean_up = [] {};
 };

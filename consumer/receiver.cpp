@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shared/fail.hpp"
+#include "shared/trace.hpp"
 
 namespace baton::detail {
 
@@ -15,6 +16,7 @@ Receiver::Receiver(std::shared_ptr<Seat> seat, const SeatRequest& request)
       dispatcher_{std::in_place, *seat_, request.max_held, latest_} {}
 
 Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger) {
+  const TraceRange range{"receive"};
   Patience patience{timeout};
   // By the wall clock and in slices, which is the one timed lock that ThreadSanitizer understands.
   std::unique_lock lock{receiving_, std::try_to_lock};
@@ -157,6 +159,7 @@ bool Receiver::has_reached_the_end() {
 }
 
 void Receiver::complete(Hold& hold) const {
+  const TraceRange range{"complete"};
   const auto own = seat();
   own->require_own(hold);
   own->complete(hold, hold.streams());

@@ -4,6 +4,7 @@
 #include "producer/broadcast.hpp"
 #include "producer/cancel.hpp"
 #include "shared/fail.hpp"
+#include "shared/trace.hpp"
 
 namespace baton::detail {
 
@@ -66,6 +67,7 @@ Status Sender::ending(Instant now) {
 }
 
 Maybe<Hold> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout) {
+  const TraceRange range{"acquire"};
   const std::uint32_t span = span_for(bytes);
   Bell& bell = allocator_.bell();
   for (Patience patience{timeout};;) {
@@ -174,6 +176,7 @@ void Sender::note_collector() {
 }
 
 void Sender::submit(Hold& hold) {
+  const TraceRange range{"submit"};
   seat_->require_own(hold);
   if (!sending_.load()) {
     fail(ErrorCode::misuse, "this producer of channel \"", seat_->segment().name(),
@@ -201,6 +204,7 @@ Maybe<Hold> Sender::collect(Stream stream, std::size_t most, Timeout timeout) {
     fail(ErrorCode::misuse, "channel \"", seat_->segment().name(),
          "\" returns no results to collect; set ChannelOptions::results");
   }
+  const TraceRange range{"collect"};
   note_collector();
   Bell& bell = inbox_.bell();
   for (Patience patience{timeout};;) {

@@ -6,8 +6,8 @@ target_sources(baton PRIVATE
   socket_file.cpp tensor.cpp visit.cpp)
 if(BATON_WITH_CUDA)
   target_sources(baton PRIVATE
-    copy_rows.cu cuda_backends.cpp cuda_ipc.cpp cuda_support.cpp cuda_vmm.cpp cuda_words.cpp
-    gpu_device.cpp)
+    copy_rows.cu cuda_backends.cpp cuda_ipc.cpp cuda_support.cpp cuda_trace.cpp cuda_vmm.cpp
+    cuda_words.cpp gpu_device.cpp)
 else()
   target_sources(baton PRIVATE no_cuda.cpp)
 endif()

@@ -1,6 +1,9 @@
 #include "shared/gpu_device.hpp"
 
+#include <cstdlib>
 #include <limits>
+
+#include "shared/fail.hpp"
 
 namespace baton::detail {
 
@@ -10,6 +13,13 @@ GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
     : site_{site},
       mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
       copy_{site.copy_from ? allocate_device(sizes.pool_bytes) : nullptr} {
+  // A client that cannot reach the daemon would run without it, and say nothing.
+  if (const char* required = std::getenv("BATON_REQUIRE_MPS");
+      !mps_ && required != nullptr && std::string_view{required} == "1") {
+    fail(ErrorCode::no_device,
+         "BATON_REQUIRE_MPS is set, but this process is no MPS client; check that the daemon runs, "
+         "as this user, and that CUDA_MPS_PIPE_DIRECTORY names its folder");
+  }
   if (copy_) {
     const Extent constants{sizes.constants_offset, sizes.rules.constant_bytes};
     fetch({&constants, 1});

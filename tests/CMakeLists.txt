@@ -27,3 +27,10 @@ baton_tests(chaos chaos/chaos_test.cpp chaos/peers.cpp)
 
 baton_program(faulty_consumer command/faulty_consumer.cpp)
 target_link_libraries(faulty_consumer PRIVATE baton_vector_add)
+
+if(BATON_WITH_CUDA)
+  add_library(nvtx_tool MODULE command/nvtx_tool.cpp)
+  target_link_libraries(nvtx_tool PRIVATE CUDA::toolkit)
+  set_target_properties(nvtx_tool PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()

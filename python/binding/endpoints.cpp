@@ -146,8 +146,8 @@ void bind_producer(nb::module_& module) {
           "attach",
           [](const std::string& name, Seconds timeout, Seconds drain_timeout,
              const std::string& gpu, bool notify_systemd, const Path& socket) {
-            const ClientOptions options{
-                to_timeout(drain_timeout), {gpu}, notify_systemd, to_path(socket)};
+            const ClientOptions options{to_timeout(drain_timeout), Placement{gpu}, notify_systemd,
+                                        to_path(socket)};
             PyProducer client = attach<Producer>(name, options, timeout);
             client.drain_timeout = options.drain_timeout;
             return client;

@@ -199,3 +199,29 @@ def test_a_failed_job_fails_the_run_with_the_consumers_message_on_one_line(baton
     run = run_beside(baton, "fail")
     assert run.json(code=1)["failed"] == 1
     assert re.search("out of luck.*forged line", run.err)
+
+
+def test_a_profiler_sees_each_step_of_a_handoff(baton):
+    tool = baton.programs / "libnvtx_tool.so"
+    if not tool.exists():
+        pytest.skip("NVTX comes with the CUDA Toolkit")
+    run = baton.run("--jobs 3 -n 1", env={"NVTX_INJECTION64_PATH": str(tool)})
+    run.output()
+    calls = [line[5:] for line in run.err.splitlines() if line.startswith("nvtx ")]
+    steps = {f"push {step}" for step in ("acquire", "submit", "receive", "complete", "collect")}
+    assert set(calls) == {"domain baton", "pop", *steps}
+    assert calls.count("pop") == sum(call in steps for call in calls)
+
+
+@pytest.mark.parametrize("shape", ["", "--stages 2", "--broadcast", "--producers 2"])
+def test_every_shape_runs_through_a_socket(baton, device, shape):
+    report = baton.run(f"--socket s --jobs 200 -n 2 --json {shape}", device=device).json()
+    assert report["backend"] == ("host" if device == "host" else "cuda-vmm")
+    assert report["verified"] == 200
+    assert baton.leftovers() == [] and list(baton.folder.iterdir()) == []
+
+
+def test_a_back_end_is_never_exchanged_for_another(baton):
+    assert_refused(baton.run("--backend cuda-vmm"), "cuda-vmm cannot be on --device host")
+    assert_refused(baton("run --backend cuda-vmm", env={"CUDA_VISIBLE_DEVICES": ""}), "error")
+    assert_refused(baton("consume NAME --socket", ""), "the path is empty", code=2)

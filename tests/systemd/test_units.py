@@ -1,6 +1,7 @@
 """The units in deploy/, unchanged, under a real systemd."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -93,8 +94,10 @@ def host_channel(systemd):
 
 
 def test_units_verify(systemd):
-    units = [f"/run/units/{file.name}" for file in (DEPLOY / "systemd").glob("*@.*")]
-    assert len(units) == 5
+    units = [
+        f"/run/units/{file.name}" for file in (DEPLOY / "systemd").glob("*.*") if file.is_file()
+    ]
+    assert len(units) == 6
     done = systemd.run(require("systemd-analyze"), "verify", *units)
     assert done.stdout + done.stderr == ""
 
@@ -218,6 +221,27 @@ def test_a_served_channel_outlives_restarts_of_the_target(systemd, device):
     systemd.ctl("stop", TARGET, server)
     assert systemd.show(server, "Result") == "success"
     assert systemd.shared_memory() == [] and not systemd.path(status["socket"]).exists()
+
+
+def test_under_mps_a_stop_drains_and_only_a_stuck_client_is_terminated(systemd, host_channel):
+    mock = systemd.path("/dev/shm/mock")
+    mock.mkdir()
+    mock.chmod(0o777)
+    shutil.copy(DEPLOY.parent / "tests/support/mock_mps/nvidia-cuda-mps-control", mock)
+    for unit in ("producer", "consumer"):
+        drop_ins = systemd.path(f"/run/extra/baton-{unit}@.service.d")
+        drop_ins.mkdir()
+        shutil.copy(DEPLOY / "mps-client.conf", drop_ins)
+    path = "/dev/shm/mock:/usr/local/bin:/usr/bin:/bin"
+    for channel in ("demo", "mps"):
+        systemd.configure(channel, PATH=path, MOCK_MPS="/dev/shm/mock", BATON_DRAIN_SECONDS=2)
+    systemd.ctl("daemon-reload")
+    stuck, healthy = host_channel.start(2)
+    (mock / "clients").write_text(f"{stuck} {healthy}")
+    systemd.signal(consumer(1), "STOP")
+    systemd.ctl("stop", "baton-mps.service")
+    assert (mock / "log").read_text().splitlines() == ["start", f"terminate 77 {stuck}", "quit"]
+    assert host_channel.last_json(consumer(2))["jobs"] > 0
 
 
 def test_a_killed_producer_leaves_no_channel_behind(systemd, host_channel):
