@@ -1,7 +1,7 @@
 set(measures library round_trip)
 if(BATON_WITH_CUDA)
   list(APPEND measures kernel_speed weights)
-  foreach(baseline sample ring limit staged)
+  foreach(baseline sample ring limit staged fence_cost)
     baton_program(bench_${baseline} ${baseline}.cu)
     target_link_libraries(bench_${baseline} PRIVATE Boost::headers)
   endforeach()

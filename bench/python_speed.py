@@ -1,11 +1,11 @@
-"""Times the Python interfaces beside torch.multiprocessing, and prints a table.
+"""Times the Python interfaces beside torch.multiprocessing, and prints jobs/s as JSON.
 
 In every row a job is the same: the producer adds 1 to an array, a second process adds B to it, and
 the producer learns that it has. The totals are checked at the end.
 """
 
 import argparse
-import sys
+import json
 import time
 from collections import deque
 from collections.abc import Callable
@@ -32,10 +32,11 @@ class Load(NamedTuple):
 
 
 LOADS = [
-    Load("4 KiB", 1024, 64),
+    Load("4 KiB", 1021, 64),
     Load("50,000 floats", 50_000, 64),
     Load("6.2 MB", 1_555_200, 64),
     Load("256 MiB", 1 << 26, 8),
+    Load("1 GiB", 268_435_459, 4),
 ]
 
 
@@ -194,9 +195,10 @@ def serve_singles(name: str) -> None:
                 add_b(job.torch())
 
 
-def leases(peer: Peer, load: Load, meter: Meter, batched: bool) -> float:
+def leases(peer: Peer, load: Load, meter: Meter, batched: bool, backend: Any = None) -> float:
     name = f"bench-python-{time.time_ns()}"
-    with baton.Producer(name, slots=load.in_flight, slot_bytes=4 * load.elements) as producer:
+    nbytes = 4 * load.elements
+    with baton.Producer(name, slots=load.in_flight, slot_bytes=nbytes, backend=backend) as producer:
         peer.start(serve_batches if batched else serve_singles, name)
         with producer.acquire_batch() as slots:
             slots.describe("float32", (load.elements,))
@@ -248,38 +250,26 @@ WAYS: dict[str, Callable[[Peer, Load, Meter], float]] = {
     "PyTorch ring": torch_ring,
     "batch calls": partial(leases, batched=True),
     "single calls": partial(leases, batched=False),
+    "batch calls, cuda-vmm": partial(leases, batched=True, backend="cuda-vmm"),
+    "single calls, cuda-vmm": partial(leases, batched=False, backend="cuda-vmm"),
     "PyTorch sending": torch_sending,
-    "Queue": queues,
-    "Pool": pool,
-}
-TARGETS = {
-    "batch calls": ("PyTorch ring", 5),
-    "single calls": ("PyTorch ring", 2),
-    "Queue": ("PyTorch sending", 5),
-    "Pool": ("PyTorch sending", 5),
+    "`Queue`": queues,
+    "`Pool`": pool,
 }
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1, help="length of each run")
     parser.add_argument("--quick", action="store_true", help="only the size that has targets")
     arguments = parser.parse_args()
     peer = Peer()
-    met = True
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, jobs/s\n")
-    print("| job | " + " | ".join(WAYS) + " |\n" + "|---" * (len(WAYS) + 1) + "|")
+    results = []
     for load in LOADS[1:2] if arguments.quick else LOADS:
         rates = {way: run(peer, load, Meter(load, arguments.seconds)) for way, run in WAYS.items()}
-        cells = {way: f"{rate:,.0f}" for way, rate in rates.items()}
-        for way, (baseline, target) in TARGETS.items():
-            ratio = rates[way] / rates[baseline]
-            missed = load is LOADS[1] and ratio < target
-            cells[way] += f" ({ratio:.1f}x{', **missed**' if missed else ''})"
-            met = met and not missed
-        print(f"| {load.label} | " + " | ".join(cells.values()) + " |", flush=True)
-    return 0 if met else 1
+        results.append(load._asdict() | {"rates": rates})
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

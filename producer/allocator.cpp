@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "producer/fence_memo.hpp"
+
 namespace baton::detail {
 
 namespace {
@@ -116,18 +118,15 @@ Allocator::Window Allocator::live_window(Instant now) const {
 
 std::optional<std::uint32_t> Allocator::find_run(std::uint32_t span, const Window& avoid,
                                                  bool& fence_pending) {
-  std::optional<SlotWord> passed;
+  FenceMemo memo;
   const auto is_free = [&](std::uint32_t slot) {
     const SlotWord word = seat_.board().word(slot);
     if (word.state != SlotState::free || slot - avoid.first < avoid.count) {
       return false;
     }
-    if (word != passed && !seat_.passed(word)) {
-      fence_pending = true;
-      return false;
-    }
-    passed = word;
-    return true;
+    const bool passed = memo.passed(seat_, word);
+    fence_pending = fence_pending || !passed;
+    return passed;
   };
   // From where the last item ended, then from the start. Each candidate is checked from its far
   // end, so that one taken slot rules out many starts.
@@ -151,10 +150,10 @@ Hold Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream stream,
   std::vector<std::uint32_t> slots(span);
   std::iota(slots.begin(), slots.end(), head);
   std::vector<SlotWord> words;
+  FenceMemo memo;
   for (const std::uint32_t slot : slots) {
     const SlotWord word = board.word(slot);
-    if (word.state != SlotState::free ||
-        ((words.empty() || word != words.back()) && !seat_.passed(word))) {
+    if (word.state != SlotState::free || !memo.passed(seat_, word)) {
       return {};
     }
     words.push_back(word);

@@ -1,26 +1,11 @@
 #include "producer/broadcast.hpp"
 
 #include "producer/accounts.hpp"
+#include "producer/fence_memo.hpp"
 
 namespace baton::detail {
 
 namespace {
-
-/// Asks about each fence once, as a batch's slots share theirs.
-class FenceMemo {
- public:
-  bool passed(Seat& seat, SlotWord fence) {
-    if (last_ != fence) {
-      last_ = fence;
-      passed_ = seat.passed(fence);
-    }
-    return passed_;
-  }
-
- private:
-  std::optional<SlotWord> last_;
-  bool passed_ = false;
-};
 
 /// A slot that a dead producer held. It rests as published only until any readers are done.
 bool is_wreck(const Layout& layout, std::uint32_t slot) {

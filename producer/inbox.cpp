@@ -1,6 +1,7 @@
 #include "producer/inbox.hpp"
 
 #include "producer/accounts.hpp"
+#include "producer/fence_memo.hpp"
 
 namespace baton::detail {
 
@@ -44,6 +45,7 @@ Hold Inbox::take_any(std::size_t most, Stream stream, Instant now) {
 Hold Inbox::take_in_order(std::size_t most, Stream stream, Instant now) {
   const Board& board = seat_.board();
   std::vector<SlotWord> words;
+  FenceMemo memo;
   bool pending = false;
   while (words.size() < std::min(most, order_.size())) {
     const SlotWord word = board.word(order_[words.size()]);
@@ -51,7 +53,7 @@ Hold Inbox::take_in_order(std::size_t most, Stream stream, Instant now) {
                       : word.state != words.front().state) {
       break;
     }
-    pending = (words.empty() || word != words.back()) && !seat_.passed(word);
+    pending = !memo.passed(seat_, word);
     if (pending) {
       break;
     }

@@ -46,7 +46,7 @@ class IpcDevice final : public GpuDevice {
     auto event = std::make_shared<IpcEvent>(
         gpu(), make_event(cudaEventInterprocess | cudaEventDisableTiming));
     cudaIpcEventHandle_t handle{};
-    check_cuda(cudaIpcGetEventHandle(&handle, event->trail.event.get()), "export an event");
+    check_cuda(cudaIpcGetEventHandle(&handle, event->event.get()), "export an event");
     record.handle = std::bit_cast<IpcHandle>(handle);
     Exports<Event>::of_process().add(record.handle, event);
     return event;
@@ -65,22 +65,29 @@ class IpcDevice final : public GpuDevice {
 
   void record(Event& event, Streams streams, bool extend) override {
     const Gpu::Scope scope{gpu()};
-    Trail& trail = static_cast<IpcEvent&>(event).trail;
-    check_cuda(cudaEventRecord(trail.event.get(), follow(trail, streams, extend)),
-               "record a fence");
+    auto& target = static_cast<IpcEvent&>(event);
+    const StreamId id = identify(streams);
+    const bool direct = id != several_streams && (!extend || id == target.last_stream);
+    Stream last = direct ? streams.front() : join(streams);
+    if (extend && !direct) {
+      check_cuda(cudaStreamWaitEvent(last, target.event.get()), "extend a fence");
+    }
+    check_cuda(cudaEventRecord(target.event.get(), last), "record a fence");
+    target.last_stream = direct ? id : several_streams;
   }
 
  private:
   struct IpcEvent final : Event {
-    IpcEvent(const Gpu& own_gpu, OwnedEvent event) : gpu{own_gpu}, trail{std::move(event)} {}
+    IpcEvent(const Gpu& own_gpu, OwnedEvent own) : gpu{own_gpu}, event{std::move(own)} {}
 
     [[nodiscard]] bool passed() const override {
       const Gpu::Scope scope{gpu};
-      return check_finished(cudaEventQuery(trail.event.get()), "query a fence");
+      return check_finished(cudaEventQuery(event.get()), "query a fence");
     }
 
     Gpu gpu;
-    Trail trail;
+    OwnedEvent event;
+    StreamId last_stream = several_streams;
   };
 };
 

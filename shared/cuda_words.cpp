@@ -35,24 +35,23 @@ class WordDevice final : public GpuDevice {
   void record(Event& event, Streams streams, bool extend) override {
     const Gpu::Scope scope{gpu()};
     auto& word = static_cast<StreamWord&>(event);
-    if (!word.trail.event) {
-      word.trail.event = make_event(cudaEventDisableTiming);
-    }
-    Stream last = follow(word.trail, streams, extend);
-    const CUdeviceptr finished =
-        reinterpret_cast<CUdeviceptr>(start_on_gpu_) + offset_of(&word.record.finished);
+    const StreamId id = identify(streams);
+    word.first_stream = extend ? word.first_stream : id;
+    const bool direct = id != several_streams && id == word.first_stream;
+    WordPair& pair = word.words[direct ? 0 : 1];
+    Stream writer = direct ? streams.front() : join(streams);
+    const auto finished = reinterpret_cast<CUdeviceptr>(start_on_gpu_) + offset_of(&pair.finished);
     // The write follows a barrier for the stream's earlier work, and is skipped after a fault.
-    check_driver(BATON_DRIVER(cuStreamWriteValue32)(last, finished, ++word.record.recorded,
+    check_driver(BATON_DRIVER(cuStreamWriteValue32)(writer, finished, ++pair.recorded,
                                                     CU_STREAM_WRITE_VALUE_DEFAULT),
                  "record a fence");
-    check_cuda(cudaEventRecord(word.trail.event.get(), last), "record a fence");
   }
 
  private:
   struct StreamWord final : WordEvent {
     using WordEvent::WordEvent;
 
-    Trail trail;  ///< Orders the next write after the last, should it come from another stream.
+    StreamId first_stream = several_streams;
   };
 
   [[nodiscard]] std::size_t offset_of(const void* part) const {

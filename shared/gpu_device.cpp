@@ -46,26 +46,23 @@ bool GpuDevice::idle(Stream stream) {
   return check_finished(cudaStreamQuery(stream), "query a stream");
 }
 
-void GpuDevice::join(Stream waiter, Streams streams) {
+void GpuDevice::make_wait(Stream waiter, Streams streams) {
   for (Stream stream : streams) {
     check_cuda(cudaEventRecord(joint_.get(), stream), "join a lease's streams");
     check_cuda(cudaStreamWaitEvent(waiter, joint_.get()), "join a lease's streams");
   }
 }
 
-Stream GpuDevice::follow(Trail& trail, Streams streams, bool extend) {
-  unsigned long long id = 0;
-  check_cuda(cudaStreamGetId(streams.front(), &id), "identify a stream");
-  if (streams.size() == 1 && (!extend || trail.last_stream == id + 1)) {
-    trail.last_stream = id + 1;
-    return streams.front();
+GpuDevice::StreamId GpuDevice::identify(Streams streams) {
+  StreamId id = several_streams;
+  if (streams.size() == 1) {
+    check_cuda(cudaStreamGetId(streams.front(), &id), "identify a stream");
   }
-  // Joined on a stream of our own, so that the caller's streams never wait for each other.
-  if (extend) {
-    check_cuda(cudaStreamWaitEvent(joiner_.get(), trail.event.get()), "extend a fence");
-  }
-  join(joiner_.get(), streams);
-  trail.last_stream = 0;
+  return id;
+}
+
+Stream GpuDevice::join(Streams streams) {
+  make_wait(joiner_.get(), streams);
   return joiner_.get();
 }
 
@@ -99,7 +96,7 @@ std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t
 void GpuDevice::scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
                         Streams streams) {
   const Gpu::Scope scope{gpu()};
-  join(streams.front(), streams.subspan(1));
+  make_wait(streams.front(), streams.subspan(1));
   check_cuda(copy_rows(const_cast<std::byte*>(rows), slots, row_bytes, true, streams.front()),
              "scatter a batch");
 }
@@ -116,7 +113,7 @@ void GpuDevice::fetch(std::span<const Extent> extents) {
 
 void GpuDevice::write_back(std::span<const Extent> extents, Streams streams) {
   const Gpu::Scope scope{gpu()};
-  join(streams.front(), streams.subspan(1));
+  make_wait(streams.front(), streams.subspan(1));
   for (const auto [offset, bytes] : extents) {
     check_cuda(cudaMemcpyPeerAsync(site_.pool->memory() + offset, site_.copy_from.value(),
                                    pool() + offset, gpu().ordinal(), bytes, streams.front()),

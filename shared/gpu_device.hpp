@@ -50,21 +50,18 @@ class GpuDevice : public Device {
   void write_back(std::span<const Extent> extents, Streams streams) final;
 
  protected:
-  /// A CUDA event that is recorded with each of a fence's records.
-  struct Trail {
-    OwnedEvent event;
-    /// The stream of the last record, by its id, as handles are reused; 0 for the joining stream.
-    unsigned long long last_stream = 0;
-  };
+  /// Unlike its handle, a stream's id is never reused.
+  using StreamId = unsigned long long;
+  static constexpr StreamId several_streams = ~StreamId{0};
 
+  [[nodiscard]] static StreamId identify(Streams streams);
   [[nodiscard]] const Gpu& gpu() const { return site_.gpu; }
-  /// A stream whose next work follows that on `streams`, and with `extend` the trail's last record.
-  /// The caller must record the trail's event on it.
-  Stream follow(Trail& trail, Streams streams, bool extend);
+  /// Makes a stream of our own wait for the work now on `streams`, and returns it. That way the
+  /// caller's streams never wait for each other.
+  Stream join(Streams streams);
 
  private:
-  /// Makes `waiter` wait for the work now on `streams`.
-  void join(Stream waiter, Streams streams);
+  void make_wait(Stream waiter, Streams streams);
 
   GpuSite site_;
   bool mps_;

@@ -74,7 +74,7 @@ class HostDevice final : public Device {
     const std::lock_guard lock{busy_streams().mutex};
     for (Stream stream : streams) {
       if (auto busy = busy_streams().waiting.find(stream); busy != busy_streams().waiting.end()) {
-        ++host_event.record.recorded;
+        ++host_event.words.front().recorded;
         busy->second.push_back(host_event.weak_from_this());
       }
     }
@@ -120,7 +120,7 @@ BusyHostStream::~BusyHostStream() {
   const std::lock_guard lock{busy_streams().mutex};
   for (const auto& waiting : busy_streams().waiting[stream_]) {
     if (const auto event = waiting.lock()) {
-      ++event->record.finished;
+      ++event->words.front().finished;
     }
   }
   busy_streams().waiting.erase(stream_);

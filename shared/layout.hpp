@@ -115,12 +115,18 @@ struct SeatRequest {
   Name group;
 };
 
+/// The recorder raises `recorded`, and a stream then brings `finished` up to that.
+struct WordPair {
+  SmallCounter recorded;
+  SmallCounter finished;
+};
+
 struct EventRecord {
   IpcHandle handle;
   Counter passed;  ///< Every fence on this event up to this stamp has passed.
-  // The event itself, except with cuda-ipc: see WordEvent.
-  SmallCounter recorded;
-  SmallCounter finished;
+  /// The event itself, except with cuda-ipc. Two streams' writes may overtake each other, so the
+  /// stream that records first has one pair, and all others are joined to write the second.
+  std::array<WordPair, 2> words;
 };
 
 struct alignas(128) SeatRecord {

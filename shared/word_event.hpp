@@ -1,24 +1,31 @@
 #pragma once
 
+#include <algorithm>
+
 #include "shared/backend.hpp"
 
 namespace baton::detail {
 
-/// An event that is two counts in the segment, so that asking needs no CUDA. The recorder raises
-/// `recorded`, and its stream then brings `finished` up to that.
+/// An event that is only words in the segment, so that asking about it needs no CUDA.
 class WordEvent : public Event {
  public:
-  explicit WordEvent(EventRecord& words) : record{words} {}
+  explicit WordEvent(EventRecord& record) : words{record.words} {}
 
   [[nodiscard]] bool passed() const final {
-    const std::uint32_t recorded = record.recorded.load();
-    return static_cast<std::int32_t>(record.finished.load() - recorded) >= 0;
+    return std::ranges::all_of(words, [](const WordPair& pair) {
+      const std::uint32_t recorded = pair.recorded.load();
+      return static_cast<std::int32_t>(pair.finished.load() - recorded) >= 0;
+    });
   }
 
   /// For the owner: forgets what the seat's last process left unfinished.
-  static void reset(EventRecord& record) { record.finished.store(record.recorded.load()); }
+  static void reset(EventRecord& record) {
+    for (WordPair& pair : record.words) {
+      pair.finished.store(pair.recorded.load());
+    }
+  }
 
-  EventRecord& record;
+  std::span<WordPair> words;
 };
 
 }  // namespace baton::detail

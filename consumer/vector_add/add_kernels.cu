@@ -44,6 +44,12 @@ __global__ void add_tuned(const __grid_constant__ Addition addition) {
   add_tile(addition.jobs.data<T>(job), addition.addend_of<T>(job), addition.elements, tile);
 }
 
+/// A table would make the launch slower than so little work is worth.
+template <class T>
+__global__ void add_tuned_alone(T* a, const T* b, std::size_t elements) {
+  add_tile(a, b, elements, tile_going_backward().tile);
+}
+
 template <class T>
 auto* teaching_kernel(KernelForm form) {
   if (form == KernelForm::one) {
@@ -66,7 +72,10 @@ class GpuAdder final : public Adder {
     with_element_type(dtype, [&]<class T>(T) {
       if (kernel_.form == KernelForm::tuned) {
         const dim3 grid = batch_grid(addition.jobs.count, tiles_for<T>(addition.elements, block));
-        launch(add_tuned<T>, grid, block, stream_, addition);
+        addition.jobs.count == 1
+            ? launch(add_tuned_alone<T>, grid, block, stream_, addition.jobs.data<T>(0),
+                     addition.addend_of<T>(0), addition.elements)
+            : launch(add_tuned<T>, grid, block, stream_, addition);
         return;
       }
       for (std::size_t job = 0; job < addition.jobs.count; ++job) {
@@ -93,7 +102,8 @@ class GpuAdder final : public Adder {
     if (best == 0) {
       best = with_element_type(dtype, [&]<class T>(T) {
         return kernel_.form == KernelForm::tuned
-                   ? best_block(add_tuned<T>, largest_tuned_block)
+                   ? std::min(best_block(add_tuned<T>, largest_tuned_block),
+                              best_block(add_tuned_alone<T>, largest_tuned_block))
                    : best_block(teaching_kernel<T>(kernel_.form), largest_tuned_block);
       });
     }

@@ -14,14 +14,34 @@ struct Tally {
   unsigned long long counted_in[limits::batch];  // NOLINT(*-avoid-c-arrays)
 };
 
+/// Where one launch reports.
+struct Report {
+  unsigned long long launch;
+  Tally* tally;
+  volatile int* alarm;
+
+  __device__ void wrong(unsigned job) const {
+    if (atomicExch(&tally->counted_in[job], launch) != launch) {
+      atomicAdd(&tally->wrong_jobs, 1ULL);
+      *alarm = 1;
+    }
+  }
+};
+
 template <class T>
 __global__ void check_and_fill_batch(const __grid_constant__ BatchPass pass, std::size_t elements,
-                                     unsigned long long launch, Tally* tally, volatile int* alarm) {
+                                     Report report) {
   const auto [tile, job] = tile_going_forward();
-  if (!check_and_fill_tile(pass.slots.data<T>(job), elements, tile, pass.of(job)) &&
-      atomicExch(&tally->counted_in[job], launch) != launch) {
-    atomicAdd(&tally->wrong_jobs, 1ULL);
-    *alarm = 1;
+  if (!check_and_fill_tile(pass.slots.data<T>(job), elements, tile, pass.of(job))) {
+    report.wrong(job);
+  }
+}
+
+/// A table would make the launch slower than so little work is worth.
+template <class T>
+__global__ void check_and_fill_alone(T* data, Pass pass, std::size_t elements, Report report) {
+  if (!check_and_fill_tile(data, elements, tile_going_forward().tile, pass)) {
+    report.wrong(0);
   }
 }
 
@@ -30,9 +50,12 @@ class GpuChecker final : public Checker {
   GpuChecker(Stream stream, const TensorInfo& job)
       : stream_{stream},
         job_{job},
-        block_{with_element_type(
-            job.dtype(),
-            []<class T>(T) { return best_block(check_and_fill_batch<T>, largest_tuned_block); })},
+        block_{with_element_type(job.dtype(),
+                                 []<class T>(T) {
+                                   return std::min(
+                                       best_block(check_and_fill_batch<T>, largest_tuned_block),
+                                       best_block(check_and_fill_alone<T>, largest_tuned_block));
+                                 })},
         tally_{detail::allocate_device(sizeof(Tally))},
         alarm_{detail::allocate_pinned(sizeof(int))} {
     *alarm() = 0;
@@ -42,8 +65,11 @@ class GpuChecker final : public Checker {
   void run(const BatchPass& pass) override {
     with_element_type(job_.dtype(), [&]<class T>(T) {
       const dim3 grid = batch_grid(pass.slots.count, tiles_for<T>(job_.elements(), block_));
-      launch(check_and_fill_batch<T>, grid, block_, stream_, pass, job_.elements(), ++launches_,
-             static_cast<Tally*>(tally_.get()), alarm());
+      const Report report{++launches_, static_cast<Tally*>(tally_.get()), alarm()};
+      pass.slots.count == 1
+          ? launch(check_and_fill_alone<T>, grid, block_, stream_, pass.slots.data<T>(0),
+                   pass.of(0), job_.elements(), report)
+          : launch(check_and_fill_batch<T>, grid, block_, stream_, pass, job_.elements(), report);
     });
   }
 

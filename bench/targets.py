@@ -1,0 +1,215 @@
+"""The sections that hold Baton to a target, each row beside its baseline."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from results import Finding, Point, Row, verdict
+from runner import GPU_BACKENDS, HERE, SMALL, Runner, output_of
+
+FRAME = 1920 * 1080 * 3 // 4
+LARGE = 1 << 26
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+
+
+def compare(work: str, ours: float, peer: str, theirs: float, target: float) -> Row:
+    return {
+        "work": work,
+        "Baton": f"{ours:,.0f}",
+        "beside": f"{peer} {theirs:,.0f}",
+        "result": f"{ours / theirs:.2f}x",
+        "target": verdict(f"{target:g}x", ours / theirs >= target),
+    }
+
+
+def compare_both(
+    work: str, ours: Callable[[str], float], peer: str, theirs: float, target: float
+) -> Row:
+    """cuda-ipc beside the peer, and cuda-vmm beside cuda-ipc."""
+    ipc, vmm = map(ours, GPU_BACKENDS)
+    return compare(work, ipc, peer, theirs, target) | {
+        "cuda-vmm": verdict(f"{vmm / ipc:.2f}", vmm >= 0.9 * ipc)
+    }
+
+
+def command(run: Runner, slots: int, elements: int, **options: object) -> Callable[[str], float]:
+    return lambda backend: run.baton(backend, slots, elements, **options)
+
+
+def library(run: Runner, mode: str, slots: int) -> Callable[[str], float]:
+    return lambda backend: run.library(backend, mode, slots, SMALL)["jobs_per_second"]
+
+
+def small_jobs(run: Runner) -> Iterator[Finding]:
+    ours, ring = command(run, 256, SMALL), run.best_ring(256, SMALL)
+    yield compare_both("256 slots", ours, "best ring", ring, 8)
+    yield compare_both("the same", ours, "limit", run.baseline("limit", 1, 256, SMALL), 0.9)
+    yield compare_both("the same", ours, "sample", run.baseline("sample", 4, 4, SMALL), 2)
+    even, four = command(run, 256, SMALL, dispatch="even"), run.baseline("ring", 4, 256, SMALL)
+    yield compare_both("`--dispatch even`", even, "4-consumer ring", four, 4)
+    yield compare_both("single calls in C++", library(run, "single", 256), "best ring", ring, 1)
+    four = run.baseline("ring", 4, 4, SMALL, "upload")
+    yield compare_both("uploads, 4 slots", library(run, "upload", 4), "4-consumer ring", four, 8)
+    ring = run.best_ring(1, SMALL)
+    yield compare_both("one job in flight", command(run, 1, SMALL), "ring", ring, 0.95)
+    one = run.baton("cuda-ipc", 256, SMALL, work_us=2000, consumers=1)
+    slow = command(run, 256, SMALL, work_us=2000)
+    yield compare_both("`--work-us 2000`", slow, "one consumer", one, 3.6)
+
+
+def large_jobs(run: Runner) -> Iterator[Finding]:
+    ours = command(run, 64, FRAME)
+    yield compare_both("6.2 MB frames, 64 slots", ours, "best ring", run.best_ring(64, FRAME), 2)
+    yield compare_both("the same", ours, "limit", run.baseline("limit", 1, 64, FRAME), 0.9)
+    ring = run.best_ring(8, LARGE)
+    yield compare_both("256 MiB, 8 slots", command(run, 8, LARGE), "best ring", ring, 1)
+
+
+def mps(run: Runner) -> Iterator[Finding]:
+    with run.under_mps():
+        ring = run.best_ring(256, SMALL)
+        row = compare_both("256 slots", command(run, 256, SMALL), "best ring", ring, 15)
+        yield row | {"limit": f"{run.baseline('limit', 1, 256, SMALL):,.0f}"}
+        ring = run.best_ring(1, SMALL)
+        yield compare_both("one job in flight", command(run, 1, SMALL), "ring", ring, 0.87)
+
+
+def shapes(run: Runner) -> Iterator[Finding]:
+    sizes = [("50,000 floats", 256, SMALL), ("4 KiB", 256, 1024), ("6.2 MB", 64, FRAME)]
+    for size, slots, elements in sizes[:1] if run.quick else [*sizes, ("256 MiB", 8, LARGE)]:
+        for shape, peers, name, options in (
+            ("pipeline", 3, "3 stages", {"stages": 3, "consumers": 1}),
+            ("broadcast", 4, "4 subscribers", {"broadcast": "true"}),
+            ("producers", 4, "4 producers", {"producers": 4, "consumers": 1}),
+        ):
+            ours = command(run, slots, elements, **options)
+            ring = run.baseline("ring", peers, slots, elements, shape)
+            target = 2 if elements == SMALL else 1
+            yield compare_both(f"{name}, {size}, {slots} slots", ours, "ring", ring, target)
+
+
+def consumers(run: Runner) -> Iterator[Finding]:
+    counts = (1, 4, 32) if run.quick else (1, 2, 3, 4, 8, 16, 32)
+    for backend in GPU_BACKENDS[:1] if run.quick else GPU_BACKENDS:
+        rates = [run.baton(backend, 256, SMALL, consumers=count) for count in counts]
+        yield from (Point(backend, count, rate) for count, rate in zip(counts, rates, strict=True))
+        work = f"the slowest of 2 to 32 consumers, {backend}"
+        yield compare(work, min(rates[1:]), "one consumer", rates[0], 0.9)
+
+
+def growth(run: Runner) -> Iterator[Finding]:
+    """The target of 0.9 stands for "no more for each job", within the noise of one run."""
+    shapes: dict[str, dict[str, object]] = {
+        "work queue": {},
+        "broadcast": {"broadcast": "true"},
+        "4 producers": {"producers": 4},
+    }
+    for name, options in list(shapes.items())[: 1 if run.quick else None]:
+        few, many = (run.baton("cuda-ipc", slots, 1021, **options) for slots in (2560, 25_600))
+        yield compare(f"25,600 slots, {name}", many, "2,560 slots", few, 0.9)
+    few, many = (
+        run.library("cuda-ipc", "single", slots, 1021)["jobs_per_second"] for slots in (256, 2560)
+    )
+    yield compare("2,560 slots, single calls", many, "256 slots", few, 0.9)
+    few, many = (run.baton("cuda-ipc", 256, 1021, jobs=jobs) for jobs in (100_000, 1_000_000))
+    yield compare("1,000,000 jobs", many, "100,000 jobs", few, 0.9)
+
+
+def host(run: Runner) -> Iterator[Finding]:
+    trips = partial(run.rate, "bench_round_trip")
+    theirs = max(trips("message_queue", count, run.seconds) for count in (1, 4))
+    ours = trips("baton", 4, run.seconds)
+    yield compare("round trips of 1 MiB", ours, "best `message_queue`", theirs, 2)
+
+
+def kernels(run: Runner) -> Iterator[Finding]:
+    speeds = output_of(run.programs / "bench_kernel_speed")
+    if HAS_TORCH:
+        theirs = output_of(sys.executable, HERE / "torch_add.py")
+        yield compare("`tuned`, GB/s", speeds.pop("tuned"), "`Tensor.add_`", theirs, 0.99)
+    yield from ({"work": f"`{form}`, GB/s", "Baton": f"{s:,.0f}"} for form, s in speeds.items())
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def idle_share_of_a_core(run: Runner) -> float:
+    name = f"bench-idle-{os.getpid()}"
+    # The producer waits for a second consumer, so the first has nothing to do.
+    halves = (["consume", name], ["produce", name, "--consumers=2", "--device=cuda:0"])
+    processes = [
+        subprocess.Popen([run.command, *half, "--quiet"], stdout=subprocess.DEVNULL)
+        for half in halves
+    ]
+    try:
+        time.sleep(3)
+        (consumer,) = output_of(run.command, "status", name, "--json")["consumers"]
+        assert consumer["state"] == "idle", consumer
+        before = cpu_seconds(consumer["pid"])
+        time.sleep(2)
+        return (cpu_seconds(consumer["pid"]) - before) / 2
+    finally:
+        for process in processes:
+            process.terminate()
+            process.wait(30)
+
+
+def footprint(run: Runner) -> Iterator[Finding]:
+    share = idle_share_of_a_core(run)
+    target = verdict("under 1%", share < 0.01)
+    yield {"what": "an idle consumer", "uses": f"{share:.2%} of a core", "target": target}
+    real, tiny = (output_of(run.programs / "bench_weights", *size) for size in ([], ["tiny"]))
+    used = real["pool"] + real["workers"] - tiny["workers"]
+    yield {
+        "what": "8 workers that share 2 versions of 4 GiB",
+        "uses": f"{used:,} MiB, and {tiny['workers']:,} MiB for their CUDA contexts",
+        "target": verdict("8,192 MiB + 1%", used < 8192 * 1.01),
+    }
+
+
+PYTHON_TARGETS = {
+    "batch calls": ("PyTorch ring", 5),
+    "single calls": ("PyTorch ring", 2),
+    "`Queue`": ("PyTorch sending", 5),
+    "`Pool`": ("PyTorch sending", 5),
+}
+
+
+def python(run: Runner) -> Iterator[Finding]:
+    if not HAS_TORCH:
+        print("PyTorch is not installed, so Python has no rows", file=sys.stderr)
+        return
+    options = [f"--seconds={run.seconds}", *(["--quick"] if run.quick else [])]
+    for load in output_of(sys.executable, HERE / "python_speed.py", *options):
+        rates = load["rates"]
+        row = {"job": load["label"]} | {way: f"{rate:,.0f}" for way, rate in rates.items()}
+        for way, (baseline, target) in PYTHON_TARGETS.items():
+            ratio = rates[way] / rates[baseline]
+            row[way] += (
+                f" ({verdict(f'{ratio:.1f}x', ratio >= target or load['elements'] != SMALL)})"
+            )
+        for way in ("batch calls", "single calls"):
+            share = rates[f"{way}, cuda-vmm"] / rates[way]
+            row[f"{way}, cuda-vmm"] = verdict(f"{share:.2f}", share >= 0.9)
+        yield row
+
+
+SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
+    small_jobs,
+    large_jobs,
+    mps,
+    shapes,
+    consumers,
+    growth,
+    host,
+    kernels,
+    footprint,
+    python,
+]
