@@ -5,3 +5,11 @@ if(BATON_WITH_CUDA)
     target_link_libraries(example_${example} PRIVATE baton::baton)
   endforeach()
 endif()
+
+# This one borrows the command's .npy files and its add.
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  baton_program(mpi_sum mpi_sum.cpp)
+  target_link_libraries(mpi_sum PRIVATE baton_vector_add CLI11::CLI11 MPI::MPI_CXX)
+endif()
