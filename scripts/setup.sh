@@ -54,7 +54,17 @@ require_python() {
     require '/usr/lib/python3*/ensurepip=python3-venv' '/usr/include/python3*/Python.h=python3-dev'
   fi
   [[ -x $python ]] || python3 -m venv "$build/venv"
-  "$python" -m pip install -q --disable-pip-version-check -r "$root/scripts/requirements.txt" >&2
+  local lists=(-r "$root/scripts/requirements.txt")
+  # Ray is large, and lags behind new Pythons, so only its own tests ask for it.
+  [[ " $* " != *" ray "* ]] || lists+=(-r "$root/scripts/requirements-ray.txt")
+  "$python" -m pip install -q --disable-pip-version-check "${lists[@]}" >&2
+}
+
+# CMake looks for MPI as it configures, so this comes first.
+require_mpi() {
+  # Only its compiler knows where an MPI keeps its header.
+  is_present mpirun && mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null && return
+  require mpirun=openmpi-bin '/usr/lib/*/openmpi/include/mpi.h=libopenmpi-dev'
 }
 
 # configure FOLDER [CMAKE OPTIONS]

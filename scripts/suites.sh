@@ -28,7 +28,13 @@ test_gpu() {
     "$build/bin/test_unit" --gtest_filter='Kernels.*/gpu'
   compute-sanitizer --error-exitcode 1 --target-processes all \
     "$build/bin/test_channel" --gtest_filter='Clients.a_dynamic_batch*/gpu'
-  run_pytest -m gpu --no-skips tests/command tests/python
+  run_pytest -m gpu --no-skips tests/command tests/python tests/cluster/test_mpi.py
+}
+
+test_cluster() {
+  require_python numpy pytest ray
+  run_pytest tests/cluster -m 'not gpu' --no-skips
+  run_pytest tests/cluster -m gpu
 }
 
 test_sanitized() {
@@ -60,8 +66,12 @@ run_suites() {
   local suite=${1:-all}
   case $suite in
     all | systemd) require_systemd || [[ $suite == all ]] ;;
-    unit | channel | chaos | command | python | install | gpu | sanitize | fuzz) ;;
+    unit | channel | chaos | command | python | cluster | install | gpu | sanitize | fuzz) ;;
     *) echo "There is no suite '$suite'; ./dev lists them" >&2 && return 2 ;;
+  esac
+  case $suite in
+    all) require_mpi || [[ -z ${CI:-} ]] ;;
+    cluster | gpu) require_mpi ;;
   esac
   build_everything
   case $suite in
@@ -69,6 +79,7 @@ run_suites() {
       BATON_CHAOS_FAULTS=${BATON_CHAOS_FAULTS:-300} run_ctest "$build"
       run_pytest tests/command tests/python
       run_pytest tests/systemd ${CI:+-m 'not gpu' --no-skips}
+      run_pytest tests/cluster/test_mpi.py ${CI:+-m 'not gpu' --no-skips}
       ;;
     unit | channel) run_ctest "$build" -R "^$suite\\." ;;
     chaos) run_ctest "$build" -R '^chaos\.' --verbose ;;
@@ -81,6 +92,7 @@ run_suites() {
       run_pytest tests/systemd -m 'not gpu' --no-skips
       run_pytest tests/systemd -m gpu
       ;;
+    cluster) test_cluster ;;
     gpu) test_gpu ;;
     sanitize) test_sanitized ;;
     fuzz) test_fuzzed ;;
