@@ -23,6 +23,7 @@ import baton
 # Ray reads these as it is imported. With the first, it uses 127.0.0.1 and looks for no route out.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_USAGE_STATS_REPORT_URL"] = ""  # Or it reports that it will not report.
 ray = pytest.importorskip("ray")
 
 from ray.cluster_utils import Cluster  # noqa: E402
