@@ -7,7 +7,6 @@ from pathlib import Path
 
 import sweep
 import targets
-from charts import draw
 from results import MISSED, save, to_section, to_table
 from runner import HERE, Runner, output_of
 
@@ -47,6 +46,8 @@ def main() -> int:
             print(table, flush=True)
             met = met and MISSED not in table
         if section["points"]:
+            from charts import draw  # Tables alone need no Matplotlib.
+
             draw(name, section, out / f"{name}.svg")
             print(f"\n{out / name}.svg", flush=True)
     return 0 if met else 1

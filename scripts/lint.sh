@@ -20,7 +20,7 @@ lint() {
   require_mpi
   configure_everything
   sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror
-  require_python ruff mypy
+  require_python ruff mypy numpy matplotlib
   "$python" -m ruff format --check --quiet
   "$python" -m ruff check --quiet
   "$python" -m mypy

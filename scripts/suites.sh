@@ -27,7 +27,7 @@ test_gpu() {
   compute-sanitizer --error-exitcode 1 --target-processes all \
     "$build/bin/test_unit" --gtest_filter='Kernels.*/gpu'
   compute-sanitizer --error-exitcode 1 --target-processes all \
-    "$build/bin/test_channel" --gtest_filter='Clients.a_dynamic_batch*/gpu'
+    "$build/bin/test_channel" --gtest_filter='Clients.a_dynamic_batch*/gpu*'
   run_pytest -m gpu --no-skips tests/command tests/python tests/cluster/test_mpi.py
 }
 
