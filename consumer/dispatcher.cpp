@@ -10,6 +10,9 @@ using namespace std::chrono_literals;
 
 /// How long a consumer may take to wake up and use its turn.
 constexpr Timeout turn_grace = 2ms;
+/// At this pace a consumer launches about as fast as the GPU runs, and help would only add
+/// switches.
+constexpr std::uint64_t brisk_jobs_per_switch = 10;
 /// How long after the last job the standby keeps looking by itself.
 constexpr Timeout standby_vigil = 5ms;
 
@@ -152,8 +155,11 @@ bool Dispatcher::holds_back_for_last(Instant now) {
   if (!is_understudy()) {
     return false;
   }
-  if (!holding_back_since_) {
+  const auto seats = seat_.layout().seats;
+  const std::uint64_t done = seats[lane_.last_seat.load() % seats.size()].jobs.load();
+  if (!holding_back_since_ || done - held_back_for_ >= brisk_jobs_per_switch) {
     holding_back_since_ = now;
+    held_back_for_ = done;
   }
   return now - *holding_back_since_ < switch_cost_;
 }

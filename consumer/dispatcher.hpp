@@ -12,8 +12,9 @@ namespace baton::detail {
 /// nobody. Not thread-safe.
 ///
 /// adaptive: the consumer that ran last takes everything, as each further process costs a switch of
-///   the GPU. One standby times the backlog and joins in when it outlasts a switch; the rest sleep.
-///   A consumer whose jobs take longer than the switches holds back for nobody, and takes a share.
+///   the GPU. One standby times the backlog and joins in when it outlasts a switch, unless that
+///   consumer is working through it briskly; the rest sleep. A consumer whose jobs take longer than
+///   the switches holds back for nobody, and takes a share.
 /// even: the waiting consumer that was served longest ago takes a share.
 class Dispatcher {
  public:
@@ -55,6 +56,7 @@ class Dispatcher {
   std::uint64_t served_at_;
   std::optional<Instant> lingering_since_;
   std::optional<Instant> holding_back_since_;
+  /// Even: when the preferred consumer was served. Adaptive: how many jobs it had done.
   std::uint64_t held_back_for_ = 0;
   std::uint32_t rings_seen_ = 0;
   Instant rang_at_;
