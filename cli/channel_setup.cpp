@@ -55,6 +55,19 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
 constexpr std::size_t usual_slots = 256;
 constexpr std::size_t usual_slots_for_files = 16;
 
+/// With three, a reader that stays on one never holds up the publisher.
+constexpr std::size_t usual_versions = 3;
+
+void suit_to_weights(ChannelOptions& channel) {
+  channel.broadcast = channel.retain = true;
+  channel.when_full = WhenFull::drop_oldest;
+  channel.max_producers = 1;
+  channel.user_bytes = std::size_t{16} << 10;
+  channel.description_bytes = std::size_t{1} << 20;
+  // Readers that are a version behind are nothing to wait for.
+  channel.drain_timeout = {};
+}
+
 Channel open_served_channel(const ServeOptions& options) {
   const Place place = place_of(options.job);
   const auto bench = Workbench::open(place);
@@ -62,15 +75,16 @@ Channel open_served_channel(const ServeOptions& options) {
                                            : make_checked_workload(place.backend, *bench,
                                                                    generated_job(options.job), {});
   ChannelOptions channel = options.slot_bytes
-                               ? plan_slots(options.job, place, *options.slot_bytes, 0, usual_slots)
+                               ? plan_slots(options.job, place, *options.slot_bytes, 0,
+                                            options.weights ? usual_versions : usual_slots)
                                : plan_channel(options.job, place, *workload);
   channel.max_producers = options.max_producers;
   channel.max_peers = limits::peers;
   channel.results = !options.no_results;
   channel.retain = options.retain;
-  channel.user_bytes = options.user_bytes;
-  channel.description_bytes = options.description_bytes;
-  channel.when_full = options.drop_oldest ? WhenFull::drop_oldest : WhenFull::block;
+  if (options.weights) {
+    suit_to_weights(channel);
+  }
   Channel owned{options.job.name, channel};
   log_opening(options.job.name, channel);
   return owned;
@@ -110,7 +124,7 @@ int serve(const ServeOptions& options) {
   while (stop_signal() == 0) {
     std::this_thread::sleep_for(stop_check_period);
   }
-  if (const std::size_t cancelled = channel.close(); cancelled != 0) {
+  if (const std::size_t cancelled = channel.close(); cancelled != 0 && !options.weights) {
     spdlog::warn("cancelled {} jobs that no consumer took", cancelled);
   }
   return 0;

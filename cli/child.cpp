@@ -59,10 +59,10 @@ bool signal_session(int session, int number) {
   return std::ranges::count_if(groups, [&](int group) { return kill(-group, number) == 0; }) != 0;
 }
 
-[[noreturn]] void become(Program program, int parent) {
+[[noreturn]] void become(Program program, int parent, int death_signal) {
   setsid();
   // Covers the moment before the guardian knows of this process.
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  prctl(PR_SET_PDEATHSIG, death_signal);
   if (getppid() != parent) {
     _exit(1);
   }
@@ -130,7 +130,7 @@ Program baton_program(std::vector<std::string> arguments) {
   return {std::filesystem::exists(named) ? named : self, std::move(arguments)};
 }
 
-Child::Child(const Program& program) : sink_{program.sink} {
+Child::Child(const Program& program, int death_signal) : sink_{program.sink} {
   std::vector<Descriptor> write_ends;
   if (sink_) {
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
@@ -146,7 +146,7 @@ Child::Child(const Program& program) : sink_{program.sink} {
     for (std::size_t index = 0; index < pipes_.size(); ++index) {
       dup2(write_ends[index].get(), pipes_[index].stream);
     }
-    become(program, parent);
+    become(program, parent, death_signal);
   }
   // Until the session exists, it cannot be signalled.
   while (getsid(pid_) == getsid(0)) {

@@ -29,7 +29,8 @@ Program baton_program(std::vector<std::string> arguments);
 /// terminal's Ctrl-C reaches only the launcher.
 class Child {
  public:
-  explicit Child(const Program& program);
+  /// It gets `death_signal`, unless that is 0, when this process dies.
+  Child(const Program& program, int death_signal);
 
   [[nodiscard]] int pid() const { return pid_; }
   void signal(int number) const;

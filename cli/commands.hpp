@@ -41,9 +41,7 @@ struct ServeOptions {
   ProduceOptions job;  ///< The name and place, and the vector-add job unless `slot_bytes` is given.
   std::optional<std::size_t> slot_bytes;
   std::size_t max_producers = 0;
-  std::size_t user_bytes = ChannelOptions{}.user_bytes;
-  std::size_t description_bytes = ChannelOptions{}.description_bytes;
-  bool drop_oldest = false;
+  bool weights = false;
   bool no_results = false;
   bool retain = false;
 };
@@ -84,6 +82,8 @@ struct LaunchOptions {
 
 int run(const RunOptions& options);
 int launch(const LaunchOptions& options);
+/// Lets the main process of the calling unit drain, and then ends its MPS clients safely.
+int stop_unit_under_mps(double drain_seconds);
 int produce(const ProduceOptions& options);
 int serve(const ServeOptions& options);
 int consume(const vector_add::WorkerOptions& options, bool json);

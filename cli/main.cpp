@@ -161,6 +161,11 @@ class CommandLine {
     add_serve();
     add_launch();
     add_inspection_commands();
+    add_command("mps-stop", "For the ExecStop= of a unit under MPS",
+                [this] { return stop_unit_under_mps(launch_.stop_seconds); })
+        .group("")
+        ->add_option("--stop-timeout", launch_.stop_seconds)
+        ->transform(seconds());
   }
 
   int execute(int argc, char** argv) {
@@ -269,18 +274,14 @@ class CommandLine {
         ->excludes("--elements", "--dtype");
     command.add_option("--max-producers", serve_.max_producers, "Producers attached at once (64)")
         ->transform(count(1, limits::peers));
-    command.add_option("--user-bytes", serve_.user_bytes, "Room in each job for user bytes (128)")
-        ->transform(count(0, limits::user_bytes));
-    command
-        .add_option("--description-bytes", serve_.description_bytes,
-                    "Room in each slot for describing named tensors (512)")
-        ->transform(count(0, limits::description_bytes));
-    command.add_flag("--drop-oldest", serve_.drop_oldest,
-                     "When full, a producer cancels its oldest job that nobody has begun");
     command.add_flag("--no-results", serve_.no_results,
                      "Free finished jobs instead of returning them");
     command.add_flag("--retain", serve_.retain, "Keep the last buffer for those who join later")
         ->needs("--broadcast");
+    command
+        .add_flag("--weights", serve_.weights, "Hold versions of a model's weights, one a slot (3)")
+        ->needs("--slot-bytes")
+        ->excludes("--stages", "--max-producers");
   }
 
   void add_launch() {

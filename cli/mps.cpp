@@ -7,7 +7,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cli/commands.hpp"
+#include "shared/clock.hpp"
 #include "shared/fail.hpp"
+#include "shared/process.hpp"
 
 namespace baton::cli {
 
@@ -16,13 +19,15 @@ namespace {
 namespace fs = std::filesystem;
 
 /// With a time limit, and without the launcher's blocked and ignored signals.
-constexpr std::string_view control =
-    "env --default-signal timeout -s KILL 30 nvidia-cuda-mps-control";
+std::string control(int seconds) {
+  return fmt::format("env --default-signal timeout -s KILL {} nvidia-cuda-mps-control", seconds);
+}
 
 /// The numbers in the daemon's reply. `command` holds nothing that a user wrote.
 std::vector<int> ask(const std::string& command) {
+  const int seconds = command.starts_with("get_") ? 3 : 30;
   // NOLINTNEXTLINE(bugprone-command-processor)
-  std::FILE* reply = popen(fmt::format("echo {} | {}", command, control).c_str(), "re");
+  std::FILE* reply = popen(fmt::format("echo {} | {}", command, control(seconds)).c_str(), "re");
   std::vector<int> numbers;
   if (reply != nullptr) {
     // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
@@ -51,10 +56,10 @@ bool would_kill(int pid, int number) {
 }
 
 /// Killing a client with work in flight can hang or corrupt the others.
-void terminate_doomed_clients(int session, int number) {
+void terminate_doomed_clients(int number, const std::function<bool(int)>& gets_signal) {
   for (const int server : ask("get_server_list")) {
     for (const int client : ask(fmt::format("get_client_list {}", server))) {
-      if (getsid(client) == session && would_kill(client, number) &&
+      if (gets_signal(client) && would_kill(client, number) &&
           ask(fmt::format("terminate_client {} {}", server, client)) != std::vector{0}) {
         spdlog::warn("MPS could not end the GPU work of process {}", client);
       }
@@ -62,9 +67,13 @@ void terminate_doomed_clients(int session, int number) {
   }
 }
 
+std::string cgroup_of(int pid) {
+  return detail::concat(std::ifstream{fmt::format("/proc/{}/cgroup", pid)}.rdbuf());
+}
+
 void start_daemon() {
   // NOLINTNEXTLINE(bugprone-command-processor)
-  const int status = std::system(fmt::format("{} -d </dev/null >/dev/null", control).c_str());
+  const int status = std::system(fmt::format("{} -d </dev/null >/dev/null", control(30)).c_str());
   constexpr int not_found = 127;
   if (status != 0) {
     detail::fail(ErrorCode::system, "cannot start MPS: nvidia-cuda-mps-control ",
@@ -77,6 +86,28 @@ void start_daemon() {
 
 }  // namespace
 
+int stop_unit_under_mps(double drain_seconds) {
+  if (std::getenv("INVOCATION_ID") == nullptr) {
+    detail::fail(ErrorCode::misuse, "mps-stop is for the ExecStop= of a systemd unit");
+  }
+  // Unset if the main process has ended already.
+  const char* const text = std::getenv("MAINPID");
+  const int main = text == nullptr ? 0 : std::stoi(text);
+  const detail::ExitWatch watch{main > 0 ? detail::open_pidfd(main) : detail::Descriptor{}};
+  if (!watch.exited()) {
+    terminate_doomed_clients(SIGTERM, [&](int client) { return client == main; });
+    kill(main, SIGTERM);
+  }
+  const bool drained = detail::keep_trying(
+      [&] { return watch.exited(); }, duration_cast<Timeout>(vector_add::Seconds{drain_seconds}));
+  terminate_doomed_clients(SIGKILL,
+                           [](int client) { return cgroup_of(client) == cgroup_of(getpid()); });
+  if (!drained) {
+    kill(main, SIGKILL);
+  }
+  return 0;
+}
+
 void use_mps(Crew& crew) {
   std::string folder = fs::temp_directory_path() / "baton-mps-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
@@ -86,7 +117,10 @@ void use_mps(Crew& crew) {
   setenv("CUDA_MPS_LOG_DIRECTORY", folder.c_str(), 1);
   setenv("BATON_REQUIRE_MPS", "1", 1);
   crew.set_up = start_daemon;
-  crew.before_signal = terminate_doomed_clients;
+  crew.before_signal = [](int session, int number) {
+    terminate_doomed_clients(number, [&](int client) { return getsid(client) == session; });
+  };
+  crew.only_the_guardian_signals = true;
   crew.clean_up = [folder, first = crew.clean_up] {
     first();
     std::error_code ignored;

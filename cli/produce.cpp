@@ -1,7 +1,7 @@
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <baton/service.hpp>
+#include <random>
 
 #include "cli/channel_setup.hpp"
 #include "cli/explain.hpp"
@@ -135,8 +135,7 @@ class Production {
     Progress& progress = report_.progress;
     {
       ProgressBar bar{workload_->job_count(), duration_};
-      const std::uint64_t first_job =
-          options_.attach ? static_cast<std::uint64_t>(getpid()) * 0x9e3779b1U : 0;
+      const std::uint64_t first_job = options_.attach ? std::random_device{}() : 0;
       progress = Feeder{producer, *workload_, bench_->stream(), first_job}.run(
           duration_, [&](const Progress& now) { bar.show(now); });
     }
@@ -168,7 +167,7 @@ class Production {
     producer.close(options_.attach && report_.channel.broadcast ? 10s : 0s);
   }
 
-  void gather_tallies(const Producer& producer, TallyDesk& desk) {
+  void gather_tallies(Producer& producer, TallyDesk& desk) {
     Progress& progress = report_.progress;
     std::size_t readers = 0;
     const auto awaited = [&] {
@@ -179,6 +178,10 @@ class Production {
       service::alive();
       if (stop_signal() != 0) {
         give_up_at = std::min(give_up_at, Clock::now() + 1s);
+      }
+      // A reader reports as soon as it has read everything, unless it cannot reach the desk.
+      if (report_.producers == options_.producers && producer.drain(0s) == Status::ok) {
+        give_up_at = std::min(give_up_at, Clock::now() + 10s);
       }
       const auto tally = desk.receive(stop_check_period);
       if (!tally) {
@@ -197,6 +200,9 @@ class Production {
       progress.failed += tally->failed;
       progress.lost += tally->lost;
       progress.elapsed = std::max(progress.elapsed, Seconds{tally->seconds});
+    }
+    if (awaited() && stop_signal() == 0) {
+      spdlog::warn("a reader did not report; in a container, it needs the socket's whole folder");
     }
     complete_ = complete_ && (!awaited() || (!duration_ && !options_.jobs));
     report_.channel = producer.status();

@@ -23,6 +23,23 @@ std::uint64_t verified(const Report& report) {
   return report.checked - std::min(report.wrong, report.checked);
 }
 
+std::multimap<int, std::uint64_t> jobs_by_consumer(const Report& report) {
+  std::multimap<int, std::uint64_t> by_seat;
+  for (const PeerStatus& peer : report.channel.consumers) {
+    by_seat.emplace(peer.pid, peer.jobs);
+  }
+  std::multimap<int, std::uint64_t> jobs;
+  for (const auto& [pid, credited] : report.progress.jobs_by_pid) {
+    // Consumers in containers may share a pid, and only their seats tell them apart.
+    if (const auto [first, end] = by_seat.equal_range(pid); by_seat.count(pid) > 1) {
+      jobs.insert(first, end);
+    } else {
+      jobs.emplace(pid, credited);
+    }
+  }
+  return jobs;
+}
+
 double microseconds(vector_add::Seconds time) { return time.count() * 1e6; }
 
 void print_one_sum(const OneSum& sum) {
@@ -53,7 +70,7 @@ void print_text(const Report& report) {
         "  shape               producers: {}, {}\n", report.producers,
         report.channel.broadcast ? "broadcast" : fmt::format("stages: {}", report.channel.stages));
   }
-  for (const auto& [pid, jobs] : progress.jobs_by_pid) {
+  for (const auto& [pid, jobs] : jobs_by_consumer(report)) {
     fmt::print("  consumer {:<10} {} jobs\n", pid, jobs);
   }
   fmt::print("  throughput          {:.0f} jobs/s, {:.2f} GB/s handed over\n",
@@ -72,7 +89,7 @@ void print_text(const Report& report) {
 void print_json(const Report& report) {
   const auto& progress = report.progress;
   Json consumers = Json::array();
-  for (const auto& [pid, jobs] : progress.jobs_by_pid) {
+  for (const auto& [pid, jobs] : jobs_by_consumer(report)) {
     consumers.push_back({{"pid", pid}, {"jobs", jobs}});
   }
   print_line({{"backend", to_string(report.channel.backend)},

@@ -7,8 +7,10 @@
 
 #include "cli/commands.hpp"
 #include "cli/status_formats.hpp"
+#include "shared/clock.hpp"
 #include "shared/fail.hpp"
 #include "shared/segment_file.hpp"
+#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::cli {
 
@@ -72,6 +74,9 @@ int status(const StatusOptions& options) {
   if (options.name) {
     detail::require_valid_name(*options.name);
   }
+  if (options.watch) {
+    vector_add::catch_stop_signals();  // PID 1 would ignore them.
+  }
   Survey survey = take_survey(options, {});
   if (!options.prometheus && !survey.observations.empty()) {
     std::this_thread::sleep_for(100ms);
@@ -84,7 +89,9 @@ int status(const StatusOptions& options) {
     }
     print(survey, options);
     std::fflush(stdout);
-    std::this_thread::sleep_for(1s);
+    if (detail::keep_trying([] { return vector_add::stop_signal() != 0; }, 1s)) {
+      return exit_code_for_signal(vector_add::stop_signal());
+    }
   }
   print(survey, options);
   const bool all_alive = std::ranges::all_of(

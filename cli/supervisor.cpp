@@ -183,8 +183,8 @@ class Supervisor {
   void stop(Member& member, int number) const {
     member.terminate_at = never;
     if (member.child && !member.told_to_stop()) {
-      member.kill_at = detail::deadline_after(crew_.stop_timeout);
       send(member, number);
+      member.kill_at = detail::deadline_after(crew_.stop_timeout);
       member.child->signal(SIGCONT);
     }
   }
@@ -229,7 +229,7 @@ class Supervisor {
   void advance(Member& member, Instant now) {
     if (!member.child) {
       if (now >= member.start_at) {
-        member.child.emplace(*member.program);
+        member.child.emplace(*member.program, crew_.only_the_guardian_signals ? 0 : SIGTERM);
         guardian_.watch(member.child->pid());
         member.started = now;
         member.start_at = member.kill_at = never;

@@ -21,6 +21,8 @@ struct Crew {
   /// Runs before the first process starts.
   std::function<void()> set_up = [] {};
   BeforeSignal before_signal = [](int, int) {};
+  /// If the launcher is killed, the kernel sends its children no signal of its own.
+  bool only_the_guardian_signals = false;
   /// Runs after the last process has ended, even if the launcher was killed.
   std::function<void()> clean_up = [] {};
 };

@@ -1,6 +1,7 @@
 #include "cli/tally.hpp"
 
 #include <baton/producer.hpp>
+#include <filesystem>
 
 namespace baton::cli {
 
@@ -8,7 +9,9 @@ namespace {
 
 constexpr std::string_view suffix = ".tally";
 
-std::string tally_socket(std::string socket) { return socket.empty() ? "" : socket.append(suffix); }
+std::string tally_socket(const std::string& socket) {
+  return socket.empty() ? "" : std::filesystem::weakly_canonical(socket).string().append(suffix);
+}
 
 }  // namespace
 

@@ -68,8 +68,7 @@ void Door::attend(Instant now) {
     }
     if (callers_.size() == most_callers) {
       // A peer that is cut off before its hello calls again.
-      const auto silent = std::ranges::find(
-          callers_, false, [](const Caller& other) { return static_cast<bool>(other.pidfd); });
+      const auto silent = std::ranges::find(callers_, std::optional<ProcessId>{}, &Caller::process);
       callers_.erase(silent == callers_.end() ? callers_.begin() : silent);
     }
     callers_.push_back(std::move(caller));
@@ -82,17 +81,23 @@ bool Door::hear(Caller& caller, Instant now) const {
     auto [kind, descriptors] =
         receive_message(caller.line, std::as_writable_bytes(std::span{&hello, 1}));
     if (kind == Received::Kind::nothing_yet) {
-      return caller.pidfd || now - caller.since < least_answer_time;
+      return caller.process || now - caller.since < least_answer_time;
     }
-    return hello.magic == layout_magic && !caller.pidfd &&
-           answer(caller, hello, std::move(descriptors));
+    if (hello.magic != layout_magic || descriptors.size() != (caller.process ? 1 : 0)) {
+      return false;
+    }
+    if (!caller.process) {
+      return answer(caller, hello);
+    }
+    caller.pidfd = std::move(descriptors.front());
+    return true;
   } catch (const Error&) {
     // One of the two is short of descriptors, which must not keep the warden from its round.
     return false;
   }
 }
 
-bool Door::answer(Caller& caller, const Hello& hello, std::vector<Descriptor> descriptors) const {
+bool Door::answer(Caller& caller, const Hello& hello) const {
   const SegmentFile& file = owner_.segment().file();
   Welcome welcome;
   const auto message = std::as_bytes(std::span{&welcome, 1});
@@ -103,7 +108,7 @@ bool Door::answer(Caller& caller, const Hello& hello, std::vector<Descriptor> de
   }
   store_text(welcome.name, file.name());
   std::vector sent{file.descriptor()};
-  if (hello.purpose != Purpose::join || descriptors.size() != 1) {
+  if (hello.purpose != Purpose::join) {
     send_message(caller.line, message, sent);
     return false;
   }
@@ -113,7 +118,6 @@ bool Door::answer(Caller& caller, const Hello& hello, std::vector<Descriptor> de
   std::ranges::transform(owner_.device().exports(), std::back_inserter(sent), &Descriptor::get);
   send_message(caller.line, message, sent);
   caller.process = hello.process;
-  caller.pidfd = std::move(descriptors.front());
   return true;
 }
 
@@ -135,16 +139,19 @@ std::string Door::objection(const Caller& caller, const Hello& hello) const {
   return {};
 }
 
-ExitWatch Door::watch(const ProcessId& process) const {
-  const auto caller = std::ranges::find(callers_, process, &Caller::process);
-  if (caller == callers_.end() && is_visible(process)) {
-    return ExitWatch{process};
+ExitWatch Door::watch(const ProcessId& process) {
+  for (Caller& caller : callers_) {
+    // It sent its pidfd before it asked, but perhaps after this round's `attend`.
+    if (caller.process == process && hear(caller, caller.since) && caller.pidfd) {
+      if (Descriptor pidfd{fcntl(caller.pidfd.get(), F_DUPFD_CLOEXEC, 0)}) {
+        return ExitWatch{std::move(pidfd)};
+      }
+    }
   }
-  Descriptor pidfd{caller == callers_.end() ? -1 : fcntl(caller->pidfd.get(), F_DUPFD_CLOEXEC, 0)};
-  if (!pidfd) {
+  if (!is_visible(process)) {
     fail(ErrorCode::system, "too many processes are attaching at once, or too many files are open");
   }
-  return ExitWatch{std::move(pidfd)};
+  return ExitWatch{process};
 }
 
 }  // namespace baton::detail

@@ -20,19 +20,19 @@ class Door {
   /// Takes new calls, answers those who have said hello, and hangs up on the rest in time.
   void attend(Instant now);
   /// Watches a process that asks for a seat. Throws if that cannot be done.
-  [[nodiscard]] ExitWatch watch(const ProcessId& process) const;
+  [[nodiscard]] ExitWatch watch(const ProcessId& process);
 
  private:
   struct Caller {
     Descriptor line;
     Instant since;
-    ProcessId process = {};
-    Descriptor pidfd{};  ///< Set once it has been welcomed to join.
+    std::optional<ProcessId> process = {};  ///< Set once it has been welcomed to join.
+    Descriptor pidfd{};
   };
 
   /// Returns whether the call goes on.
   bool hear(Caller& caller, Instant now) const;
-  bool answer(Caller& caller, const Hello& hello, std::vector<Descriptor> descriptors) const;
+  bool answer(Caller& caller, const Hello& hello) const;
   /// Empty if the caller may have the channel.
   [[nodiscard]] std::string objection(const Caller& caller, const Hello& hello) const;
 

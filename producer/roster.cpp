@@ -17,7 +17,7 @@ constexpr Timeout gpu_settle_time = std::chrono::milliseconds{250};
 
 }  // namespace
 
-Roster::Roster(Seat& owner, bool owner_produces, const Door& door, Repairs& repairs,
+Roster::Roster(Seat& owner, bool owner_produces, Door& door, Repairs& repairs,
                Subscriptions& subscriptions)
     : owner_{owner},
       owner_produces_{owner_produces},

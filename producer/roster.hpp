@@ -13,7 +13,7 @@ namespace baton::detail {
 /// and frees a seat once its process can no longer write to the pool. Not thread-safe.
 class Roster {
  public:
-  Roster(Seat& owner, bool owner_produces, const Door& door, Repairs& repairs,
+  Roster(Seat& owner, bool owner_produces, Door& door, Repairs& repairs,
          Subscriptions& subscriptions);
 
   void review(Instant now);
@@ -49,7 +49,7 @@ class Roster {
   Seat& owner_;
   bool owner_produces_;
   const Layout& layout_;
-  const Door& door_;
+  Door& door_;
   Repairs& repairs_;
   Subscriptions& subscriptions_;
   std::vector<std::optional<Tenant>> tenants_;

@@ -139,10 +139,7 @@ Warden::Warden(std::shared_ptr<Seat> seat, bool owner_produces)
       thread_{start_without_signals([duties = duties_] { duties->run(); })} {}
 
 Warden::~Warden() {
-  const Instant deadline = deadline_after(importers_grace);
-  while (duties_->pool_in_use() && Clock::now() < deadline) {
-    std::this_thread::sleep_for(1ms);
-  }
+  keep_trying([&] { return !duties_->pool_in_use(); }, importers_grace);
   duties_->dismissed.store(true);
   duties_->seat->layout().header.warden_bell.ring();
   if (duties_->pool_in_use()) {

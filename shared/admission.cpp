@@ -18,14 +18,9 @@ using namespace std::chrono_literals;
 constexpr Timeout search_period = 20ms;
 
 std::optional<Visit> find_channel(std::string_view name, const std::string& socket) {
-  try {
+  return unless_timed_out([&] {
     return socket.empty() ? visit_name(name) : visit_socket(socket, name, Purpose::join);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::timed_out) {
-      throw;
-    }
-    return std::nullopt;
-  }
+  });
 }
 
 /// One attempt to join one owner.

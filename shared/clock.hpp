@@ -5,6 +5,7 @@
 #include <baton/wait.hpp>
 #include <chrono>
 #include <cstdint>
+#include <thread>
 
 namespace baton::detail {
 
@@ -24,6 +25,18 @@ inline std::uint64_t to_nanoseconds(Instant instant) {
 /// The time from `nanoseconds`, which was read from a segment, to `now`; zero if it lies ahead.
 inline Timeout time_since(std::uint64_t nanoseconds, Instant now) {
   return Timeout{to_nanoseconds(now) - std::min(nanoseconds, to_nanoseconds(now))};
+}
+
+/// Repeats `attempt` until it succeeds, and says whether it did in time.
+template <class Attempt>
+bool keep_trying(Attempt attempt, Timeout timeout = std::chrono::seconds{2}) {
+  for (const Instant deadline = deadline_after(timeout); !attempt();) {
+    if (Clock::now() > deadline) {
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+  return true;
 }
 
 /// Spaces out passes over a long list, so that they cost little for each entry's turn.

@@ -28,6 +28,19 @@ template <class... Parts>
   fail(ErrorCode::system, parts..., ": ", std::generic_category().message(number));
 }
 
+/// What `ask` gives, or an empty value if it throws `timed_out`.
+template <class Ask>
+auto unless_timed_out(Ask ask) -> decltype(ask()) {
+  try {
+    return ask();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::timed_out) {
+      throw;
+    }
+    return {};
+  }
+}
+
 /// Users' text with its control characters spelt out, so that it cannot forge a line.
 std::string printable(std::string_view text);
 

@@ -37,7 +37,10 @@ void send_message(const Descriptor& line, std::span<const std::byte> message,
   rights.cmsg_len = CMSG_LEN(descriptors.size_bytes());
   std::ranges::copy(descriptors, reinterpret_cast<int*>(CMSG_DATA(&rights)));
   envelope.header.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(descriptors.size_bytes());
-  sendmsg(line.get(), &envelope.header, MSG_NOSIGNAL);
+  if (sendmsg(line.get(), &envelope.header, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
+      errno != ECONNRESET) {
+    fail_errno("cannot write to a channel's socket");
+  }
 }
 
 Received receive_message(const Descriptor& line, std::span<std::byte> message) {

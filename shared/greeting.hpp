@@ -1,4 +1,4 @@
-// The one exchange over a channel's socket. Both messages start alike in every version.
+// The exchange over a channel's socket. Both messages start alike in every version.
 #pragma once
 
 #include <span>
@@ -10,7 +10,8 @@ namespace baton::detail {
 
 enum class Purpose : std::uint32_t { look, join };
 
-/// From a peer. One that joins sends its pidfd along, as its pid means nothing to the owner.
+/// From a peer. One that joins says it again once it is welcome, with its pidfd, as its pid means
+/// nothing to the owner. Sent sooner, those would pile up in a stopped owner's backlog.
 struct Hello {
   std::array<char, 8> magic = layout_magic;
   std::uint32_t version = layout_version;
@@ -26,7 +27,7 @@ struct Welcome {
   Name name = {};
 };
 
-/// Neither call blocks. A send that fails shows at the other end, as a line that was hung up.
+/// Neither call blocks. Sending on a line that was hung up does nothing.
 void send_message(const Descriptor& line, std::span<const std::byte> message,
                   std::span<const int> descriptors);
 

@@ -89,11 +89,15 @@ ProcessState state_of(const ProcessId& process) {
   return forbidden ? ProcessState::hidden : ProcessState::gone;
 }
 
-ExitWatch::ExitWatch(const ProcessId& process)
-    : pidfd_{static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0))} {
-  if (!pidfd_ && errno != ESRCH) {
-    fail_errno("cannot watch process ", process.pid, " (pidfd_open needs Linux 5.3)");
+Descriptor open_pidfd(std::int64_t pid) {
+  Descriptor pidfd{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
+  if (!pidfd && errno != ESRCH) {
+    fail_errno("cannot watch process ", pid, " (pidfd_open needs Linux 5.3)");
   }
+  return pidfd;
+}
+
+ExitWatch::ExitWatch(const ProcessId& process) : pidfd_{open_pidfd(process.pid)} {
   // The number may have passed to another process before it was opened.
   if (const auto found = read_stat(std::to_string(process.pid));
       found && found->start_ticks != process.start_ticks) {

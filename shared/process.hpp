@@ -29,6 +29,9 @@ ProcessId this_process();
 bool is_visible(const ProcessId& process);
 ProcessState state_of(const ProcessId& process);
 
+/// Empty if there is no such process.
+Descriptor open_pidfd(std::int64_t pid);
+
 /// Tells when a process has exited and released all that it had open.
 class ExitWatch {
  public:
@@ -36,7 +39,6 @@ class ExitWatch {
   explicit ExitWatch(const ProcessId& process);
   explicit ExitWatch(Descriptor pidfd) : pidfd_{std::move(pidfd)} {}
 
-  [[nodiscard]] int pidfd() const { return pidfd_.get(); }
   [[nodiscard]] bool exited() const;
 
  private:

@@ -2,7 +2,6 @@
 
 #include <baton/status.hpp>
 #include <filesystem>
-#include <thread>
 
 #include "shared/board.hpp"
 #include "shared/clock.hpp"
@@ -122,13 +121,9 @@ bool remove_if_dead(std::string_view name) {
   }
   // Without this lock, a slow remover could unlink the segment of the next owner.
   const UninheritedDescriptor removal{[&] { return file->reopen(); }};
-  const Instant deadline = deadline_after(std::chrono::seconds{2});
-  while (!try_lock(removal.get(), LockByte::removal)) {
-    if (Clock::now() > deadline) {
-      fail(ErrorCode::name_in_use, "another process began to remove the dead channel \"", name,
-           "\" and is stuck; end it, or choose another name");
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  if (!keep_trying([&] { return try_lock(removal.get(), LockByte::removal); })) {
+    fail(ErrorCode::name_in_use, "another process began to remove the dead channel \"", name,
+         "\" and is stuck; end it, or choose another name");
   }
   // First, as only the segment tells where they are.
   remove_belongings(*file);

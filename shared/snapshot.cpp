@@ -120,6 +120,7 @@ ChannelStatus take_snapshot(const Segment& segment) {
   status.stages = layout.rules().stages;
   status.broadcast = layout.rules().broadcast != 0;
   status.retain = layout.rules().retain != 0;
+  status.max_producers = layout.rules().max_producers;
   status.slot_bytes = layout.rules().slot_bytes;
   status.owner_alive = segment.owner_alive();
   status.age = duration_cast<std::chrono::microseconds>(time_since(header.charter.created_ns, now));

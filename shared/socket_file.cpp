@@ -8,7 +8,6 @@
 
 #include <climits>
 #include <filesystem>
-#include <thread>
 
 #include "shared/clock.hpp"
 #include "shared/fail.hpp"
@@ -60,12 +59,9 @@ class LockedFolder {
           }
           return folder;
         }} {
-    const Instant deadline = deadline_after(std::chrono::seconds{2});
-    while (flock(folder_.get(), LOCK_EX | LOCK_NB) != 0) {
-      if (Clock::now() > deadline) {
-        fail_errno("cannot lock the folder of the socket ", printable(socket.native()));
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    if (!keep_trying([&] { return flock(folder_.get(), LOCK_EX | LOCK_NB) == 0; })) {
+      fail(ErrorCode::system, "another process holds a lock on the folder of the socket ",
+           printable(socket.native()), "; end it, or choose another folder");
     }
   }
 
@@ -148,18 +144,18 @@ Listener::Listener(std::string path, std::optional<gid_t> group)
       const int error = errno;
       unlink(draft.c_str());
       errno = error;
-      fail_errno("cannot ", action, " the socket ", printable(path_));
+      fail_errno("the socket ", printable(path_), " cannot be ", action);
     }
   };
   unlink(draft.c_str());
-  require(at_address(bind, socket_.get(), draft) == 0, "create");
+  require(at_address(bind, socket_.get(), draft) == 0, "created");
   require(!group || lchown(draft.c_str(), geteuid(), *group) == 0,
-          "give to a group that this user is not in");
+          "given to a group that this user is not in");
   require(chmod(draft.c_str(), group ? 0660 : 0600) == 0 && listen(socket_.get(), SOMAXCONN) == 0,
-          "open");
+          "opened");
   file_ = Descriptor{open(draft.c_str(), O_PATH | O_CLOEXEC)};
   step("socket.rename");
-  require(file_ && rename(draft.c_str(), path_.c_str()) == 0, "name");
+  require(file_ && rename(draft.c_str(), path_.c_str()) == 0, "named");
 }
 
 Listener::~Listener() {

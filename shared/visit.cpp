@@ -10,13 +10,6 @@ namespace baton::detail {
 
 namespace {
 
-void say_hello(const Descriptor& line, Purpose purpose) {
-  const Hello hello{.purpose = purpose, .process = this_process()};
-  const ExitWatch self{hello.process};
-  const int pidfd = self.pidfd();
-  send_message(line, std::as_bytes(std::span{&hello, 1}), {&pidfd, 1});
-}
-
 Received await_answer(const Descriptor& line, Welcome& welcome, const std::string& socket) {
   for (const Instant deadline = deadline_after(least_answer_time); Clock::now() < deadline;) {
     pollfd watched{line.get(), POLLIN, 0};
@@ -45,7 +38,9 @@ std::optional<Visit> visit_socket(const std::string& socket, std::string_view na
   if (!line) {
     return std::nullopt;
   }
-  say_hello(line, purpose);
+  const Hello hello{.purpose = purpose, .process = this_process()};
+  const auto greeting = std::as_bytes(std::span{&hello, 1});
+  send_message(line, greeting, {});
   Welcome welcome{.magic = {}};
   auto [kind, descriptors] = await_answer(line, welcome, socket);
   if (kind == Received::Kind::hung_up) {
@@ -68,6 +63,7 @@ std::optional<Visit> visit_socket(const std::string& socket, std::string_view na
   if (purpose == Purpose::join) {
     visit.lock = std::move(descriptors[1]);
     std::move(descriptors.begin() + 2, descriptors.end(), std::back_inserter(visit.pool));
+    send_message(line, greeting, std::array{open_pidfd(getpid()).get()});
     visit.line = std::move(line);
   }
   return visit;

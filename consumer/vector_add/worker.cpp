@@ -11,6 +11,7 @@
 
 #include "consumer/vector_add/pace.hpp"
 #include "consumer/vector_add/reader.hpp"
+#include "shared/fail.hpp"
 #include "shared/vector_add/pattern.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
@@ -97,21 +98,11 @@ class Shift {
   std::optional<Constant> addend_;
 };
 
-std::optional<ChannelStatus> find_channel(const WorkerOptions& options) {
-  try {
-    return inspect(options.channel, options.socket);
-  } catch (const Error& error) {
-    // A stopped owner may be continued, or replaced.
-    if (error.code() != ErrorCode::timed_out) {
-      throw;
-    }
-    return std::nullopt;
-  }
-}
-
 /// Works for one owner, and returns why that ended; `timed_out` if there was none.
 Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finished, WorkDone& done) {
-  const auto channel = find_channel(options);
+  // A stopped owner may be continued, or replaced.
+  const auto channel =
+      detail::unless_timed_out([&] { return inspect(options.channel, options.socket); });
   if (!channel || !channel->owner_alive) {
     service::alive();
     std::this_thread::sleep_for(std::chrono::milliseconds{20});
@@ -147,7 +138,8 @@ Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finishe
 
 WorkDone run_worker(const WorkerOptions& options, const OnFinished& on_finished) {
   WorkDone done;
-  spdlog::info("waiting for channel \"{}\"", options.channel);
+  spdlog::info("waiting for channel \"{}\"{}", options.channel,
+               options.socket.empty() ? "" : " at " + detail::printable(options.socket));
   while (stop_signal() == 0) {
     const Status ending = work_one_shift(options, on_finished, done);
     if (ending == Status::owner_lost) {

@@ -11,7 +11,7 @@ from baton import _core
 from baton._frameworks import FRAMEWORKS, HOST
 from baton._lifetime import finalizer
 from baton._parcel import DESCRIPTION_BYTES_EACH, NOTE_BYTES, Label, Parcel, unpack, viewed
-from baton.errors import Closed, InvalidArgument, Timeout
+from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 SocketPath = str | os.PathLike[str] | None
 ATTACH_SECONDS = 10
@@ -40,9 +40,10 @@ def _own_channel(name: str, parcel: Parcel, names: int, **options: Any) -> _core
 
 def _join_channel(name: str, socket: SocketPath) -> _core.Producer:
     producer = _core.Producer.attach(name, timeout=ATTACH_SECONDS, socket=socket)
-    if not producer.status()["retain"]:
+    status = producer.status()
+    if not status["retain"] or status["max_producers"] != 1:
         producer._leave()
-        raise InvalidArgument(f'"{name}" keeps no weights; serve it with --broadcast --retain')
+        raise InvalidArgument(f'"{name}" keeps no weights; serve it with --weights')
     return producer
 
 
@@ -79,7 +80,7 @@ class SharedWeights:
             ]
             raise Timeout(
                 f"there is room for {self._versions} versions, and none is free (readers: {pids}); "
-                "they must refresh() and drop the old tensors, or share with more versions"
+                "they must refresh() and drop the old tensors, or make room for more versions"
             ) from None
         with slot:
             slot.tag = self.version + 1
@@ -118,11 +119,16 @@ def share(
     """Publishes the weights under `name`; a new version, if this process has shared it before.
 
     They go to `device`, by default their own, with room for `versions` of them at once, and last as
-    long as this process. With `attach` they go into a channel of `baton serve`, and outlive it.
+    long as this process. With `attach` they go into `baton serve --weights`, and outlive it.
     """
+    if attach and (device, versions, socket_group) != (None, 2, None):
+        raise InvalidArgument("with attach, `baton serve` chooses the device, versions and group")
     if name in _published:
-        _published[name].publish(state_dict)
-        return _published[name]
+        try:
+            _published[name].publish(state_dict)
+            return _published[name]
+        except (Closed, OwnerLost):
+            _published[name].close()  # Its owner may have been restarted.
     parcel = Parcel(dict(state_dict))
     if attach:
         producer = _join_channel(name, socket)

@@ -77,6 +77,7 @@ nb::dict to_dict(const ChannelStatus& status) {
   all["name"] = status.name;
   all["backend"] = to_string(status.backend);
   all["retain"] = status.retain;
+  all["max_producers"] = status.max_producers;
   all["owner_pid"] = status.owner.pid;
   all["owner_alive"] = status.owner_alive;
   all["slot_bytes"] = status.slot_bytes;

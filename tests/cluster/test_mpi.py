@@ -50,8 +50,19 @@ class Job:
     def channels(self):
         return channels_of("mpi-node", self.pids)
 
+    def await_launcher(self):
+        """After an abort, Open MPI 4.1's can deadlock in PMIx although every rank has ended."""
+        while True:
+            ranks_ended = len(self.pids) == self.ranks and not any(map(is_running, self.pids))
+            try:
+                self.out, self.err = self.launcher.communicate(timeout=5)
+                return
+            except subprocess.TimeoutExpired:
+                if ranks_ended:
+                    self.launcher.kill()
+
     def wait(self):
-        self.out, self.err = self.launcher.communicate(timeout=90)
+        self.await_launcher()
         assert len(self.pids) == self.ranks, self.err
         wait_for(lambda: not any(map(is_running, self.pids)))
         assert not self.channels, self.err
@@ -240,7 +251,7 @@ def test_the_next_job_removes_the_channels_of_one_that_was_killed_whole(mpirun, 
         for pid in pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
-    job.launcher.communicate(timeout=30)
+    job.await_launcher()
     assert all(channel.exists() for channel in channels)
     mpirun(1, "1 2 c.npy").tiles()
     assert not any(channel.exists() for channel in channels)

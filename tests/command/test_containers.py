@@ -107,6 +107,16 @@ def test_an_owner_cannot_name_a_group_that_it_is_not_in(container):
 
 
 def test_the_readers_of_a_broadcast_report_to_its_owner(container):
-    container("consume NAME", user=FRIEND)
-    line = f"produce NAME --device host --broadcast --jobs 300 --json --group {CREW}"
-    assert container(line).json()["verified"] == 300
+    for _ in range(2):
+        container("consume NAME", user=FRIEND)
+    line = f"produce NAME --device host --broadcast --consumers 2 --jobs 300 --json --group {CREW}"
+    report = container(line).json()
+    assert report["verified"] == 300
+    assert report["consumers"] == [{"pid": 1, "jobs": 300}] * 2
+
+
+def test_watching_as_pid_1_ends_on_a_signal(container):
+    watcher = container("status --watch")
+    wait_for(lambda: "no owner listens" in watcher.err)
+    os.kill(pid_of(watcher), signal.SIGTERM)
+    assert watcher.wait() == 128 + signal.SIGTERM

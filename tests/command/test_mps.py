@@ -41,7 +41,7 @@ def client(on_sigterm):
 signal.signal(signal.SIGTERM, {on_sigterm})
 print(os.getpid(), file=open("clients", "a"), flush=True)
 time.sleep(60)"""
-    return shlex.join([sys.executable, "-c", program])
+    return "exec " + shlex.join([sys.executable, "-c", program])
 
 
 DRAINS, DIES, HANGS = map(client, ("lambda *_: sys.exit()", "signal.SIG_DFL", "signal.SIG_IGN"))

@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -67,7 +66,7 @@ def test_served_weights_outlive_their_publisher_and_their_owner(
 ):
     socket = tmp_path / "weights"
     device = "host" if kit.name == "numpy" else "cuda:0"
-    options = "--broadcast --retain --drop-oldest --max-producers 1 --slots 3 --slot-bytes 4096"
+    options = "--weights --slot-bytes 4096"
     serve = [programs / "baton", "serve", name, "--device", device, "--socket", socket]
     with subprocess.Popen([*serve, *options.split()]) as owner:
         try:
@@ -76,8 +75,6 @@ def test_served_weights_outlive_their_publisher_and_their_owner(
             assert (weights.version, weights["w"].tolist()) == (1, [1] * 4)
             # The reader looks at none of these, and its queue must hold up neither publisher.
             for values in ([2], [3, 4, 5]):
-                while baton.status(name, socket=socket)["clients"]:
-                    time.sleep(0.01)
                 spawn(publish_and_die, name, socket, kit.name, values).join()
             assert weights.refresh() and weights.version == 5
         finally:
@@ -85,6 +82,21 @@ def test_served_weights_outlive_their_publisher_and_their_owner(
     assert baton._core.remove_if_dead(name)
     assert baton.status(name, socket=socket) is None
     assert weights["w"].tolist() == [5] * 4
+
+
+def test_a_publisher_follows_a_restarted_owner_and_has_no_rival(name, programs):
+    serve = [programs / "baton", "serve", name, "--device=host", "--weights", "--slot-bytes=400000"]
+    state = {f"model.layers.{index}.attention.weight": np.ones(2) for index in range(1000)}
+    for ending in (signal.SIGKILL, signal.SIGTERM, signal.SIGTERM):
+        with subprocess.Popen(serve) as owner:
+            try:
+                shared = baton.share(name, state, attach=True)
+                assert shared.version == 1 and len(baton.load(name)) == 1000
+                with pytest.raises(baton.ChannelFull):
+                    baton.Producer.attach(name)
+            finally:
+                owner.send_signal(ending)
+    shared.close()
 
 
 def test_a_socket_chooses_the_back_end(name, kit, tmp_path):

@@ -77,9 +77,9 @@ class Systemd:
         with self.path(f"/run/config/baton/baton@{channel}.env").open("a") as file:
             file.writelines(f"{key}={shlex.quote(str(value))}\n" for key, value in settings.items())
 
-    def shorten(self, setting):
-        """Overrides one time limit of every service."""
-        drop_in = self.path("/run/extra/baton-.service.d/60-times.conf")
+    def override(self, setting, unit="baton-.service"):
+        """By default, for every service."""
+        drop_in = self.path(f"/run/extra/{unit}.d/60-test.conf")
         drop_in.write_text(f"[Service]\n{setting}\n")
         self.ctl("daemon-reload")
 

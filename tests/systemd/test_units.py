@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from private_systemd import DEPLOY, boot, require, wait_until
@@ -223,31 +224,70 @@ def test_a_served_channel_outlives_restarts_of_the_target(systemd, device):
     assert systemd.shared_memory() == [] and not systemd.path(status["socket"]).exists()
 
 
-def test_under_mps_a_stop_drains_and_only_a_stuck_client_is_terminated(systemd, host_channel):
-    mock = systemd.path("/dev/shm/mock")
-    mock.mkdir()
-    mock.chmod(0o777)
-    shutil.copy(DEPLOY.parent / "tests/support/mock_mps/nvidia-cuda-mps-control", mock)
+def join_mps(systemd, control_folder, **settings):
     for unit in ("producer", "consumer"):
         drop_ins = systemd.path(f"/run/extra/baton-{unit}@.service.d")
         drop_ins.mkdir()
         shutil.copy(DEPLOY / "mps-client.conf", drop_ins)
-    path = "/dev/shm/mock:/usr/local/bin:/usr/bin:/bin"
+    path = f"{control_folder}:/usr/local/bin:/usr/bin:/bin"
     for channel in ("demo", "mps"):
-        systemd.configure(channel, PATH=path, MOCK_MPS="/dev/shm/mock", BATON_DRAIN_SECONDS=2)
+        systemd.configure(channel, PATH=path, **settings)
     systemd.ctl("daemon-reload")
+
+
+@pytest.fixture
+def mock_mps(systemd):
+    """The mock's folder."""
+    mock = systemd.path("/dev/shm/mock")
+    mock.mkdir()
+    mock.chmod(0o777)
+    shutil.copy(DEPLOY.parent / "tests/support/mock_mps/nvidia-cuda-mps-control", mock)
+    join_mps(systemd, "/dev/shm/mock", MOCK_MPS="/dev/shm/mock", BATON_DRAIN_SECONDS=2)
+    return mock
+
+
+def test_under_mps_a_stop_drains_and_only_a_stuck_client_is_terminated(
+    systemd, host_channel, mock_mps
+):
     stuck, healthy = host_channel.start(2)
-    (mock / "clients").write_text(f"{stuck} {healthy}")
+    (mock_mps / "clients").write_text(f"{stuck} {healthy}")
     systemd.signal(consumer(1), "STOP")
     systemd.ctl("stop", "baton-mps.service")
-    assert (mock / "log").read_text().splitlines() == ["start", f"terminate 77 {stuck}", "quit"]
+    assert (mock_mps / "log").read_text().splitlines() == ["start", f"terminate 77 {stuck}", "quit"]
     assert host_channel.last_json(consumer(2))["jobs"] > 0
+
+
+def test_under_mps_a_client_without_a_handler_is_terminated_first(systemd, mock_mps):
+    program = systemd.path("/dev/shm/mock/worker")
+    program.write_text("#!/bin/sh\nexec sleep 100\n")
+    program.chmod(0o755)
+    systemd.configure("demo", BATON_CONSUMER="worker")
+    systemd.override("Type=exec", "baton-consumer@.service")
+    systemd.ctl("start", consumer(1))
+    pid = systemd.pid(consumer(1))
+    wait_until(lambda: systemd.path(f"/proc/{pid}/comm").read_text() == "sleep\n", "it runs")
+    (mock_mps / "clients").write_text(str(pid))
+    systemd.ctl("stop", consumer(1))
+    assert (mock_mps / "log").read_text().splitlines() == ["start", f"terminate 77 {pid}"]
+
+
+@pytest.mark.gpu
+def test_under_a_real_mps_daemon_jobs_flow_and_drain(systemd):
+    join_mps(systemd, str(Path(require("nvidia-cuda-mps-control")).parent))
+    channel = Channel(systemd, "cuda:0")
+    try:
+        channel.start(2)
+        assert systemd.status("demo")["mps"]
+    finally:
+        systemd.ctl("stop", TARGET, "baton-mps.service")
+    assert systemd.show("baton-mps.service", "Result") == "success"
+    assert channel.stop()["mps"]
 
 
 def test_a_killed_producer_leaves_no_channel_behind(systemd, host_channel):
     systemd.ctl("start", PRODUCER)
     assert systemd.shared_memory() != []
-    systemd.shorten("RestartSec=1h")
+    systemd.override("RestartSec=1h")
     systemd.signal(PRODUCER, "KILL")
     wait_until(lambda: systemd.show(PRODUCER, "SubState") == "auto-restart", "its end is seen")
     assert systemd.shared_memory() == []
@@ -255,7 +295,7 @@ def test_a_killed_producer_leaves_no_channel_behind(systemd, host_channel):
 
 @pytest.mark.parametrize("frozen", [consumer(1), PRODUCER], ids=["consumer", "producer"])
 def test_the_watchdog_replaces_the_frozen_process_and_no_other(systemd, channel, frozen):
-    systemd.shorten("WatchdogSec=2")
+    systemd.override("WatchdogSec=2")
     channel.start(2)
     before = {unit: systemd.pid(unit) for unit in (PRODUCER, consumer(1), consumer(2))}
     systemd.signal(frozen, "STOP")

@@ -82,6 +82,7 @@ struct ChannelStatus {
   double p50_us = 0;  ///< From `submit` to `collect`, over all done jobs.
   double p99_us = 0;
   bool retain = false;
+  std::size_t max_producers = 1;
   std::string socket;  ///< As its owner sees it; empty if it has none.
 };
 
