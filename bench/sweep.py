@@ -67,6 +67,13 @@ def fences(run: Runner) -> Iterator[Finding]:
         yield {"after each launch": fence, "GPU, us": gpu, "host, us": host}
 
 
+def bounds(run: Runner) -> Iterator[Finding]:
+    """What the card allows with the 64 jobs in flight that Python is timed with."""
+    single = run.library("cuda-ipc", "single", 64, SMALL)["jobs_per_second"]
+    limit = run.baseline("limit", 1, 64, SMALL)
+    yield {"limit": f"{limit:,.0f}", "single calls in C++": f"{single:,.0f}"}
+
+
 def seconds_for(*command: object) -> float:
     start = time.perf_counter()
     subprocess.run([str(word) for word in command], check=True, timeout=300, capture_output=True)
@@ -102,5 +109,6 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     arrivals,
     start_up,
     fences,
+    bounds,
     files,
 ]

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <baton/channel.hpp>
+#include <charconv>
 #include <thread>
 
 #include "shared/fail.hpp"
@@ -91,6 +92,39 @@ Channel open_served_channel(const ServeOptions& options) {
 }
 
 }  // namespace
+
+Place choose_place(const std::string& device, std::optional<Backend> backend, bool has_socket) {
+  if (backend && device != "auto" && (backend == Backend::host) != (device == "host")) {
+    detail::fail(ErrorCode::invalid_argument, "--backend ", to_string(*backend),
+                 " cannot be on --device ", detail::printable(device));
+  }
+  if (device == "host" || backend == Backend::host) {
+    return {Backend::host};
+  }
+  const Backend on_gpu = backend.value_or(has_socket ? Backend::cuda_vmm : Backend::cuda_ipc);
+  if (device == "auto") {
+    try {
+      return {on_gpu, list_gpus().front().ordinal};
+    } catch (const Error& error) {
+      if (backend) {
+        throw;
+      }
+      spdlog::warn("no GPU is used, so this runs on the CPU with the host back end: {}",
+                   error.what());
+      return {Backend::host};
+    }
+  }
+  constexpr std::string_view prefix = "cuda:";
+  if (device.starts_with(prefix)) {
+    int ordinal = -1;
+    const char* const end = device.data() + device.size();
+    if (std::from_chars(device.data() + prefix.size(), end, ordinal).ptr == end && ordinal >= 0) {
+      return {on_gpu, ordinal};
+    }
+  }
+  detail::fail(ErrorCode::invalid_argument, "--device takes auto, host or cuda:N, not \"", device,
+               '"');
+}
 
 Place place_of(const ProduceOptions& options) {
   return choose_place(options.device, options.backend, !options.socket.empty());

@@ -1,6 +1,4 @@
-#include <spdlog/spdlog.h>
-
-#include <charconv>
+#include <spdlog/fmt/fmt.h>
 
 #include "cli/commands.hpp"
 #include "cli/json.hpp"
@@ -55,40 +53,6 @@ void print_json(const std::vector<GpuInfo>& gpus) {
 int devices(bool json) {
   (json ? print_json : print_text)(list_gpus());
   return 0;
-}
-
-vector_add::Place choose_place(const std::string& device, std::optional<Backend> backend,
-                               bool has_socket) {
-  if (backend && device != "auto" && (backend == Backend::host) != (device == "host")) {
-    detail::fail(ErrorCode::invalid_argument, "--backend ", to_string(*backend),
-                 " cannot be on --device ", detail::printable(device));
-  }
-  if (device == "host" || backend == Backend::host) {
-    return {Backend::host};
-  }
-  const Backend on_gpu = backend.value_or(has_socket ? Backend::cuda_vmm : Backend::cuda_ipc);
-  if (device == "auto") {
-    try {
-      return {on_gpu, list_gpus().front().ordinal};
-    } catch (const Error& error) {
-      if (backend) {
-        throw;
-      }
-      spdlog::warn("no GPU is used, so this runs on the CPU with the host back end: {}",
-                   error.what());
-      return {Backend::host};
-    }
-  }
-  constexpr std::string_view prefix = "cuda:";
-  if (device.starts_with(prefix)) {
-    int ordinal = -1;
-    const char* const end = device.data() + device.size();
-    if (std::from_chars(device.data() + prefix.size(), end, ordinal).ptr == end && ordinal >= 0) {
-      return {on_gpu, ordinal};
-    }
-  }
-  detail::fail(ErrorCode::invalid_argument, "--device takes auto, host or cuda:N, not \"", device,
-               '"');
 }
 
 }  // namespace baton::cli

@@ -1,7 +1,6 @@
 // Stands in for the CUDA back end in a host-only build.
 #include "shared/backend.hpp"
 #include "shared/fail.hpp"
-#include "shared/trace.hpp"
 
 namespace baton {
 
@@ -21,10 +20,6 @@ void copy_async(void* /*target*/, const void* /*source*/, std::size_t /*bytes*/,
 }
 
 void synchronize(int /*device*/, Stream /*stream*/) { fail_host_only(); }
-
-detail::TraceRange::TraceRange(const char* /*name*/) {}
-
-detail::TraceRange::~TraceRange() = default;
 
 std::size_t detail::available_gpu_memory(int /*ordinal*/) { fail_host_only(); }
 

@@ -1,6 +1,7 @@
 """What every Python suite shares: the built programs, and a device to run them on."""
 
 import os
+import signal
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -32,6 +33,17 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome = "failed"
         report.longrepr = f"may not be skipped here: {report.longrepr[2]}"
+
+
+@pytest.fixture
+def time_limit():
+    def give_up(*_):
+        pytest.fail("the test ran out of time")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(120)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture(scope="session")

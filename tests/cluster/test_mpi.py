@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from watching import channels_of, is_running, wait_for
 
+pytestmark = pytest.mark.usefixtures("time_limit")
 FILES = "a.npy b.npy c.npy"
 SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -20,6 +20,7 @@ from watching import channels_of, is_running, wait_for
 
 import baton
 
+pytestmark = pytest.mark.usefixtures("time_limit")
 # Ray reads these as it is imported. With the first, it uses 127.0.0.1 and looks for no route out.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

@@ -7,18 +7,11 @@ import uuid
 import pytest
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-TIME_LIMIT = 120
 
 
 @pytest.fixture(autouse=True)
-def time_limit():
-    def give_up(*_):
-        pytest.fail("the test ran out of time")
-
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(TIME_LIMIT)
-    yield
-    signal.alarm(0)
+def limited(time_limit):
+    """Every test here has one."""
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
-#include <nvtx3/nvToolsExt.h>
-
 #include "shared/trace.hpp"
+
+#if BATON_WITH_CUDA
+#include <nvtx3/nvToolsExt.h>
 
 namespace baton::detail {
 
@@ -25,3 +26,4 @@ TraceRange::TraceRange(const char* name) {
 TraceRange::~TraceRange() { nvtxDomainRangePop(domain()); }
 
 }  // namespace baton::detail
+#endif
