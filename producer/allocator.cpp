@@ -89,6 +89,9 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
       return {std::move(hold), Obstacle::none};
     }
   }
+  if (!fence_pending) {
+    drop_neglected(seat_, now);
+  }
   if (insist) {
     claim_window(span, window, now);
   }

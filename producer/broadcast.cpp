@@ -58,6 +58,25 @@ bool drop_delivery(Seat& seat, std::size_t subscription, const Board::Resting& q
   return dropped;
 }
 
+void drop_neglected(Seat& seat, Instant now) {
+  // Long enough for a subscriber that keeps up, which a quick producer must not starve.
+  constexpr std::chrono::milliseconds grace{100};
+  const Layout& layout = seat.layout();
+  const std::uint32_t subscriptions =
+      layout.rules().retain == 0 ? layout.header.subscriptions.load() : 0;
+  for_each_subscription(layout, subscriptions, [&](std::size_t index) {
+    if (layout.subscriptions[index].latest.load() == 0) {
+      return;
+    }
+    for (const Board::Resting& queued : Board{layout, index}.resting({SlotState::queued})) {
+      if (time_since(layout.records[queued.slot].submitted_ns.load(), now) > grace &&
+          !is_unfinished(seat, queued.slot)) {
+        drop_delivery(seat, index, queued, now, false);
+      }
+    }
+  });
+}
+
 std::optional<Board::Resting> newest_published(Seat& seat,
                                                std::span<const Board::Resting> published) {
   const Layout& layout = seat.layout();

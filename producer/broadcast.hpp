@@ -15,6 +15,10 @@ void publish(const Layout& layout, Slots slots, SlotWord fence);
 bool drop_delivery(Seat& seat, std::size_t subscription, const Board::Resting& queued, Instant now,
                    bool cancel);
 
+/// Makes room for a large item: drops the buffers that have long waited only for `latest`
+/// subscriptions. Their reservation counts single slots, and says nothing of where those lie.
+void drop_neglected(Seat& seat, Instant now);
+
 /// The newest published buffer whose fence has passed, with its sequence as its ticket.
 std::optional<Board::Resting> newest_published(Seat& seat,
                                                std::span<const Board::Resting> published);

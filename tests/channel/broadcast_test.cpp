@@ -121,6 +121,24 @@ TEST_P(Broadcast, latest_skips_says_how_many_and_never_slows_the_producer) {
   }};
 }
 
+TEST_P(Broadcast, a_large_item_that_latest_never_reads_does_not_keep_out_the_next) {
+  const Process both{[&] {
+    Sender sender{name(), broadcast(6)};
+    Subscriber idle = subscribe({Delivery::latest});
+    // The first lies in the middle, with too little room on either side.
+    std::optional<Slot> wedge = sender.prepare(0);
+    for (std::uint32_t tag = 1; tag <= 2; ++tag) {
+      Slot large = *sender.producer.acquire(sender.work.stream(), 3 * words * 4, patience);
+      sender.work.fill(large, tag);
+      sender.producer.submit(std::move(large));
+      wedge.reset();
+    }
+    const Sample newest = *idle.receive(sender.work.stream(), patience);
+    EXPECT_EQ(sender.work.value(newest), 2U);
+    EXPECT_EQ(newest.missed(), 1U);
+  }};
+}
+
 TEST_P(Broadcast, drop_oldest_lets_a_slow_subscriber_miss_buffers) {
   const Process all{[&] {
     auto given = broadcast(4);
