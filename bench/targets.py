@@ -72,11 +72,11 @@ def large_jobs(run: Runner) -> Iterator[Finding]:
 
 def mps(run: Runner) -> Iterator[Finding]:
     with run.under_mps():
-        ring = run.best_ring(256, SMALL)
-        row = compare_both("256 slots", command(run, 256, SMALL), "best ring", ring, 15)
-        yield row | {"limit": f"{run.baseline('limit', 1, 256, SMALL):,.0f}"}
-        ring = run.best_ring(1, SMALL)
-        yield compare_both("one job in flight", command(run, 1, SMALL), "ring", ring, 0.87)
+        # 15% longer for a job is 0.87 of the rate.
+        for work, slots, target in (("256 slots", 256, 15), ("one job in flight", 1, 0.87)):
+            ring = run.best_ring(slots, SMALL)
+            row = compare_both(work, command(run, slots, SMALL), "best ring", ring, target)
+            yield row | {"limit": f"{run.baseline('limit', 1, slots, SMALL):,.0f}"}
 
 
 def shapes(run: Runner) -> Iterator[Finding]:

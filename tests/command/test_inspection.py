@@ -141,8 +141,8 @@ def test_status_and_clean_do_not_load_the_cuda_driver(baton, owner):
 
 def test_doctor_makes_a_real_handoff(baton, device):
     doctor = baton(f"doctor --device {device}")
-    where = "the host" if device == "host" else device
-    assert re.search(f"^ok +handoff on {where}: ", doctor.output(), re.M)
+    on_gpu = [] if device == "host" else [f"{device} by cuda-ipc", f"{device} by cuda-vmm"]
+    assert re.findall("^ok +handoff on (.*?): ", doctor.output(), re.M) == ["the host", *on_gpu]
     assert "FAIL" not in doctor.out
     assert baton.processes() == []
     assert not Path(f"/dev/shm/baton.doctor-{doctor.pid}").exists()
