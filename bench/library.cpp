@@ -13,6 +13,7 @@
 
 #include "bench/processes.hpp"
 #include "consumer/vector_add/adder.hpp"
+#include "shared/backend_choice.hpp"
 #include "shared/vector_add/checker.hpp"
 
 using namespace baton;
@@ -198,18 +199,16 @@ Figures measure(const Settings& settings) {
 
 int main(int argc, char** argv) {
   return run_main(argc, argv, [](const Words& words) {
-    const Words backends{"cuda-ipc", "host", "cuda-vmm"};
     const Words modes{"single", "upload", "steady", "bursty"};
-    require(words.size() == 6 && std::ranges::count(backends, words[0]) != 0 &&
+    require(words.size() == 6 && detail::backend_named(words[0]) &&
                 std::ranges::count(modes, words[1]) != 0,
             "arguments: BACKEND single|upload|steady|bursty CONSUMERS SLOTS ELEMENTS SECONDS");
-    const Figures figures =
-        measure({static_cast<Backend>(std::ranges::find(backends, words[0]) - backends.begin()),
-                 words[1],
-                 std::stoul(words[2]),
-                 std::stoul(words[3]),
-                 {DType::float32, {std::stol(words[4])}},
-                 Seconds{std::stod(words[5])}});
+    const Figures figures = measure({detail::backend_named(words[0]).value(),
+                                     words[1],
+                                     std::stoul(words[2]),
+                                     std::stoul(words[3]),
+                                     {DType::float32, {std::stol(words[4])}},
+                                     Seconds{std::stod(words[5])}});
     wait_for_children();
     std::puts(nlohmann::json(figures).dump().c_str());
     return 0;

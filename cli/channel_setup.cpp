@@ -7,6 +7,7 @@
 #include <charconv>
 #include <thread>
 
+#include "shared/backend_choice.hpp"
 #include "shared/fail.hpp"
 #include "shared/layout.hpp"
 #include "shared/segment_file.hpp"
@@ -101,7 +102,7 @@ Place choose_place(const std::string& device, std::optional<Backend> backend, bo
   if (device == "host" || backend == Backend::host) {
     return {Backend::host};
   }
-  const Backend on_gpu = backend.value_or(has_socket ? Backend::cuda_vmm : Backend::cuda_ipc);
+  const Backend on_gpu = backend.value_or(detail::usual_gpu_backend(has_socket));
   if (device == "auto") {
     try {
       return {on_gpu, list_gpus().front().ordinal};

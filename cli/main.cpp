@@ -8,6 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/logging.hpp"
+#include "shared/backend_choice.hpp"
 #include "shared/vector_add/elements.hpp"
 
 namespace baton::cli {
@@ -66,7 +67,7 @@ void add_socket_option(CLI::App& app, std::string& socket, const std::string& he
 void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   app.add_option("--device", options.device, "auto, host or cuda:N (auto)");
   std::map<std::string, std::optional<Backend>> backends;
-  for (const Backend backend : {Backend::cuda_ipc, Backend::cuda_vmm, Backend::host}) {
+  for (const Backend backend : detail::backends) {
     backends.emplace(to_string(backend), backend);
   }
   add_choice(app, "--backend", options.backend, backends,

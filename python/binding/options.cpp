@@ -6,6 +6,7 @@
 #include <map>
 
 #include "python/binding/binding.hpp"
+#include "shared/backend_choice.hpp"
 #include "shared/fail.hpp"
 
 namespace baton::python {
@@ -55,20 +56,17 @@ Backend choose_backend(const ChannelOptions& options, const std::optional<std::s
                        bool device_given) {
   const bool on_host = options.device < 0;
   if (!name) {
-    return on_host ? Backend::host
-                   : (options.socket.empty() ? Backend::cuda_ipc : Backend::cuda_vmm);
+    return on_host ? Backend::host : detail::usual_gpu_backend(!options.socket.empty());
   }
-  for (const Backend backend : {Backend::cuda_ipc, Backend::cuda_vmm, Backend::host}) {
-    if (to_string(backend) != *name) {
-      continue;
-    }
-    if (device_given && on_host != (backend == Backend::host)) {
-      fail(ErrorCode::invalid_argument, "backend \"", *name, "\" cannot be on that device");
-    }
-    return backend;
+  const auto backend = detail::backend_named(*name);
+  if (!backend) {
+    fail(ErrorCode::invalid_argument, R"(backend is "cuda-ipc", "cuda-vmm" or "host", not ")",
+         *name, '"');
   }
-  fail(ErrorCode::invalid_argument, R"(backend is "cuda-ipc", "cuda-vmm" or "host", not ")", *name,
-       '"');
+  if (device_given && on_host != (backend == Backend::host)) {
+    fail(ErrorCode::invalid_argument, "backend \"", *name, "\" cannot be on that device");
+  }
+  return *backend;
 }
 
 }  // namespace
