@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <string>
@@ -29,6 +30,14 @@ class Descriptor {
  private:
   int fd_;
 };
+
+/// Whether `path` still names this open file, and not one that has replaced it.
+inline bool still_names(const std::string& path, const Descriptor& file) {
+  struct stat own{};
+  struct stat named{};
+  return fstat(file.get(), &own) == 0 && lstat(path.c_str(), &named) == 0 &&
+         own.st_ino == named.st_ino;
+}
 
 /// A path to an open file, even to one that has no name.
 inline std::string path_of_descriptor(int fd) { return "/proc/self/fd/" + std::to_string(fd); }

@@ -175,8 +175,7 @@ bool SegmentFile::link() const {
 
 bool SegmentFile::unlink() const {
   const std::string path = segment_path(name_);
-  struct stat named{};
-  if (lstat(path.c_str(), &named) != 0 || named.st_ino != stat_of(file_).st_ino) {
+  if (!still_names(path, file_)) {
     return false;
   }
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) {

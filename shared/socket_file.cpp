@@ -159,10 +159,7 @@ Listener::Listener(std::string path, std::optional<gid_t> group)
 }
 
 Listener::~Listener() {
-  struct stat own{};
-  struct stat named{};
-  if (fstat(file_.get(), &own) == 0 && lstat(path_.c_str(), &named) == 0 &&
-      own.st_ino == named.st_ino) {
+  if (still_names(path_, file_)) {
     unlink(path_.c_str());
   }
 }
