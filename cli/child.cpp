@@ -111,10 +111,13 @@ bool signal_session(int session, int number) {
     for (const int session : sessions) {
       before_signal(session, number);
     }
-    const auto deadline = detail::deadline_after(2s);
-    for (signal_all(number); !sessions.empty() && detail::Clock::now() < deadline; signal_all(0)) {
-      std::this_thread::sleep_for(10ms);
-    }
+    signal_all(number);
+    detail::keep_trying(
+        [&] {
+          signal_all(0);
+          return sessions.empty();
+        },
+        2s, 10ms);
   }
   epilogue();
   _exit(0);

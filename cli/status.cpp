@@ -89,7 +89,8 @@ int status(const StatusOptions& options) {
     }
     print(survey, options);
     std::fflush(stdout);
-    if (detail::keep_trying([] { return vector_add::stop_signal() != 0; }, 1s)) {
+    if (detail::keep_trying([] { return vector_add::stop_signal() != 0; }, 1s,
+                            vector_add::stop_check_period)) {
       return exit_code_for_signal(vector_add::stop_signal());
     }
   }

@@ -29,12 +29,13 @@ inline Timeout time_since(std::uint64_t nanoseconds, Instant now) {
 
 /// Repeats `attempt` until it succeeds, and says whether it did in time.
 template <class Attempt>
-bool keep_trying(Attempt attempt, Timeout timeout = std::chrono::seconds{2}) {
+bool keep_trying(Attempt attempt, Timeout timeout = std::chrono::seconds{2},
+                 Timeout pause = std::chrono::milliseconds{1}) {
   for (const Instant deadline = deadline_after(timeout); !attempt();) {
     if (Clock::now() > deadline) {
       return false;
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    std::this_thread::sleep_for(pause);
   }
   return true;
 }
