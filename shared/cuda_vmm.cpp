@@ -12,8 +12,18 @@ namespace baton::detail {
 
 namespace {
 
-using Allocation = CUmemGenericAllocationHandle;
 constexpr auto as_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+/// Needed only until it is mapped and exported, as each of those keeps the memory.
+struct Allocation {
+  explicit Allocation(CUmemGenericAllocationHandle own) : handle{own} {}
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation() { release(handle); }
+
+  decltype(&cuMemRelease) release = BATON_DRIVER(cuMemRelease);
+  CUmemGenericAllocationHandle handle;
+};
 
 /// The slots and then any constants, side by side. Access is set for an allocation as a whole.
 class VmmPool final : public GpuPool {
@@ -53,30 +63,33 @@ class VmmPool final : public GpuPool {
     if (gpu_page % unit != 0) {
       fail(ErrorCode::no_device, "cuda-vmm cannot use this GPU's pages of ", readable_bytes(unit));
     }
-    map_parts(
-        [&](std::size_t part) {
-          Allocation made = 0;
-          check_driver(BATON_DRIVER(cuMemCreate)(&made, part_bytes_[part], &properties, 0),
-                       concat("allocate ", readable_bytes(part_bytes_[part]), " on the GPU"));
-          return made;
-        },
-        true);
+    for (const std::size_t bytes : part_bytes_) {
+      CUmemGenericAllocationHandle handle = 0;
+      check_driver(BATON_DRIVER(cuMemCreate)(&handle, bytes, &properties, 0),
+                   concat("allocate ", readable_bytes(bytes), " on the GPU"));
+      const Allocation made{handle};
+      map_next_part(made);
+      int fd = -1;
+      check_driver(BATON_DRIVER(cuMemExportToShareableHandle)(&fd, made.handle, as_descriptor, 0),
+                   "export the pool");
+      fcntl(exports_.emplace_back(fd).get(), F_SETFD, FD_CLOEXEC);
+    }
+    allow(0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
   }
 
   void open(std::span<const Descriptor> exports) {
     if (exports.size() != part_bytes_.size()) {
       fail(ErrorCode::incompatible, "the owner did not send its pool");
     }
-    map_parts(
-        [&](std::size_t part) {
-          Allocation opened = 0;
-          // NOLINTNEXTLINE(performance-no-int-to-ptr): the call takes the descriptor as a pointer
-          void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(exports[part].get()));
-          check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&opened, fd, as_descriptor),
-                       "open the owner's pool");
-          return opened;
-        },
-        false);
+    for (const Descriptor& part : exports) {
+      CUmemGenericAllocationHandle handle = 0;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the call takes the descriptor as a pointer
+      void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(part.get()));
+      check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&handle, fd, as_descriptor),
+                   "open the owner's pool");
+      map_next_part(Allocation{handle});
+    }
+    allow(0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
   }
 
   [[nodiscard]] std::byte* memory() const override {
@@ -93,25 +106,12 @@ class VmmPool final : public GpuPool {
     return {CU_MEM_LOCATION_TYPE_DEVICE, gpu_.ordinal()};
   }
 
-  template <class Obtain>
-  void map_parts(Obtain obtain, bool exported) {
-    for (std::size_t offset = 0; offset < bytes_; offset += part_bytes_[parts_mapped_ - 1]) {
-      const Allocation allocation = obtain(parts_mapped_);
-      // A mapping or a descriptor keeps the memory.
-      const std::shared_ptr<void> handle{
-          nullptr, [&, release = BATON_DRIVER(cuMemRelease)](void*) { release(allocation); }};
-      check_driver(
-          BATON_DRIVER(cuMemMap)(start_ + offset, part_bytes_[parts_mapped_], 0, allocation, 0),
-          "map the pool");
-      ++parts_mapped_;
-      if (exported) {
-        int fd = -1;
-        check_driver(BATON_DRIVER(cuMemExportToShareableHandle)(&fd, allocation, as_descriptor, 0),
-                     "export the pool");
-        fcntl(exports_.emplace_back(fd).get(), F_SETFD, FD_CLOEXEC);
-      }
-    }
-    allow(0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  void map_next_part(const Allocation& allocation) {
+    const std::size_t offset = parts_mapped_ == 0 ? 0 : part_bytes_.front();
+    check_driver(BATON_DRIVER(cuMemMap)(start_ + offset, part_bytes_[parts_mapped_], 0,
+                                        allocation.handle, 0),
+                 "map the pool");
+    ++parts_mapped_;
   }
 
   void allow(std::size_t offset, CUmemAccess_flags flags) const {
