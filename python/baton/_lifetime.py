@@ -11,6 +11,8 @@ from multiprocessing import resource_tracker
 from baton import _core
 from baton.errors import Error
 
+ATTACH_SECONDS = 10
+
 
 def private_name(kind: str) -> str:
     """No later owner takes over such a name, so this also removes those whose owner was killed."""

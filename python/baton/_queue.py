@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from baton import _core
-from baton._lifetime import finalizer, private_name, track
+from baton._lifetime import ATTACH_SECONDS, finalizer, private_name, track
 from baton._parcel import (
     DEFAULT_SLOT_BYTES,
     DESCRIPTION_BYTES,
@@ -24,7 +24,6 @@ from baton._parcel import (
 from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 MOST_PROCESSES = 254
-ATTACH_SECONDS = 10
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
 

@@ -9,32 +9,42 @@ from typing import Any
 
 from baton import _core
 from baton._frameworks import FRAMEWORKS, HOST
-from baton._lifetime import finalizer
+from baton._lifetime import ATTACH_SECONDS, finalizer
 from baton._parcel import DESCRIPTION_BYTES_EACH, NOTE_BYTES, Label, Parcel, unpack, viewed
 from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 SocketPath = str | os.PathLike[str] | None
-ATTACH_SECONDS = 10
 ROOM_SECONDS = 60
 
 _published: dict[str, SharedWeights] = {}
 
 
-def _own_channel(name: str, parcel: Parcel, names: int, **options: Any) -> _core.Producer:
-    if options["slots"] < 1:
-        raise InvalidArgument(f"versions must be at least 1, not {options['slots']}")
-    if options["device"] is None:
+def _own_channel(
+    name: str,
+    parcel: Parcel,
+    names: int,
+    device: object,
+    versions: int,
+    socket: SocketPath,
+    socket_group: str | int | None,
+) -> _core.Producer:
+    if versions < 1:
+        raise InvalidArgument(f"versions must be at least 1, not {versions}")
+    if device is None:
         device = max((array.device for array in parcel.arrays), default=HOST)
-        options["device"] = "cpu" if device == HOST else device
+        device = "cpu" if device == HOST else device
     return _core.Producer(
         name,
+        device=device,
+        slots=versions,
         slot_bytes=max(parcel.nbytes, 1),
         broadcast=True,
         retain=True,
         when_full="drop_oldest",
         user_bytes=NOTE_BYTES,
         description_bytes=2 * (names + DESCRIPTION_BYTES_EACH * (len(parcel.arrays) + 1)),
-        **options,
+        socket=socket,
+        socket_group=socket_group,
     )
 
 
@@ -134,8 +144,7 @@ def share(
         producer = _join_channel(name, socket)
     else:
         names = sum(len(str(key).encode()) for key in state_dict)
-        options = {"slots": versions, "socket": socket, "socket_group": socket_group}
-        producer = _own_channel(name, parcel, names, device=device, **options)
+        producer = _own_channel(name, parcel, names, device, versions, socket, socket_group)
     shared = SharedWeights(producer, owns=not attach)
     try:
         shared._publish(parcel, state_dict, ROOM_SECONDS)
