@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from watching import channels_of, is_running, wait_for
+from waiting import wait_for
+from watching import channels_of, is_running
 
 pytestmark = pytest.mark.usefixtures("time_limit")
 FILES = "a.npy b.npy c.npy"

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from watching import channels_of, is_running, wait_for
+from waiting import wait_for
+from watching import channels_of, is_running
 
 import baton
 

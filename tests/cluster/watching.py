@@ -1,16 +1,6 @@
 """What a job has running, and what it leaves."""
 
-import time
 from pathlib import Path
-
-
-def wait_for(condition):
-    """The first true value that `condition` returns."""
-    deadline = time.monotonic() + 30
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return value
 
 
 def is_running(pid):

@@ -7,7 +7,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Baton, wait_for  # noqa: E402
+from harness import Baton  # noqa: E402
+from waiting import wait_for  # noqa: E402
 
 
 @pytest.fixture

@@ -5,23 +5,14 @@ import os
 import re
 import signal
 import subprocess
-import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
-TIME_LIMIT = 30
+from waiting import TIME_LIMIT, wait_for
+
 DTYPES = ["float16", "float32", "float64", "int32", "int64"]
 KERNELS = ["tuned", "one", "adjacent", "sections"]
-
-
-def wait_for(condition):
-    """The first true value that `condition` returns."""
-    deadline = time.monotonic() + TIME_LIMIT
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value
 
 
 def assert_refused(process, *words, code=1):

@@ -9,7 +9,8 @@ import uuid
 from pathlib import Path
 
 import pytest
-from harness import assert_refused, wait_for
+from harness import assert_refused
+from waiting import wait_for
 
 COMMANDS = ["run", "produce", "consume", "serve", "launch", "status", "clean", "doctor", "devices"]
 

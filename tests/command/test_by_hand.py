@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import wait_for
+from waiting import wait_for
 
 
 @pytest.mark.parametrize("first", ["producer", "consumers"])

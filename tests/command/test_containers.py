@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import assert_refused, wait_for
+from harness import assert_refused
+from waiting import wait_for
 
 UNSHARE = "unshare --pid --ipc --net --mount --mount-proc --fork --kill-child"
 OWNER, FRIEND, STRANGER, CREW = 61001, 61002, 61003, 61100

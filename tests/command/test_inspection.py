@@ -7,7 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import assert_refused, wait_for
+from harness import assert_refused
+from waiting import wait_for
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

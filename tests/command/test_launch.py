@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from harness import wait_for
+from waiting import wait_for
 
 IDLE = "while :; do sleep 0.05; done"
 

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import assert_refused, wait_for
+from harness import assert_refused
+from waiting import wait_for
 
 MOCK = Path(__file__).parents[1] / "support" / "mock_mps"
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import DTYPES, assert_refused, wait_for
+from harness import DTYPES, assert_refused
+from waiting import wait_for
 
 FILES = "--a a.npy --b b.npy --out c.npy"
 

@@ -8,7 +8,8 @@ import signal
 from contextlib import suppress
 
 import pytest
-from harness import DTYPES, KERNELS, TIME_LIMIT, assert_refused, wait_for
+from harness import DTYPES, KERNELS, assert_refused
+from waiting import TIME_LIMIT, wait_for
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 SLOW = "--elements 1000 --slots 8 --work-us 5000"

@@ -5,7 +5,8 @@ import re
 import signal
 
 import pytest
-from harness import assert_refused, wait_for
+from harness import assert_refused
+from waiting import wait_for
 
 SHAPES = ["--stages 3", "--broadcast", "--producers 3", "--producers 2 --stages 2 --dtype float16"]
 

@@ -6,25 +6,15 @@ import select
 import shlex
 import shutil
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from waiting import TIME_LIMIT, wait_for
 
 HERE = Path(__file__).parent
 DEPLOY = HERE.parents[1] / "deploy"
-PATIENCE = 30  # seconds, for any one command or condition
 NAMESPACES = ["--cgroup", "--ipc", "--mount", "--pid"]
-
-
-def wait_until(condition, what):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
-    return value
 
 
 def require(program):
@@ -45,10 +35,10 @@ class Systemd:
     def run(self, *command, check=True):
         # `timeout` is inside, as killing nsenter would leave its child running.
         done = subprocess.run(
-            [*self.enter, "timeout", "--signal=KILL", str(PATIENCE), *map(str, command)],
+            [*self.enter, "timeout", "--signal=KILL", str(TIME_LIMIT), *map(str, command)],
             capture_output=True,
             text=True,
-            timeout=PATIENCE + 5,
+            timeout=TIME_LIMIT + 5,
         )
         assert not check or done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
         return done
@@ -108,14 +98,14 @@ def child_cgroup():
     try:
         yield cgroup
     finally:
-        wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "all have gone")
+        wait_for(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "all have gone")
         for folder, _, _ in os.walk(cgroup, topdown=False):
             Path(folder).rmdir()
 
 
 def wait_for_init(unshare):
     """The outside id of its child, once that has started the manager."""
-    assert select.select([unshare.stdout], [], [], PATIENCE)[0], "boot.sh hangs"
+    assert select.select([unshare.stdout], [], [], TIME_LIMIT)[0], "boot.sh hangs"
     init_pid = unshare.stdout.readline()
     assert init_pid, "boot.sh failed"
     return int(init_pid)
@@ -129,7 +119,7 @@ def boot(baton):
     if os.geteuid() != 0:
         pytest.skip("running a private systemd needs root")
     trial = subprocess.run(
-        [*unshare, "--mount-proc", "true"], capture_output=True, text=True, timeout=PATIENCE
+        [*unshare, "--mount-proc", "true"], capture_output=True, text=True, timeout=TIME_LIMIT
     )
     if trial.returncode != 0:
         pytest.skip(f"cannot make namespaces: {trial.stderr.strip()}")
@@ -147,7 +137,7 @@ def boot(baton):
         )
         try:
             systemd = Systemd(wait_for_init(process))
-            wait_until(lambda: systemd.ctl("show", check=False).returncode == 0, "systemd answers")
+            wait_for(lambda: systemd.ctl("show", check=False).returncode == 0, "systemd answers")
             try:
                 yield systemd
             finally:
@@ -155,4 +145,4 @@ def boot(baton):
                     print(f"--- {log.name}\n{log.read_text()}")
         finally:
             process.kill()
-            print(process.communicate(timeout=PATIENCE)[0])
+            print(process.communicate(timeout=TIME_LIMIT)[0])

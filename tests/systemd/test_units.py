@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 import pytest
-from private_systemd import DEPLOY, boot, require, wait_until
+from private_systemd import DEPLOY, boot, require
+from waiting import wait_for
 
 TARGET = "baton@demo.target"
 PRODUCER = "baton-producer@demo.service"
@@ -59,13 +60,13 @@ class Channel:
             grown = [pid for pid, done in jobs.items() if done > first_seen.setdefault(pid, done)]
             return set(jobs) == set(grown) == set(pids) and pids
 
-        return wait_until(working, f"{count} consumers work")
+        return wait_for(working, f"{count} consumers work")
 
     def stop(self):
         """Checks that no job, unit or file is left. Returns the last producer's report."""
         self.systemd.ctl("stop", self.target)
         busy = "active,activating,deactivating"
-        wait_until(lambda: not self.systemd.units("baton*@*", busy), "every unit has stopped")
+        wait_for(lambda: not self.systemd.units("baton*@*", busy), "every unit has stopped")
         assert self.systemd.units("baton*@*", "failed") == set()
         assert self.systemd.shared_memory() == []
         report = self.last_json(self.producer)
@@ -127,8 +128,8 @@ def test_four_sandboxed_consumers_start_and_drain_on_stop(systemd, channel, devi
 
 def test_a_consumer_is_ready_only_once_it_serves(systemd, channel):
     systemd.ctl("start", "--no-block", consumer(1))
-    wait_until(lambda: systemd.pid(consumer(1)), "the consumer runs")
-    wait_until(lambda: "waiting for channel" in systemd.log(consumer(1)), "it looks for an owner")
+    wait_for(lambda: systemd.pid(consumer(1)), "the consumer runs")
+    wait_for(lambda: "waiting for channel" in systemd.log(consumer(1)), "it looks for an owner")
     time.sleep(0.3)
     assert systemd.show(consumer(1), "ActiveState") == "activating"
     waiting = systemd.pid(consumer(1))
@@ -141,7 +142,7 @@ def test_a_consumer_is_ready_only_once_it_serves(systemd, channel):
 def test_without_a_gpu_the_producer_retries_and_never_uses_the_cpu(systemd):
     systemd.configure("demo", CUDA_VISIBLE_DEVICES="")
     assert systemd.ctl("start", PRODUCER, check=False).returncode != 0
-    wait_until(lambda: systemd.log(PRODUCER).count("error: ") >= 2, "it has failed again")
+    wait_for(lambda: systemd.log(PRODUCER).count("error: ") >= 2, "it has failed again")
     assert systemd.show(PRODUCER, "ActiveEnterTimestampMonotonic") == "0"
 
 
@@ -158,11 +159,11 @@ def test_scaling_up_and_down_loses_no_job(systemd, channel):
 def test_scaling_to_none_and_back(systemd, host_channel):
     systemd.configure("demo", BATON_CONSUMERS=1)
     systemd.ctl("start", SCALE)
-    wait_until(lambda: systemd.pid(consumer(1)), "the consumer runs")
-    wait_until(lambda: "waiting for channel" in systemd.log(consumer(1)), "it looks for an owner")
+    wait_for(lambda: systemd.pid(consumer(1)), "the consumer runs")
+    wait_for(lambda: "waiting for channel" in systemd.log(consumer(1)), "it looks for an owner")
     systemd.configure("demo", BATON_CONSUMERS=0)
     systemd.ctl("reload", SCALE)
-    wait_until(lambda: not systemd.units(consumer("*")), "it has stopped")
+    wait_for(lambda: not systemd.units(consumer("*")), "it has stopped")
     systemd.ctl("stop", SCALE)
     assert systemd.show(SCALE, "Result") == "success"
     systemd.ctl("start", TARGET)
@@ -189,7 +190,7 @@ def test_a_killed_consumer_is_replaced_and_its_jobs_repeated(systemd, channel):
     victim, other = channel.start(2)
     owner = systemd.pid(PRODUCER)
     systemd.signal(consumer(1), "KILL")
-    wait_until(lambda: systemd.pid(consumer(1)) not in (0, victim), "it is restarted")
+    wait_for(lambda: systemd.pid(consumer(1)) not in (0, victim), "it is restarted")
     assert channel.wait_for_work(2)[1] == other
     assert systemd.status("demo")["consumers_lost"] == 1
     assert channel.stop()["producer_pid"] == owner
@@ -199,7 +200,7 @@ def test_a_killed_producer_is_replaced_and_keeps_its_consumers(systemd, channel)
     pids = channel.start(2)
     victim = systemd.pid(PRODUCER)
     systemd.signal(PRODUCER, "KILL")
-    wait_until(lambda: systemd.pid(PRODUCER) not in (0, victim), "it is restarted")
+    wait_for(lambda: systemd.pid(PRODUCER) not in (0, victim), "it is restarted")
     assert channel.wait_for_work(2) == pids
     channel.stop()
 
@@ -214,7 +215,7 @@ def test_a_served_channel_outlives_restarts_of_the_target(systemd, device):
     owner = systemd.pid(server)
     for _ in range(2):
         done = systemd.status("demo")["jobs"]["done"]
-        wait_until(lambda done=done: systemd.status("demo")["jobs"]["done"] > done, "jobs are done")
+        wait_for(lambda done=done: systemd.status("demo")["jobs"]["done"] > done, "jobs are done")
         status = systemd.status("demo")
         assert (status["owner_pid"], status["socket"][-18:]) == (owner, "/baton/demo/socket")
         assert status["backend"] == ("host" if device == "host" else "cuda-vmm")
@@ -265,7 +266,7 @@ def test_under_mps_a_client_without_a_handler_is_terminated_first(systemd, mock_
     systemd.override("Type=exec", "baton-consumer@.service")
     systemd.ctl("start", consumer(1))
     pid = systemd.pid(consumer(1))
-    wait_until(lambda: systemd.path(f"/proc/{pid}/comm").read_text() == "sleep\n", "it runs")
+    wait_for(lambda: systemd.path(f"/proc/{pid}/comm").read_text() == "sleep\n", "it runs")
     (mock_mps / "clients").write_text(str(pid))
     systemd.ctl("stop", consumer(1))
     assert (mock_mps / "log").read_text().splitlines() == ["start", f"terminate 77 {pid}"]
@@ -289,7 +290,7 @@ def test_a_killed_producer_leaves_no_channel_behind(systemd, host_channel):
     assert systemd.shared_memory() != []
     systemd.override("RestartSec=1h")
     systemd.signal(PRODUCER, "KILL")
-    wait_until(lambda: systemd.show(PRODUCER, "SubState") == "auto-restart", "its end is seen")
+    wait_for(lambda: systemd.show(PRODUCER, "SubState") == "auto-restart", "its end is seen")
     assert systemd.shared_memory() == []
 
 
@@ -299,8 +300,8 @@ def test_the_watchdog_replaces_the_frozen_process_and_no_other(systemd, channel,
     channel.start(2)
     before = {unit: systemd.pid(unit) for unit in (PRODUCER, consumer(1), consumer(2))}
     systemd.signal(frozen, "STOP")
-    wait_until(lambda: systemd.show(frozen, "Result") == "watchdog", "the watchdog fires")
-    wait_until(lambda: systemd.pid(frozen) not in (0, before[frozen]), "it is restarted")
+    wait_for(lambda: systemd.show(frozen, "Result") == "watchdog", "the watchdog fires")
+    wait_for(lambda: systemd.pid(frozen) not in (0, before[frozen]), "it is restarted")
     channel.wait_for_work(2)
     assert [unit for unit, pid in before.items() if systemd.pid(unit) != pid] == [frozen]
     channel.stop()
@@ -309,7 +310,7 @@ def test_the_watchdog_replaces_the_frozen_process_and_no_other(systemd, channel,
 def test_restarting_the_target_replaces_every_process(systemd, host_channel):
     before = [*host_channel.start(2), systemd.pid(PRODUCER)]
     systemd.ctl("restart", TARGET)
-    wait_until(lambda: systemd.pid(PRODUCER) not in (0, before[-1]), "there is a new producer")
+    wait_for(lambda: systemd.pid(PRODUCER) not in (0, before[-1]), "there is a new producer")
     assert host_channel.last_json(PRODUCER)["unfinished"] == 0
     assert not set(host_channel.wait_for_work(2)) & set(before)
 
