@@ -120,6 +120,7 @@ class Storm {
       member->signal(SIGKILL);
       member.reset();
     }
+    score_->crew_gone = true;
     EXPECT_FALSE(owner_->join());
     EXPECT_FALSE(inspect(stage_.name));
     EXPECT_EQ(score_->wrong, 0U);

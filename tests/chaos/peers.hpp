@@ -11,6 +11,7 @@ struct Scoreboard {
   std::atomic<std::uint64_t> wrong;  ///< Bad data, or a second or unexpected outcome.
   std::atomic<int> settled;          ///< Producers that have every outcome, after `finish`.
   std::atomic<bool> finish;
+  std::atomic<bool> crew_gone;  ///< Every peer has been killed, after `finish`.
   std::atomic<bool> crash_owner;
 };
 
