@@ -3,12 +3,13 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <charconv>
 #include <limits>
+#include <map>
 #include <optional>
 
-#include "shared/vector_add/elements.hpp"
+#include "producer/npy/literal.hpp"
 
 namespace baton::npy {
 
@@ -25,83 +26,85 @@ template <class... Parts>
 
 std::string type_code(DType dtype) { return detail::concat(to_string(dtype)[0], size_of(dtype)); }
 
-/// Reads the Python literal in a header: a dictionary of strings, booleans and tuples of integers.
-class Literal {
- public:
-  explicit Literal(std::string_view text) : rest_{text} {}
+using Kind = Literal::Kind;
 
-  bool accept(std::string_view token) {
-    skip_spaces();
-    const bool found = rest_.starts_with(token);
-    rest_.remove_prefix(found ? token.size() : 0);
-    return found;
-  }
+constexpr std::string_view type_remedy =
+    "; convert it to float16, float32, float64, int32 or int64 with astype()";
 
-  void expect(std::string_view token) {
-    if (!accept(token)) {
-      refuse("its header is damaged: ", token, " is missing");
-    }
-  }
-
-  /// Calls `read_item` for each item of a comma-separated list, up to `closer`.
-  template <class ReadItem>
-  void items(std::string_view closer, ReadItem read_item) {
-    while (!accept(closer)) {
-      read_item();
-      if (!accept(",")) {
-        expect(closer);
-        return;
-      }
-    }
-  }
-
-  std::string_view string() {
-    const char quote = accept("\"") ? '"' : (expect("'"), '\'');
-    const std::string_view text = rest_.substr(0, rest_.find(quote));
-    rest_.remove_prefix(text.size());
-    expect({&quote, 1});
-    return text;
-  }
-
-  bool boolean() { return accept("True") || (expect("False"), false); }
-
-  std::size_t integer() {
-    skip_spaces();
-    std::size_t value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
-    if (error != std::errc{}) {
-      refuse("its header is damaged: a dimension is not a usable number");
-    }
-    rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
-    accept("L");  // As Python 2 wrote it.
-    return value;
-  }
-
- private:
-  void skip_spaces() {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
-  }
-
-  std::string_view rest_;
+/// What numpy.dtype takes for a type on 64-bit Linux, apart from `type_code` and `to_string`.
+struct Aliases {
+  DType dtype;
+  std::string_view letters;  ///< The control characters are NumPy's numbers for its types.
+  std::array<std::string_view, 6> names;
 };
 
-void read_type(Literal& literal, Header& header) {
-  constexpr std::string_view remedy =
-      "; convert it to float16, float32, float64, int32 or int64 with astype()";
-  if (literal.accept("[")) {
-    refuse("it holds a structured array", remedy);
+constexpr std::array<Aliases, 5> aliases{{
+    {DType::float16, "e\x17", {"half"}},
+    {DType::float32, "f\x0b", {"single"}},
+    {DType::float64, "d\x0c", {"double", "float", "float_"}},
+    {DType::int32, "i\x05", {"intc"}},
+    {DType::int64, "lqnp\x07\x09", {"int", "int_", "int0", "intp", "long", "longlong"}},
+}};
+
+std::optional<DType> find_type(std::string_view word) {
+  for (const auto& [dtype, letters, names] : aliases) {
+    // The size in a code such as "f8" may have spaces, a plus and zeros before it.
+    const std::size_t size_at = std::min(word.find_first_not_of(" \t\n\v\f\r+0", 1), word.size());
+    if (word.size() == 1 ? letters.find(word) != std::string_view::npos
+                         : word == to_string(dtype) || std::ranges::count(names, word) != 0 ||
+                               detail::concat(word[0], word.substr(size_at)) == type_code(dtype)) {
+      return dtype;
+    }
   }
-  const std::string_view description = literal.string();
-  const std::string_view code =
-      description.substr(std::min(description.find_first_not_of("<>=|"), description.size()));
-  const auto* found = std::ranges::find(vector_add::element_types, code, type_code);
-  if (found == vector_add::element_types.end()) {
-    refuse(fmt::format("its element type \"{}\" is not supported",
-                       detail::printable(description.substr(0, 32))),
-           remedy);
+  return std::nullopt;
+}
+
+/// Reads a string such as "<f8", "d" or "float64".
+void read_type_string(std::string_view description, Header& header) {
+  // The byte order comes first, perhaps beside a count or a shape of one element, as in "(1,)f8".
+  const std::string_view prefix = description.substr(0, description.find_first_not_of("<>=|(1, )"));
+  std::string_view word = description.substr(prefix.size());
+  word = word.substr(0, word.find_last_not_of(' ') + 1);
+  const bool usable = !word.empty() && prefix.find("11") == std::string_view::npos;
+  const auto dtype = usable ? find_type(word) : std::nullopt;
+  if (!dtype) {
+    refuse("its element type \"", detail::printable(description.substr(0, 32)),
+           "\" is not supported", type_remedy);
   }
-  header.dtype = *found;
-  header.swapped = description[0] == (native_order == '<' ? '>' : '<');
+  header.dtype = *dtype;
+  header.swapped = prefix.find(native_order == '<' ? '>' : '<') != std::string_view::npos;
+}
+
+/// Whether the shape in a description such as ('<f8', ()) leaves the type as it is.
+bool is_one_element(const Literal& shape) {
+  const auto is_one = [](const Literal& length) {
+    return length.kind == Kind::integer && length.number == 1;
+  };
+  return is_one(shape) || ((shape.kind == Kind::tuple || shape.kind == Kind::list) &&
+                           std::ranges::all_of(shape.items, is_one));
+}
+
+void read_type(const Literal& description, Header& header) {
+  if (description.kind == Kind::string) {
+    read_type_string(description.text, header);
+  } else if (description.kind == Kind::tuple && description.items.size() == 2 &&
+             is_one_element(description.items.back())) {
+    read_type(description.items.front(), header);
+  } else if (description.items.empty()) {
+    refuse("its header is damaged: descr names no type");
+  } else {
+    refuse("it holds a structured array", type_remedy);
+  }
+}
+
+Shape read_shape(const Literal& shape) {
+  if (shape.kind != Kind::tuple ||
+      std::ranges::count(shape.items, Kind::integer, &Literal::kind) != std::ssize(shape.items)) {
+    refuse("its header is damaged: shape is not a tuple of whole numbers");
+  }
+  Shape lengths;
+  std::ranges::transform(shape.items, std::back_inserter(lengths), &Literal::number);
+  return lengths;
 }
 
 void count_elements(Header& header) {
@@ -120,32 +123,27 @@ void count_elements(Header& header) {
 }
 
 Header parse_dictionary(std::string_view text) {
-  Header header;
-  Literal literal{text};
-  unsigned keys_seen = 0;
-  literal.expect("{");
-  literal.items("}", [&] {
-    const std::string_view key = literal.string();
-    literal.expect(":");
-    if (key == "descr") {
-      read_type(literal, header);
-      keys_seen |= 1U;
-    } else if (key == "fortran_order") {
-      header.fortran_order = literal.boolean();
-      keys_seen |= 2U;
-    } else if (key == "shape") {
-      header.shape.clear();
-      literal.expect("(");
-      literal.items(")", [&] { header.shape.push_back(literal.integer()); });
-      keys_seen |= 4U;
-    } else {
-      refuse(fmt::format("its header has the unknown key \"{}\"",
-                         detail::printable(key.substr(0, 32))));
+  const Literal dictionary = LiteralParser::parse(text);
+  if (dictionary.kind != Kind::dictionary) {
+    refuse("its header is damaged: it is not a dictionary");
+  }
+  std::map<std::string_view, const Literal*> values;
+  for (std::size_t index = 0; index < dictionary.items.size(); index += 2) {
+    const std::string& key = dictionary.items[index].text;
+    if (key != "descr" && key != "fortran_order" && key != "shape") {
+      refuse("its header has the unknown key \"", detail::printable(key.substr(0, 32)), '"');
     }
-  });
-  if (keys_seen != 7) {
+    values[key] = &dictionary.items[index + 1];
+  }
+  if (values.size() != 3) {
     refuse("its header lacks descr, fortran_order or shape");
   }
+  const Literal& order = *values.at("fortran_order");
+  if (order.kind != Kind::boolean) {
+    refuse("its header is damaged: fortran_order is neither True nor False");
+  }
+  Header header{.fortran_order = order.number != 0, .shape = read_shape(*values.at("shape"))};
+  read_type(*values.at("descr"), header);
   count_elements(header);
   return header;
 }
