@@ -1,6 +1,6 @@
 baton_program(baton_command
   child.cpp devices.cpp doctor.cpp explain.cpp launch.cpp logging.cpp main.cpp mps.cpp one_sum.cpp
-  produce.cpp report.cpp status.cpp status_formats.cpp supervisor.cpp
+  output.cpp produce.cpp relay.cpp report.cpp status.cpp status_formats.cpp supervisor.cpp
   channel_setup.cpp consume.cpp tally.cpp)
 set_target_properties(baton_command PROPERTIES OUTPUT_NAME baton)
 target_compile_definitions(baton_command PRIVATE BATON_VERSION="${PROJECT_VERSION}")

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <thread>
 
@@ -20,9 +21,6 @@ namespace {
 
 using detail::Descriptor;
 using namespace std::chrono_literals;
-
-/// A longer line is passed on in pieces.
-constexpr std::size_t longest_line = 65'536;
 
 struct PipeEnds {
   Descriptor read;
@@ -133,21 +131,20 @@ Program baton_program(std::vector<std::string> arguments) {
   return {std::filesystem::exists(named) ? named : self, std::move(arguments)};
 }
 
-Child::Child(const Program& program, int death_signal) : sink_{program.sink} {
-  std::vector<Descriptor> write_ends;
-  if (sink_) {
+Child::Child(const Program& program, int death_signal) {
+  std::map<int, Descriptor> write_ends;
+  if (program.filter) {
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
       PipeEnds ends = make_pipe();
-      fcntl(ends.read.get(), F_SETFL, O_NONBLOCK);
-      pipes_.push_back({stream, std::move(ends.read)});
-      write_ends.push_back(std::move(ends.write));
+      relays_.emplace_back(stream, std::move(ends.read), program.filter);
+      write_ends[stream] = std::move(ends.write);
     }
   }
   const int parent = getpid();
   pid_ = checked_fork();
   if (pid_ == 0) {
-    for (std::size_t index = 0; index < pipes_.size(); ++index) {
-      dup2(write_ends[index].get(), pipes_[index].stream);
+    for (const auto& [stream, pipe] : write_ends) {
+      dup2(pipe.get(), stream);
     }
     become(program, parent, death_signal);
   }
@@ -160,32 +157,6 @@ Child::Child(const Program& program, int death_signal) : sink_{program.sink} {
 void Child::signal(int number) const { signal_session(pid_, number); }
 
 bool Child::session_exists() const { return signal_session(pid_, 0); }
-
-std::vector<int> Child::open_pipes() const {
-  std::vector<int> open;
-  for (const Pipe& pipe : pipes_) {
-    open.push_back(pipe.source.get());
-  }
-  return open;
-}
-
-void Child::relay(bool last) {
-  std::erase_if(pipes_, [&](Pipe& pipe) {
-    std::array<char, longest_line> buffer;  // NOLINT(*-member-init): read fills it
-    const ssize_t got = read(pipe.source.get(), buffer.data(), buffer.size());
-    pipe.unfinished.append(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
-    std::string_view rest = pipe.unfinished;
-    for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;
-         rest.remove_prefix(end + 1)) {
-      sink_(pipe.stream, rest.substr(0, end));
-    }
-    if (!rest.empty() && (last || got == 0 || rest.size() >= longest_line)) {
-      sink_(pipe.stream, std::exchange(rest, {}));
-    }
-    pipe.unfinished = std::string{rest};
-    return got == 0;
-  });
-}
 
 Guardian::Guardian(const BeforeSignal& before_signal, const std::function<void()>& epilogue) {
   PipeEnds ends = make_pipe();

@@ -1,16 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "shared/descriptor.hpp"
+#include "cli/relay.hpp"
 
 namespace baton::cli {
-
-/// Receives whole lines from a child's stdout or stderr, named by its descriptor.
-using LineSink = std::function<void(int, std::string_view)>;
 
 /// Is told of a session, and of the signal that its processes are about to get.
 using BeforeSignal = std::function<void(int, int)>;
@@ -19,7 +15,7 @@ struct Program {
   std::string executable;
   std::vector<std::string> arguments;         ///< From argv[0] on.
   std::vector<std::string> environment = {};  ///< NAME=value, added to this process's.
-  LineSink sink = {};  ///< If empty, the child writes to this process's own stdout and stderr.
+  LineFilter filter = {};  ///< If empty, the child writes to this process's own stdout and stderr.
 };
 
 /// This very `baton`, even if its file has since been replaced.
@@ -37,20 +33,12 @@ class Child {
   /// Whether any process of the session is left, unreaped ones included.
   [[nodiscard]] bool session_exists() const;
 
-  [[nodiscard]] std::vector<int> open_pipes() const;
-  /// Passes on the output that has arrived; with `last`, an unfinished line too.
-  void relay(bool last);
+  /// Hands over its stdout and stderr, if its program has a filter. They may outlast it.
+  [[nodiscard]] std::vector<Relay> take_relays() { return std::move(relays_); }
 
  private:
-  struct Pipe {
-    int stream;
-    detail::Descriptor source;
-    std::string unfinished = {};
-  };
-
   int pid_ = 0;
-  LineSink sink_;
-  std::vector<Pipe> pipes_;
+  std::vector<Relay> relays_;
 };
 
 /// A small process that outlives the launcher, even if that is killed outright, to end any sessions

@@ -48,10 +48,11 @@ std::string check_handoff(const std::string& device, Backend backend) {
                               "--jobs=8", "--json", "-q"},
        .consumer_arguments = {}});
   std::string complaints;
-  crew.producer.sink = crew.consumers.front().sink = [&](int stream, std::string_view line) {
+  crew.producer.filter = crew.consumers.front().filter = [&](int stream, std::string_view line) {
     if (stream == STDERR_FILENO) {
       complaints += fmt::format("\n        {}", line);
     }
+    return std::string{};
   };
   crew.time_limit = 60s;
   if (const int code = supervise(crew); code != 0) {

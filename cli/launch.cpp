@@ -20,11 +20,8 @@ Program shell_program(const std::string& command, const std::string& label, bool
   Program program{"/bin/sh",
                   {"sh", "-c", "trap 'exit $?' INT TERM HUP QUIT; trap : USR1 USR2; " + command}};
   if (prefixed) {
-    program.sink = [label](int stream, std::string_view line) {
-      std::FILE* out = stream == STDOUT_FILENO ? stdout : stderr;
-      const std::string text = fmt::format("[{}] {}\n", label, line);
-      std::fwrite(text.data(), 1, text.size(), out);
-      std::fflush(out);
+    program.filter = [label](int /*stream*/, std::string_view line) {
+      return fmt::format("[{}] {}\n", label, line);
     };
   }
   return program;
@@ -49,10 +46,8 @@ Crew vector_add_crew(const RunOptions& options) {
         half({"produce", options.name, "--attach", fmt::format("--rank={}", rank)},
              options.producer_arguments));
     // The first producer reports for all.
-    client.sink = [](int stream, std::string_view line) {
-      if (stream == STDERR_FILENO) {
-        fmt::print(stderr, "{}\n", line);
-      }
+    client.filter = [](int stream, std::string_view line) {
+      return stream == STDERR_FILENO ? fmt::format("{}\n", line) : "";
     };
   }
   crew.consumers_stay = true;

@@ -46,15 +46,19 @@ bool stderr_is_journal() {
 
 }  // namespace
 
-void start_logging(const std::string& role, bool quiet) {
+std::unique_ptr<spdlog::formatter> make_log_formatter() {
   auto formatter = std::make_unique<spdlog::pattern_formatter>();
   formatter->add_flag<PlainMessage>('*').add_flag<SyslogPriority>('~');
   // On a terminal a message replaces the progress bar.
   const std::string clear_line = isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : "";
   formatter->set_pattern(stderr_is_journal() ? "<%~>%*" : clear_line + "%T.%e %n[%P] %l: %*");
+  return formatter;
+}
+
+void start_logging(const std::string& role, bool quiet) {
   auto logger =
       std::make_shared<spdlog::logger>(role, std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger->set_formatter(std::move(formatter));
+  logger->set_formatter(make_log_formatter());
   logger->set_level(quiet ? spdlog::level::warn : spdlog::level::info);
   spdlog::set_default_logger(std::move(logger));
 }

@@ -1,4 +1,5 @@
 // The command line: its options, and which command each one reaches.
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -337,11 +338,22 @@ class CommandLine {
   bool quiet_ = false;
 };
 
+/// Puts /dev/null in the place of a closed one. Otherwise a segment or a pipe would get its number,
+/// and with it the log.
+void open_standard_streams() {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) {
+      open("/dev/null", O_RDWR);
+    }
+  }
+}
+
 }  // namespace
 
 }  // namespace baton::cli
 
 int main(int argc, char** argv) {
+  baton::cli::open_standard_streams();
   try {
     const int code = baton::cli::CommandLine{}.execute(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

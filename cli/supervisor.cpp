@@ -28,6 +28,8 @@ constexpr Timeout longest_back_off = 1s;
 constexpr Timeout healthy_after = 10s;
 /// How long consumers have to notice by themselves that the channel has closed.
 constexpr Timeout own_exit_grace = 1s;
+/// The least time that a stopped launcher gives the reader of its last lines.
+constexpr Timeout last_lines_grace = 1s;
 constexpr Instant never = Instant::max();
 
 /// Takes the launcher's signals as data for as long as it lives.
@@ -74,6 +76,7 @@ struct Member {
   bool stays = false;
   std::optional<Child> child = {};
   std::optional<int> wait_status = {};  ///< Of the child itself; its session may outlast it.
+  std::vector<Relay> relays = {};       ///< Those of the last run that have more to pass on.
   Instant started = {};
   Instant start_at = {};
   Instant terminate_at = never;
@@ -110,19 +113,15 @@ class Supervisor {
 
   int run() {
     for (;;) {
-      while (const int number = signals_.next()) {
-        on_signal(number);
-      }
+      take_signals();
       reap();
       for (Member& member : members_) {
         advance(member, Clock::now());
       }
       if (std::ranges::all_of(members_, &Member::over)) {
-        crew_.clean_up();
-        guardian_.dismiss();
-        return verdict();
+        return finish();
       }
-      wait_for_news();
+      relay_output();
     }
   }
 
@@ -130,14 +129,59 @@ class Supervisor {
   Member& producer() { return members_.front(); }
   std::span<Member> consumers() { return std::span{members_}.subspan(1); }
 
-  void wait_for_news() {
+  int finish() {
+    crew_.clean_up();
+    guardian_.dismiss();
+    finish_output();
+    if (output_.stdout_error() != 0) {
+      spdlog::error("cannot write the output: {}", std::strerror(output_.stdout_error()));
+      finish_output();
+      return std::max(verdict(), 1);
+    }
+    return verdict();
+  }
+
+  /// Waits for a moment or for news, and then gives each child's streams one turn.
+  void relay_output() {
     std::vector<pollfd> watched{{signals_.descriptor(), POLLIN, 0}};
-    for (const Member& member : members_) {
-      for (const int pipe : member.child ? member.child->open_pipes() : std::vector<int>{}) {
-        watched.push_back({pipe, POLLIN, 0});
+    std::vector<Relay*> readers;
+    for (Member& member : members_) {
+      for (Relay& relay : member.relays) {
+        // A process that is short of time to end must not spend it waiting for the reader.
+        if (relay.may_read(output_, stopping_)) {
+          watched.push_back({relay.pipe(), POLLIN, 0});
+          readers.push_back(&relay);
+        }
       }
     }
-    poll(watched.data(), watched.size(), first_back_off / 1ms);
+    output_.wait(std::move(watched), first_back_off / 1ms);
+    for (Relay* relay : readers) {
+      relay->pass_on(output_);
+    }
+    for (Member& member : members_) {
+      std::erase_if(member.relays, std::mem_fn(&Relay::ended));
+    }
+  }
+
+  /// Waits until the reader has taken everything, unless a stop signal has set a limit.
+  void finish_output() {
+    const Instant earliest = Clock::now() + last_lines_grace;
+    const auto has_more = [](const Member& member) { return !member.relays.empty(); };
+    while (std::ranges::any_of(members_, has_more) || output_.unwritten_bytes() != 0) {
+      if (Clock::now() >= std::max(earliest, drop_output_at_)) {
+        spdlog::warn("dropping the output that has not been read");
+        detail::keep_trying([&] { return output_.unwritten_bytes() == 0; }, 100ms);
+        return;
+      }
+      relay_output();
+      take_signals();
+    }
+  }
+
+  void take_signals() {
+    while (const int number = signals_.next()) {
+      on_signal(number);
+    }
   }
 
   void signal_all(int number) const {
@@ -163,10 +207,12 @@ class Supervisor {
     } else if (number != SIGCHLD && stop_signal_ == 0) {
       stop_signal_ = number;
       signalled_at_ = Clock::now();
+      drop_output_at_ = detail::deadline_after(crew_.stop_timeout);
       stop_producer(number);
     } else if (number != SIGCHLD && Clock::now() - signalled_at_ > 100ms) {
       // Not sooner: `timeout` and others send one signal twice, to the process and to its group.
       spdlog::warn("second signal: killing every process");
+      drop_output_at_ = Clock::now();
       signal_all(SIGKILL);
     }
   }
@@ -218,6 +264,10 @@ class Supervisor {
     if (!is_producer && member.told_to_stop() &&
         member.exit_code == exit_code_for_signal(SIGTERM)) {
       member.exit_code = 0;
+      if (stop_signal_ == 0 && producer().exit_code == 0 && !crew_.consumers_stay) {
+        spdlog::warn("{} outlasted the producer, and SIGTERM ended it; to get more time, handle it",
+                     member.name);
+      }
     }
     // The built-in producer explains its own failures.
     const bool explained = is_producer && crew_.consumers_stay && !WIFSIGNALED(status);
@@ -228,18 +278,19 @@ class Supervisor {
 
   void advance(Member& member, Instant now) {
     if (!member.child) {
-      if (now >= member.start_at) {
+      // Each run would otherwise add to the output that nobody reads.
+      if (now >= member.start_at && member.relays.empty()) {
         member.child.emplace(*member.program, crew_.only_the_guardian_signals ? 0 : SIGTERM);
         guardian_.watch(member.child->pid());
+        member.relays = member.child->take_relays();
         member.started = now;
         member.start_at = member.kill_at = never;
         member.wait_status.reset();
       }
       return;
     }
-    const bool gone = member.wait_status && !member.child->session_exists();
-    member.child->relay(gone);
-    if (gone) {
+    if (member.wait_status && !member.child->session_exists()) {
+      std::ranges::for_each(member.relays, &Relay::note_exit);
       guardian_.forget(member.child->pid());
       detail::remove_driver_files(member.child->pid());
       member.child.reset();
@@ -291,10 +342,12 @@ class Supervisor {
   const Crew& crew_;
   Signals signals_;
   Guardian guardian_;
+  Output output_;  ///< After the guardian, which is forked while there is one thread.
   std::vector<Member> members_;
   bool stopping_ = false;
   int stop_signal_ = 0;
   Instant signalled_at_;
+  Instant drop_output_at_ = never;
   std::optional<int> given_up_;
 };
 

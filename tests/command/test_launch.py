@@ -67,7 +67,9 @@ def test_a_consumer_that_fails_at_the_end_fails_the_launch(baton):
 
 
 def test_consumers_that_linger_are_dismissed_without_blame(baton):
-    assert launch(baton, "true", "sleep 100; true").wait() == 0
+    launcher = launch(baton, "true", "sleep 100; true")
+    assert launcher.wait() == 0
+    assert "consumer 0 outlasted the producer" in launcher.err
     assert baton.processes() == []
 
 
