@@ -4,10 +4,10 @@
 #include <spdlog/spdlog.h>
 
 #include <baton/status.hpp>
+#include <random>
 
 #include "cli/mps.hpp"
 #include "cli/tally.hpp"
-#include "shared/clock.hpp"
 #include "shared/fail.hpp"
 #include "shared/segment.hpp"
 
@@ -25,6 +25,19 @@ Program shell_program(const std::string& command, const std::string& label, bool
     };
   }
   return program;
+}
+
+void remove_dead_channels_of(std::uint64_t launch_id) {
+  detail::remove_abandoned_segments();
+  for (const std::string& name : list_channels()) {
+    try {
+      if (const auto file = detail::SegmentFile::open(name);
+          file && file->launch_id() == launch_id) {
+        remove_if_dead(name);
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one that we cannot read is not ours
+    }
+  }
 }
 
 }  // namespace
@@ -53,6 +66,7 @@ Crew vector_add_crew(const RunOptions& options) {
   crew.consumers_stay = true;
   crew.clean_up = [name = options.name] {
     try {
+      detail::remove_abandoned_segments();
       remove_if_dead(name);
       remove_if_dead(tally_name(name));
     } catch (const Error& error) {
@@ -87,18 +101,10 @@ int launch(const LaunchOptions& options) {
         shell_program(options.consumer, fmt::format("consumer {}", rank), !options.no_prefix));
     crew.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
   }
-  // We are not told the channel's name, but any dead one made since now may be the producer's.
-  crew.clean_up = [start = detail::Clock::now()] {
-    for (const std::string& name : list_channels()) {
-      try {
-        if (const auto channel = inspect(name);
-            channel && channel->age < detail::Clock::now() - start) {
-          remove_if_dead(name);
-        }
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one that we cannot read is not ours
-      }
-    }
-  };
+  std::random_device random;
+  const auto id = std::uniform_int_distribution<std::uint64_t>{1}(random);
+  setenv(detail::launch_variable, std::to_string(id).c_str(), 1);
+  crew.clean_up = [id] { remove_dead_channels_of(id); };
   crew.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
   if (options.mps) {
     use_mps(crew);

@@ -8,9 +8,11 @@
 #include <baton/limits.hpp>
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/shared_memory_object.hpp>
+#include <cstdlib>
 #include <fstream>
 #include <limits>
 
+#include "shared/draft_file.hpp"
 #include "shared/fail.hpp"
 
 namespace baton::detail {
@@ -93,12 +95,15 @@ SegmentFile SegmentFile::create(std::string_view name, std::size_t bytes) {
     fail_full(name, bytes);
   }
   constexpr mode_t private_mode = 0600;
-  Descriptor file{::open(segment_folder, O_TMPFILE | O_RDWR | O_CLOEXEC, private_mode)};
+  auto draft = std::make_shared<DraftFile>(segment_folder, private_mode);
+  Descriptor file{draft->file() ? fcntl(draft->file().get(), F_DUPFD_CLOEXEC, 0) : -1};
   if (!file || fchmod(file.get(), private_mode) != 0) {
     fail_errno("cannot create a segment in ", segment_folder);
   }
+  const char* const given = std::getenv(launch_variable);
+  const std::uint64_t launch = given == nullptr ? 0 : std::strtoull(given, nullptr, 10);
   // Without its pages, a full /dev/shm would show only later, as SIGBUS.
-  while (fallocate(file.get(), 0, 0, static_cast<off_t>(bytes)) != 0) {
+  while (fallocate(file.get(), 0, 0, static_cast<off_t>(bytes + sizeof(launch))) != 0) {
     if (errno == ENOSPC || errno == ENOMEM) {
       fail_full(name, bytes);
     }
@@ -106,7 +111,12 @@ SegmentFile SegmentFile::create(std::string_view name, std::size_t bytes) {
       fail_errno("cannot allocate ", readable_bytes(bytes), " in ", segment_folder);
     }
   }
-  return {name, std::move(file)};
+  if (pwrite(file.get(), &launch, sizeof(launch), static_cast<off_t>(bytes)) < 0) {
+    fail_errno("cannot write a segment in ", segment_folder);
+  }
+  SegmentFile segment{name, std::move(file)};
+  segment.draft_ = std::move(draft);
+  return segment;
 }
 
 std::optional<SegmentFile> SegmentFile::open(std::string_view name) {
@@ -134,6 +144,12 @@ std::optional<SegmentFile> SegmentFile::open(std::string_view name) {
 std::size_t SegmentFile::size() const { return static_cast<std::size_t>(stat_of(file_).st_size); }
 
 unsigned SegmentFile::user() const { return stat_of(file_).st_uid; }
+
+std::uint64_t SegmentFile::launch_id() const {
+  std::uint64_t launch = 0;
+  const auto at = static_cast<off_t>(size() - sizeof(launch));
+  return pread(file_.get(), &launch, sizeof(launch), at) == sizeof(launch) ? launch : 0;
+}
 
 std::shared_ptr<void> SegmentFile::map(std::size_t offset, std::size_t bytes) const {
   try {
@@ -163,8 +179,7 @@ bool SegmentFile::is_locked(LockByte byte) const {
 
 bool SegmentFile::link() const {
   const std::string path = segment_path(name_);
-  if (linkat(AT_FDCWD, path_of_descriptor(file_.get()).c_str(), AT_FDCWD, path.c_str(),
-             AT_SYMLINK_FOLLOW) == 0) {
+  if (draft_->link(path)) {
     return true;
   }
   if (errno != EEXIST) {
@@ -183,6 +198,8 @@ bool SegmentFile::unlink() const {
   }
   return true;
 }
+
+void remove_abandoned_segments() { DraftFile::remove_abandoned(segment_folder); }
 
 std::size_t available_shared_memory() {
   struct statvfs folder{};

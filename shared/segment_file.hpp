@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,10 @@ namespace baton::detail {
 
 inline constexpr const char* segment_folder = "/dev/shm";
 inline constexpr std::string_view segment_prefix = "baton.";
+
+/// `baton launch` gives its programs a number in this variable, and every segment that they create
+/// ends with it. That is how it tells their channels from those of others.
+inline constexpr const char* launch_variable = "BATON_LAUNCH_ID";
 
 bool is_valid_name(std::string_view name);
 /// Throws `invalid_argument` unless `name` can name a channel.
@@ -29,10 +34,12 @@ constexpr LockByte seat_lock(std::size_t seat) {
 bool try_lock(int fd, LockByte byte);
 void unlock(int fd, LockByte byte);
 
+class DraftFile;
+
 /// The file in /dev/shm behind a segment, whatever it holds.
 class SegmentFile {
  public:
-  /// A zeroed file with all its pages, mode 0600. It has no name yet, so a crash leaves nothing.
+  /// A zeroed file with all its pages, mode 0600. It is a draft until `link`.
   static SegmentFile create(std::string_view name, std::size_t bytes);
   /// Empty if there is none.
   static std::optional<SegmentFile> open(std::string_view name);
@@ -44,12 +51,14 @@ class SegmentFile {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::size_t size() const;
   [[nodiscard]] unsigned user() const;
+  /// The `launch_variable` of its creator, or 0.
+  [[nodiscard]] std::uint64_t launch_id() const;
   [[nodiscard]] std::shared_ptr<void> map(std::size_t offset, std::size_t bytes) const;
   /// A new open file description, to hold a lock. A mapped one would keep the lock alive.
   [[nodiscard]] Descriptor reopen() const;
   [[nodiscard]] bool is_locked(LockByte byte) const;
 
-  /// Gives the file its name, unless another file has it.
+  /// Gives a file from `create` its name, unless another file has it.
   [[nodiscard]] bool link() const;
   /// Removes the name if it still refers to this file, and says whether it did.
   bool unlink() const;  // NOLINT(modernize-use-nodiscard)
@@ -57,7 +66,11 @@ class SegmentFile {
  private:
   std::string name_;
   Descriptor file_;
+  std::shared_ptr<DraftFile> draft_;
 };
+
+/// Removes the segments whose creators were killed before they had named them.
+void remove_abandoned_segments();
 
 /// What a new segment can take of /dev/shm and of the host's memory.
 std::size_t available_shared_memory();

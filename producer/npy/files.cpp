@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include <boost/endian/conversion.hpp>
-#include <random>
 
 #include "shared/vector_add/elements.hpp"
 
@@ -67,41 +66,27 @@ void InputFile::read_bytes(std::size_t offset, std::size_t bytes, void* target) 
 
 OutputFile::OutputFile(const std::string& path, const Header& header)
     : path_{std::filesystem::weakly_canonical(std::filesystem::absolute(path))},
-      draft_{path_.parent_path() / detail::concat(".baton-", std::hex, std::random_device{}())},
       element_size_{size_of(header.dtype)} {
   struct stat old{};
   const bool replacing = stat(path_.c_str(), &old) == 0;
   if (!path_.has_filename() || (replacing && !S_ISREG(old.st_mode))) {
     fail(ErrorCode::invalid_argument, "the output ", path, " is not a regular file; name one");
   }
-  // An unnamed file vanishes even if this process is killed. NFS and some others have none.
   constexpr mode_t anyone = 0666;
-  file_ = detail::Descriptor{
-      open(path_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, anyone)};
-  if (!file_ && errno == EOPNOTSUPP) {
-    file_ = detail::Descriptor{
-        open(draft_.path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, anyone)};
-    draft_.named = static_cast<bool>(file_);
-  }
-  if (!file_ || (replacing && access(path_.c_str(), W_OK) != 0)) {
+  draft_.emplace(path_.parent_path(), anyone);
+  if (!draft_->file() || (replacing && access(path_.c_str(), W_OK) != 0)) {
     fail_errno("cannot write ", path);
   }
   if (replacing) {
-    fchmod(file_.get(), old.st_mode);
+    fchmod(descriptor(), old.st_mode);
   }
   const std::string start = write_header(header.dtype, header.shape, header.fortran_order);
   data_offset_ = start.size();
   write_bytes(0, start.size(), start.data());
   // A full disk should show now, not at the end.
   const std::size_t bytes = data_offset_ + header.data_bytes();
-  if (fallocate(file_.get(), 0, 0, static_cast<off_t>(bytes)) != 0 && errno != EOPNOTSUPP) {
+  if (fallocate(descriptor(), 0, 0, static_cast<off_t>(bytes)) != 0 && errno != EOPNOTSUPP) {
     fail_errno("cannot reserve ", detail::readable_bytes(bytes), " for ", path);
-  }
-}
-
-OutputFile::Draft::~Draft() {
-  if (named) {
-    unlink(path.c_str());
   }
 }
 
@@ -112,14 +97,14 @@ void OutputFile::write(std::size_t first, std::size_t count, const std::byte* so
   // The disk can work meanwhile, which leaves `commit` little to wait for. A short run shares its
   // pages with runs that are still to come.
   if (constexpr std::size_t long_run = 256 << 10; bytes >= long_run) {
-    sync_file_range(file_.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes),
+    sync_file_range(descriptor(), static_cast<off_t>(offset), static_cast<off_t>(bytes),
                     SYNC_FILE_RANGE_WRITE);
   }
 }
 
 void OutputFile::write_bytes(std::size_t offset, std::size_t bytes, const void* source) const {
   for (std::size_t done = 0; done < bytes;) {
-    const ssize_t put = pwrite(file_.get(), static_cast<const char*>(source) + done, bytes - done,
+    const ssize_t put = pwrite(descriptor(), static_cast<const char*>(source) + done, bytes - done,
                                static_cast<off_t>(offset + done));
     if (put < 0) {
       fail_errno("cannot write ", path_.string());
@@ -129,15 +114,12 @@ void OutputFile::write_bytes(std::size_t offset, std::size_t bytes, const void* 
 }
 
 void OutputFile::commit() {
-  if (fsync(file_.get()) != 0) {
+  if (fsync(descriptor()) != 0) {
     fail_errno("cannot write ", path_.string());
   }
-  draft_.named = draft_.named || linkat(AT_FDCWD, detail::path_of_descriptor(file_.get()).c_str(),
-                                        AT_FDCWD, draft_.path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-  if (!draft_.named || rename(draft_.path.c_str(), path_.c_str()) != 0) {
+  if (!draft_->replace(path_)) {
     fail_errno("cannot create ", path_.string());
   }
-  draft_.named = false;
 }
 
 }  // namespace baton::npy

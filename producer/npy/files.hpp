@@ -1,9 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "producer/npy/header.hpp"
-#include "shared/descriptor.hpp"
+#include "shared/draft_file.hpp"
 
 namespace baton::npy {
 
@@ -34,19 +35,11 @@ class OutputFile {
   void commit();
 
  private:
-  /// The name of the unfinished file, which is removed if it was given.
-  struct Draft {
-    ~Draft();
-
-    std::filesystem::path path;
-    bool named = false;
-  };
-
+  [[nodiscard]] int descriptor() const { return draft_->file().get(); }
   void write_bytes(std::size_t offset, std::size_t bytes, const void* source) const;
 
   std::filesystem::path path_;
-  Draft draft_;
-  detail::Descriptor file_;
+  std::optional<detail::DraftFile> draft_;
   std::size_t element_size_;
   std::size_t data_offset_ = 0;
 };

@@ -178,6 +178,21 @@ def test_a_stop_signal_reaches_a_program_run_under_timeout(baton):
     assert baton.processes() == []
 
 
+def test_only_the_channels_of_its_own_programs_are_removed(baton):
+    # Its own is made by a process that has left its session.
+    serve = f"setsid {baton.programs}/baton serve {baton.name}-own --device host --slot-bytes 8"
+    crash = f"until [ -e {baton.segment}-own ]; do sleep 0.01; done; kill -KILL $!"
+    linger = "echo up; until [ -e go ]; do sleep 0.02; done"
+    launcher = launch(baton, f"{serve} & {crash}; {linger}", "true")
+    wait_for(lambda: launcher.out)
+    stranger = baton.produce("--slots 1")
+    baton.status_when()
+    stranger.stop(signal.SIGKILL)
+    Path("go").touch()
+    assert launcher.wait() == 0
+    assert baton.leftovers() == [baton.segment]
+
+
 def test_a_killed_producer_leaves_no_segment(baton):
     producer = f"{baton.programs}/baton produce {baton.name} --device host"
     launcher = baton("launch -n 1 --consumer true --producer", producer)
