@@ -90,7 +90,8 @@ int consume(const vector_add::WorkerOptions& options, bool json);
 int devices(bool json);
 int status(const StatusOptions& options);
 int clean(const std::optional<std::string>& name);
-int doctor(const std::optional<std::string>& name, const std::string& device);
+int doctor(const std::optional<std::string>& name, const std::string& socket,
+           const std::string& device);
 
 /// The place that `--device` and `--backend` name. For "auto" it logs why it takes no GPU.
 vector_add::Place choose_place(const std::string& device, std::optional<Backend> backend = {},

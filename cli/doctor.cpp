@@ -1,13 +1,14 @@
 #include <spdlog/fmt/fmt.h>
 
-#include <baton/consumer.hpp>
-#include <baton/service.hpp>
 #include <baton/status.hpp>
 
 #include "cli/launch.hpp"
+#include "shared/backend.hpp"
 #include "shared/fail.hpp"
 #include "shared/process.hpp"
 #include "shared/segment_file.hpp"
+#include "shared/snapshot.hpp"
+#include "shared/visit.hpp"
 
 namespace baton::cli {
 
@@ -61,18 +62,38 @@ std::string check_handoff(const std::string& device, Backend backend) {
   return "a second process added in place, and every result was right";
 }
 
-/// Attaching meets each obstacle that a consumer would: user, namespaces, versions, a hidden GPU.
-std::string check_channel(const std::string& name) {
+detail::Visit visit_owner(const std::string& name, const std::string& socket) {
+  if (auto visit = socket.empty() ? detail::visit_name(name)
+                                  : detail::visit_socket(socket, name, detail::Purpose::join)) {
+    return *std::move(visit);
+  }
+  if (!socket.empty()) {
+    fail(ErrorCode::invalid_argument, "no owner listens at ", detail::printable(socket));
+  }
   const auto channel = inspect(name);
   if (!channel) {
     fail(ErrorCode::invalid_argument, "there is no such channel in this /dev/shm; start its ",
-         "producer; from another container, attach with --socket");
+         "producer; from another container, name its socket with --socket");
   }
-  if (!channel->owner_alive) {
-    fail(ErrorCode::invalid_argument, "its owner, pid ", channel->owner.pid,
-         ", is dead; start it again");
+  fail(
+      ErrorCode::invalid_argument, "its owner, pid ", channel->owner.pid,
+      channel->owner_alive ? ", is opening or closing it; try again" : ", is dead; start it again");
+}
+
+/// Maps the pool, which meets each obstacle that a peer would: user, namespaces, versions, a hidden
+/// GPU. It takes no seat, or a producer that waits for its first reader would begin without one.
+std::string check_channel(const std::string& name, const std::string& socket) {
+  const detail::Visit visit = visit_owner(name, socket);
+  const ChannelStatus channel = detail::take_snapshot(*visit.segment);
+  if (channel.owner.state == PeerState::stopped) {
+    fail(ErrorCode::timed_out, "its owner, pid ", channel.owner.pid, ", is stopped; continue it");
   }
-  const Consumer consumer{name, {}, 5s};
+  static_cast<void>(detail::open_device(*visit.segment, Placement(), visit.pool));
+  if (const std::size_t seats = visit.segment->layout().rules().max_peers;
+      channel.consumers.size() + channel.clients.size() >= seats) {
+    fail(ErrorCode::channel_full, "all ", seats,
+         " seats are taken; stop a peer, or raise the owner's max_peers");
+  }
   return "this process can attach to it";
 }
 
@@ -100,7 +121,8 @@ class Checklist {
 
 }  // namespace
 
-int doctor(const std::optional<std::string>& name, const std::string& device) {
+int doctor(const std::optional<std::string>& name, const std::string& socket,
+           const std::string& device) {
   const bool every_gpu = device == "auto";
   const auto place = every_gpu ? vector_add::Place{Backend::cuda_ipc} : choose_place(device);
   if (name) {
@@ -135,10 +157,7 @@ int doctor(const std::optional<std::string>& name, const std::string& device) {
     }
   }
   if (name) {
-    list.check("channel " + *name, [&] { return check_channel(*name); });
-  }
-  if (!service::supported()) {
-    fmt::print("note  built without libsystemd: Type=notify units would never become ready\n");
+    list.check("channel " + *name, [&] { return check_channel(*name, socket); });
   }
   return list.all_passed() ? 0 : 1;
 }

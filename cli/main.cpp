@@ -9,6 +9,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/logging.hpp"
+#include "cli/suggestions.hpp"
 #include "shared/backend_choice.hpp"
 #include "shared/vector_add/elements.hpp"
 
@@ -41,11 +42,38 @@ CLI::Validator between(Number least, Number most) {
 CLI::Validator count(std::size_t least, std::size_t most) { return between(least, most); }
 CLI::Validator seconds() { return between(0.001, 1e9); }
 
+/// Why `word` is refused: with the nearest of `choices` if one is near, and otherwise with `all`.
+std::string refusal(const std::string& word, std::string_view kind,
+                    const std::vector<std::string>& choices, const std::string& all) {
+  const std::string hint = did_you_mean(word, choices);
+  return fmt::format("\"{}\" is not {}{}", detail::printable(word), kind,
+                     hint.empty() ? all : hint);
+}
+
 template <class Value>
 CLI::Option* add_choice(CLI::App& app, const std::string& flag, Value& value,
                         const std::map<std::string, Value>& choices, const std::string& help) {
   const auto choose = [&value, choices](const std::string& name) { value = choices.at(name); };
-  return app.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(choices));
+  std::vector<std::string> names;
+  for (const auto& choice : choices) {
+    names.push_back(choice.first);
+  }
+  const std::string all = fmt::format("{}", fmt::join(names, ", "));
+  const auto check = [=](const std::string& name) {
+    return choices.contains(name) ? "" : refusal(name, "a choice", names, "; choose from " + all);
+  };
+  return app.add_option_function<std::string>(flag, choose, help)->check(check, '{' + all + '}');
+}
+
+void add_device_option(CLI::App& app, std::string& device, const std::string& help) {
+  app.add_option("--device", device, help)->check([](const std::string& given) {
+    const std::string number = given.substr(given.find_last_not_of("0123456789") + 1);
+    const std::vector<std::string> choices{"auto", "host",
+                                           "cuda:" + (number.empty() ? "0" : number)};
+    return std::ranges::count(choices, given) != 0
+               ? ""
+               : refusal(given, "auto, host or cuda:N", choices, "");
+  });
 }
 
 void add_kernel_options(CLI::App& app, vector_add::KernelChoice& kernel) {
@@ -66,7 +94,7 @@ void add_socket_option(CLI::App& app, std::string& socket, const std::string& he
 
 /// The options that shape a vector-add channel.
 void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
-  app.add_option("--device", options.device, "auto, host or cuda:N (auto)");
+  add_device_option(app, options.device, "auto, host or cuda:N (auto)");
   std::map<std::string, std::optional<Backend>> backends;
   for (const Backend backend : detail::backends) {
     backends.emplace(to_string(backend), backend);
@@ -154,6 +182,41 @@ Arguments forwarded(const CLI::App& from, const CLI::App& to) {
   return arguments;
 }
 
+/// The options and subcommands that the help of `app` shows.
+std::vector<std::string> words_of(const CLI::App& app) {
+  std::vector<std::string> words;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      words.push_back("--" + name);
+    }
+  }
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) {
+      words.push_back(command->get_name());
+    }
+  }
+  return words;
+}
+
+/// The complaint about the first command or option that does not exist, if there is one. It comes
+/// before any other, because a mistyped option also shows as a missing one.
+std::optional<std::string> unknown_word(const CLI::App& app) {
+  if (const auto left = app.remaining(); !left.empty()) {
+    const std::string word = left.front().substr(0, left.front().find('='));
+    return refusal(word, "a command", words_of(app),
+                   word.starts_with('-') ? "; options come after the command" : "");
+  }
+  for (const CLI::App* command : app.get_subcommands()) {
+    for (const std::string& word : command->remaining()) {
+      if (word.starts_with('-') && word != "--") {
+        return refusal(word.substr(0, word.find('=')), "an option of " + command->get_name(),
+                       words_of(*command), "");
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -174,8 +237,8 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      if (app_.get_subcommands().empty() && !app_.remaining().empty()) {
-        app_.exit(CLI::ExtrasError{app_.remaining()});
+      if (const auto complaint = unknown_word(app_)) {
+        app_.exit(CLI::ValidationError{*complaint});
         return usage_error;
       }
       return app_.exit(error) == 0 ? 0 : usage_error;
@@ -315,9 +378,11 @@ class CommandLine {
     }).add_option("NAME", name_, "Only this channel");
 
     auto& check = add_command("doctor", "Try a real handoff, and explain what is in its way",
-                              [this] { return doctor(name_, device_); });
+                              [this] { return doctor(name_, socket_, device_); });
     check.add_option("NAME", name_, "Also check that this process could join this channel");
-    check.add_option("--device", device_, "auto (every GPU), host or cuda:N");
+    add_socket_option(check, socket_, "Reach that channel through its owner's socket");
+    check.get_option("--socket")->needs("NAME");
+    add_device_option(check, device_, "auto (every GPU), host or cuda:N");
 
     add_command("devices", "List the GPUs", [this] {
       return devices(json_);
@@ -333,6 +398,7 @@ class CommandLine {
   vector_add::WorkerOptions worker_;
   StatusOptions status_;
   std::optional<std::string> name_;
+  std::string socket_;
   std::string device_ = "auto";
   bool json_ = false;
   bool quiet_ = false;

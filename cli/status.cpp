@@ -7,6 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/status_formats.hpp"
+#include "cli/suggestions.hpp"
 #include "shared/clock.hpp"
 #include "shared/fail.hpp"
 #include "shared/segment_file.hpp"
@@ -21,6 +22,12 @@ using namespace std::chrono_literals;
 struct Survey {
   std::vector<Observation> observations;
   std::vector<std::string> problems;
+  std::vector<std::string> unseen;  ///< The channels that those are about.
+
+  void add_problem(const std::string& name, std::string problem) {
+    unseen.push_back(name);
+    problems.push_back(std::move(problem));
+  }
 };
 
 /// Rates are taken since `before`.
@@ -32,13 +39,15 @@ Survey take_survey(const StatusOptions& options, const Survey& before) {
       if (auto channel = inspect(name, options.socket)) {
         survey.observations.push_back({std::move(*channel)});
       } else if (!options.socket.empty()) {
-        survey.problems.push_back("no owner listens at " + detail::printable(options.socket));
+        survey.add_problem(name, "no owner listens at " + detail::printable(options.socket));
       } else if (options.name) {
-        survey.problems.push_back(
-            fmt::format("there is no channel \"{}\"; `baton status` lists those that exist", name));
+        const std::string hint = did_you_mean(name, list_channels());
+        survey.add_problem(
+            name, fmt::format("there is no channel \"{}\"{}", name,
+                              hint.empty() ? "; `baton status` lists those that exist" : hint));
       }
     } catch (const Error& error) {
-      survey.problems.emplace_back(error.what());
+      survey.add_problem(name, error.what());
     }
   }
   for (auto& [now, rate] : survey.observations) {
@@ -56,13 +65,12 @@ void print(const Survey& survey, const StatusOptions& options) {
   for (const std::string& problem : survey.problems) {
     spdlog::error("{}", problem);
   }
-  if (survey.observations.empty() && !survey.problems.empty() && options.wants_one()) {
+  if (options.prometheus) {
+    print_status_prometheus(survey.observations, survey.unseen);
+  } else if (survey.observations.empty() && options.wants_one()) {
     return;
-  }
-  if (options.json) {
+  } else if (options.json) {
     print_status_json(survey.observations, options.wants_one());
-  } else if (options.prometheus) {
-    print_status_prometheus(survey.observations);
   } else {
     print_status_text(survey.observations);
   }
@@ -101,6 +109,7 @@ int status(const StatusOptions& options) {
 }
 
 int clean(const std::optional<std::string>& name) {
+  detail::remove_abandoned_segments();
   int code = 0;
   for (const std::string& channel : name ? std::vector{*name} : list_channels()) {
     try {

@@ -2,7 +2,9 @@
 
 #include <spdlog/fmt/fmt.h>
 
+#include <array>
 #include <functional>
+#include <limits>
 
 #include "cli/json.hpp"
 #include "shared/fail.hpp"
@@ -116,12 +118,32 @@ class Metrics {
  public:
   template <class Value>
   void add(std::string_view name, std::string_view help, const std::string& labels, Value value) {
-    std::string& text = by_name_[name];
-    if (text.empty()) {
-      text = fmt::format("# HELP baton_{0} {1}\n# TYPE baton_{0} {2}\n", name, help,
-                         name.ends_with("_total") ? "counter" : "gauge");
+    family(name, help, name.ends_with("_total") ? "counter" : "gauge") +=
+        fmt::format("baton_{}{{{}}} {}\n", name, labels, value);
+  }
+
+  void add_histogram(std::string_view name, std::string_view help, const std::string& labels,
+                     std::span<const LatencyCount> latencies) {
+    constexpr std::array bounds{1e-5, 2.5e-5, 5e-5,  1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3,
+                                5e-3, 0.01,   0.025, 0.05, 0.1,    0.25, 0.5,  1.0,
+                                2.5,  5.0,    10.0,  25.0, 50.0,   100.0};
+    std::string& text = family(name, help, "histogram");
+    std::uint64_t jobs = 0;
+    double sum = 0;
+    const auto add_bucket = [&](double bound, std::string_view spelt) {
+      for (; !latencies.empty() && latencies.front().us / 1e6 <= bound;
+           latencies = latencies.subspan(1)) {
+        jobs += latencies.front().jobs;
+        sum += static_cast<double>(latencies.front().jobs) * latencies.front().us / 1e6;
+      }
+      text += fmt::format("baton_{}_bucket{{{},le=\"{}\"}} {}\n", name, labels, spelt, jobs);
+    };
+    for (const double bound : bounds) {
+      add_bucket(bound, fmt::format("{:g}", bound));
     }
-    text += fmt::format("baton_{}{{{}}} {}\n", name, labels, value);
+    add_bucket(std::numeric_limits<double>::infinity(), "+Inf");
+    text += fmt::format("baton_{0}_sum{{{1}}} {2}\nbaton_{0}_count{{{1}}} {3}\n", name, labels, sum,
+                        jobs);
   }
 
   void print() const {
@@ -131,15 +153,30 @@ class Metrics {
   }
 
  private:
+  std::string& family(std::string_view name, std::string_view help, std::string_view type) {
+    std::string& text = by_name_[name];
+    if (text.empty()) {
+      text = fmt::format("# HELP baton_{0} {1}\n# TYPE baton_{0} {2}\n", name, help, type);
+    }
+    return text;
+  }
+
   std::map<std::string_view, std::string> by_name_;
 };
 
+std::string channel_label(std::string_view name) { return fmt::format("channel=\"{}\"", name); }
+
+void add_up(Metrics& metrics, std::string_view name, bool up) {
+  metrics.add("up", "Whether the channel exists and its owner lives.", channel_label(name),
+              up ? 1 : 0);
+}
+
 void add_channel(Metrics& metrics, const ChannelStatus& channel) {
-  const std::string own = fmt::format("channel=\"{}\"", channel.name);
+  const std::string own = channel_label(channel.name);
   const auto with = [&](std::string_view label, const auto& value) {
     return fmt::format("{},{}=\"{}\"", own, label, value);
   };
-  metrics.add("up", "Whether the channel's owner lives.", own, channel.owner_alive ? 1 : 0);
+  add_up(metrics, channel.name, channel.owner_alive);
   metrics.add(
       "info", "The channel's back end.",
       fmt::format("{},mps=\"{}\"", with("backend", to_string(channel.backend)), channel.owner.mps),
@@ -150,9 +187,11 @@ void add_channel(Metrics& metrics, const ChannelStatus& channel) {
   for (const auto& [event, count] : named_counts(channel.jobs)) {
     metrics.add("jobs_total", "Jobs to which this has happened.", with("event", event), count);
   }
-  metrics.add("latency_p50_seconds", "Median time from submit to collect.", own,
+  metrics.add_histogram("latency_seconds", "Time from submit to collect.", own, channel.latencies);
+  metrics.add("latency_p50_seconds", "Median of that time since the channel was created.", own,
               channel.p50_us / 1e6);
-  metrics.add("latency_p99_seconds", "99th percentile of that time.", own, channel.p99_us / 1e6);
+  metrics.add("latency_p99_seconds", "99th percentile of that time since then.", own,
+              channel.p99_us / 1e6);
   metrics.add("consumers_lost_total", "Consumers that died or faulted.", own,
               channel.consumers_lost);
   metrics.add("clients", "Producers other than the owner.", own, channel.clients.size());
@@ -222,8 +261,12 @@ void print_status_json(std::span<const Observation> observations, bool single) {
   print_line(single ? all.at(0) : all);
 }
 
-void print_status_prometheus(std::span<const Observation> observations) {
+void print_status_prometheus(std::span<const Observation> observations,
+                             std::span<const std::string> unseen) {
   Metrics metrics;
+  for (const std::string& name : unseen) {
+    add_up(metrics, name, false);
+  }
   for (const Observation& observation : observations) {
     add_channel(metrics, observation.channel);
   }

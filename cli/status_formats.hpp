@@ -13,6 +13,8 @@ struct Observation {
 void print_status_text(std::span<const Observation> observations);
 /// One object if `single`, otherwise an array.
 void print_status_json(std::span<const Observation> observations, bool single);
-void print_status_prometheus(std::span<const Observation> observations);
+/// `unseen` names the channels that are absent or unreadable, and so count as down.
+void print_status_prometheus(std::span<const Observation> observations,
+                             std::span<const std::string> unseen);
 
 }  // namespace baton::cli

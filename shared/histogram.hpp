@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <baton/status.hpp>
 #include <baton/wait.hpp>
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 namespace baton::detail {
 
@@ -20,19 +22,31 @@ class Histogram {
     counts_[bucket].fetch_add(count, std::memory_order_relaxed);
   }
 
-  /// Zero if nothing was added.
-  [[nodiscard]] double quantile_us(double fraction) const {
-    double total = 0;
-    for (const auto& count : counts_) {
-      total += static_cast<double>(count.load(std::memory_order_relaxed));
-    }
-    double below = 0;
-    for (std::size_t bucket = 0; total > 0 && bucket < counts_.size(); ++bucket) {
-      below += static_cast<double>(counts_[bucket].load(std::memory_order_relaxed));
-      if (below >= fraction * total) {
+  /// The buckets that are not empty, shortest first.
+  [[nodiscard]] std::vector<LatencyCount> buckets() const {
+    std::vector<LatencyCount> filled;
+    for (std::size_t bucket = 0; bucket < counts_.size(); ++bucket) {
+      if (const std::uint64_t count = counts_[bucket].load(std::memory_order_relaxed); count != 0) {
         const std::size_t octave = std::max<std::size_t>(bucket / steps, 1) - 1;
         const double middle = static_cast<double>(bucket - octave * steps) + 0.5;
-        return std::ldexp(middle, static_cast<int>(octave)) / 1000;
+        filled.push_back({std::ldexp(middle, static_cast<int>(octave)) / 1000, count});
+      }
+    }
+    return filled;
+  }
+
+  /// Zero if nothing was added.
+  [[nodiscard]] double quantile_us(double fraction) const {
+    const std::vector<LatencyCount> filled = buckets();
+    double total = 0;
+    for (const LatencyCount& bucket : filled) {
+      total += static_cast<double>(bucket.jobs);
+    }
+    double below = 0;
+    for (const LatencyCount& bucket : filled) {
+      below += static_cast<double>(bucket.jobs);
+      if (below >= fraction * total) {
+        return bucket.us;
       }
     }
     return 0;

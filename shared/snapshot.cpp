@@ -128,6 +128,7 @@ ChannelStatus take_snapshot(const Segment& segment) {
   status.jobs = count_jobs(header);
   status.p50_us = header.latency.quantile_us(0.5);
   status.p99_us = header.latency.quantile_us(0.99);
+  status.latencies = header.latency.buckets();
 
   Peers peers(layout.seats.size());
   for (std::size_t seat = 0; seat < peers.size(); ++seat) {

@@ -68,6 +68,44 @@ def test_a_bad_command_line_is_a_usage_error(baton, line, words):
     assert_refused(baton(line), words, "--help", code=2)
 
 
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("docter", "doctor"),
+        ("rnu --jobs 1", "run"),
+        ("stat", "status"),
+        ("Serve NAME", "serve"),
+        ("help", "--help"),
+        ("run --slot 2", "--slots"),
+        ("run --max_held=2", "--max-held"),
+        ("run -jobs 2", "--jobs"),
+        ("status --prom", "--prometheus"),
+        ("produce --atach", "--attach"),
+        ("launch --producr true --consumer true", "--producer"),
+        ("run --dtype flaot32", "float32"),
+        ("run --dtype int", "int32 or int64"),
+        ("run --backend vmm", "cuda-vmm"),
+        ("consume NAME --kernel tunde", "tuned"),
+        ("serve NAME --dispatch evne", "even"),
+        ("doctor --device hots", "host"),
+        ("run --device cuda1", "cuda:1"),
+    ],
+)
+def test_a_slip_gets_the_nearest_word(baton, line, meant):
+    assert_refused(baton(line), f"; did you mean {meant}?\n", code=2)
+
+
+@pytest.mark.parametrize("line", ["sprint", "run --fast", "run -x", "run --kernel three"])
+def test_a_word_that_is_near_to_none_gets_no_guess(baton, line):
+    refused = baton(line)
+    assert_refused(refused, line.split()[-1], code=2)
+    assert "did you mean" not in refused.err
+
+
+def test_a_slip_in_a_channels_name_gets_the_nearest_channel(baton, owner):
+    assert_refused(baton("status", baton.name.replace("test", "tset")), f"mean {baton.name}?")
+
+
 @pytest.mark.parametrize("choice", ["gpu", "cuda", "cuda:-1", "cuda:0x", "cuda:99999999999"])
 def test_a_bad_device_gets_the_choices(baton, choice):
     run = baton.run("", device=choice)

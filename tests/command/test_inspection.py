@@ -42,21 +42,61 @@ def test_text_status_says_who_holds_what(baton, owner, holder):
     assert re.search(rf"consumer +pid {holder.pid} +working +0 jobs, holds 1 of the slots", text)
 
 
-def test_prometheus_status_is_well_formed(baton, holder):
-    samples, declared = {}, []
+def read_metrics(baton):
+    """The samples by name and further labels, once the format has been checked."""
+    samples, families = {}, []
     for line in baton("status NAME --prometheus").output().splitlines():
-        if match := re.fullmatch(r"# TYPE (\w+) (counter|gauge)", line):
-            declared.append(match[1])
+        if match := re.fullmatch(r"# TYPE (\w+) (counter|gauge|histogram)", line):
+            endings = ["_bucket", "_sum", "_count"] if match[2] == "histogram" else [""]
+            families.append(tuple(match[1] + ending for ending in endings))
         elif not line.startswith("# HELP "):
             name, labels, value = re.fullmatch(
                 r'(\w+)\{((?:\w+="[^"]*",?)+)\} (\S+)', line
             ).groups()
-            assert name == declared[-1]
+            assert name in families[-1]
             samples[name + labels.removeprefix(f'channel="{baton.name}"')] = float(value)
-    assert len(declared) == len(set(declared))
+    assert len(families) == len(set(families))
+    return samples
+
+
+def test_prometheus_status_is_well_formed(baton, holder):
+    samples = read_metrics(baton)
     assert samples["baton_up"] == 1
     assert samples['baton_slots,state="queued"'] == 3
     assert samples['baton_jobs_total,event="submitted"'] == 4
+
+
+def test_the_latency_histogram_shows_a_few_slow_jobs_after_many_fast_ones(baton):
+    baton("serve NAME --device host --elements 10 --slots 8")
+
+    def do_jobs(count, work_us):
+        consumer = baton(f"consume NAME --work-us {work_us}")
+        baton(f"produce NAME --attach --jobs {count}").output()
+        consumer.stop()
+        return read_metrics(baton)
+
+    before, after = do_jobs(2000, 0), do_jobs(2, 300_000)
+    gained = {
+        name.removeprefix("baton_latency_seconds_"): after[name] - before[name]
+        for name in after
+        if name.startswith("baton_latency_seconds_")
+    }
+    assert [gained[f'bucket,le="{bound}"'] for bound in ("0.25", "50", "+Inf")] == [0, 2, 2]
+    assert gained["count"] == 2
+    assert 0.59 < gained["sum"] < 20
+    buckets = [count for name, count in after.items() if "_bucket," in name]
+    assert buckets == sorted(buckets)
+    assert buckets[-1] == after["baton_latency_seconds_count"] == 2002
+    assert 0 < after["baton_latency_p50_seconds"] <= after["baton_latency_p99_seconds"]
+
+
+@pytest.mark.parametrize("trouble", ["absent", "unreadable", "no_listener"])
+def test_prometheus_says_that_a_channel_that_cannot_be_seen_is_down(baton, trouble):
+    if trouble == "unreadable":
+        baton.segment.write_bytes(b"junk")
+    status = baton("status NAME --prometheus" + " --socket nobody" * (trouble == "no_listener"))
+    assert status.wait() == 1
+    assert status.out.splitlines()[2:] == [f'baton_up{{channel="{baton.name}"}} 0']
 
 
 def test_status_shows_rates_latency_and_losses(baton, holder):
@@ -92,7 +132,7 @@ def test_watch_waits_for_a_channel_and_repeats(baton):
     assert first["age_seconds"] < second["age_seconds"]
 
 
-@pytest.mark.parametrize("form", ["", "--json", "--prometheus"])
+@pytest.mark.parametrize("form", ["", "--json"])
 def test_status_of_an_absent_channel_fails(baton, form):
     assert_refused(baton(f"status NAME {form}"), "there is no channel", baton.name)
 
@@ -163,10 +203,49 @@ def test_doctor_tells_whether_a_channel_can_be_joined(baton, owner):
         return re.search(f"channel {baton.name}: (.*)", doctor.out)[1]
 
     assert "can attach" in finding(0)
+    os.kill(owner.pid, signal.SIGSTOP)
+    assert f"pid {owner.pid}, is stopped" in finding(1)
     owner.stop(signal.SIGKILL)
     assert f"pid {owner.pid}, is dead" in finding(1)
     baton("clean NAME").output()
     assert "no such channel" in finding(1)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "",
+        "--stages 3",
+        "--broadcast",
+        "--broadcast --retain",
+        "--weights",
+        "--no-results",
+        "--socket s",
+    ],
+)
+def test_doctor_passes_a_healthy_channel_of_any_shape(baton, device, shape):
+    baton(f"serve NAME --device {device} --slots 2 --slot-bytes 64 {shape}")
+    baton.status_when()
+    assert "can attach" in baton("doctor NAME --device host").output()
+
+
+def test_doctor_is_not_taken_for_the_reader_that_a_producer_waits_for(baton):
+    producer = baton.produce("--broadcast --elements 10 --jobs 50")
+    baton.status_when()
+    baton("doctor NAME --device host").output()
+    assert baton.status_when()["jobs"]["submitted"] == 0
+    baton("consume NAME")
+    assert producer.json()["verified"] == 50
+
+
+def test_doctor_reaches_a_channel_through_its_socket(baton):
+    absent = baton("doctor NAME --device host --socket s")
+    assert absent.wait() == 1
+    assert "no owner listens at s" in absent.out
+    baton("serve NAME --device host --slot-bytes 64 --socket s")
+    baton.status_when()
+    baton.segment.unlink()  # As in another container.
+    assert "can attach" in baton("doctor NAME --device host --socket s").output()
 
 
 @pytest.mark.parametrize("form", ["", "--json"])

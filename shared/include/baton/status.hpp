@@ -61,6 +61,12 @@ struct SubscriptionStatus {
   std::uint64_t missed = 0;
 };
 
+/// The done jobs that took one time from `submit` to `collect`, to within 1%.
+struct LatencyCount {
+  double us = 0;
+  std::uint64_t jobs = 0;
+};
+
 /// A channel at about one moment.
 struct ChannelStatus {
   std::string name;
@@ -83,7 +89,8 @@ struct ChannelStatus {
   double p99_us = 0;
   bool retain = false;
   std::size_t max_producers = 1;
-  std::string socket;  ///< As its owner sees it; empty if it has none.
+  std::string socket;                   ///< As its owner sees it; empty if it has none.
+  std::vector<LatencyCount> latencies;  ///< Of all done jobs, shortest first.
 };
 
 // None of these starts CUDA or takes a seat.
