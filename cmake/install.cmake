@@ -8,16 +8,13 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/baton)
 install(EXPORT baton NAMESPACE baton:: FILE baton-targets.cmake DESTINATION ${package_folder})
 configure_file(cmake/baton-config.cmake.in baton-config.cmake @ONLY)
 write_basic_package_version_file(baton-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/baton-config.cmake
+install(FILES cmake/cuda_dialect.cmake ${PROJECT_BINARY_DIR}/baton-config.cmake
   ${PROJECT_BINARY_DIR}/baton-config-version.cmake DESTINATION ${package_folder})
 
-# The library is static, so its users link what it needs.
-set(pkg_config_libraries -pthread)
+# The library is static, so its users link what it needs. nvcc takes only -I, -L and -l.
+set(pkg_config_libraries -lpthread)
 if(BATON_WITH_CUDA)
   string(APPEND pkg_config_libraries " -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -ldl -lrt")
-endif()
-if(BATON_WITH_SYSTEMD)
-  string(APPEND pkg_config_libraries " -lsystemd")
 endif()
 file(RELATIVE_PATH pkg_config_includes
   ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -10,8 +10,7 @@ endif()
 # Settings for Baton's own targets, which reach none of its users.
 function(baton_configure target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_definitions(${target} PRIVATE
-    BATON_WITH_CUDA=${BATON_WITH_CUDA} BATON_WITH_SYSTEMD=${BATON_WITH_SYSTEMD})
+  target_compile_definitions(${target} PRIVATE BATON_WITH_CUDA=${BATON_WITH_CUDA})
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wno-sign-conversion>")
   if(BATON_WITH_CUDA)

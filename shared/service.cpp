@@ -1,37 +1,56 @@
+// systemd's notification protocol is one datagram to a Unix socket. Speaking it here keeps
+// libsystemd out of the wheel and out of users' programs.
+#include <sys/socket.h>
+#include <sys/un.h>
+
 #include <baton/service.hpp>
+#include <cstdlib>
 #include <string>
 
 #include "shared/clock.hpp"
+#include "shared/descriptor.hpp"
 #include "shared/watchdog.hpp"
-
-#if BATON_WITH_SYSTEMD
-#include <systemd/sd-daemon.h>
-#endif
 
 namespace baton {
 
 namespace {
 
-void notify([[maybe_unused]] const std::string& message) {
-#if BATON_WITH_SYSTEMD
-  sd_notify(0, message.c_str());
-#endif
+/// Empty if it is not set.
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+void notify(std::string_view message) {
+  std::string path = variable("NOTIFY_SOCKET");
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.empty() || path.size() > sizeof(address.sun_path)) {
+    return;
+  }
+  if (path.front() == '@') {
+    path.front() = '\0';  // A name in the abstract namespace.
+  }
+  path.copy(address.sun_path, path.size());
+  const auto address_bytes = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+  const detail::Descriptor sender{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  TEMP_FAILURE_RETRY(sendto(sender.get(), message.data(), message.size(), MSG_NOSIGNAL,
+                            reinterpret_cast<const sockaddr*>(&address), address_bytes));
 }
 
 }  // namespace
 
 Timeout detail::watchdog_period() {
   static const Timeout period = [] {
-    std::uint64_t microseconds = 0;
-#if BATON_WITH_SYSTEMD
-    sd_watchdog_enabled(0, &microseconds);
-#endif
-    return std::chrono::microseconds{microseconds};
+    // The children of the watched process inherit the variables too.
+    const std::string watched = variable("WATCHDOG_PID");
+    const bool ours = watched.empty() || watched == std::to_string(getpid());
+    const std::string microseconds = ours ? variable("WATCHDOG_USEC") : "";
+    return std::chrono::microseconds{std::strtoll(microseconds.c_str(), nullptr, 10)};
   }();
   return period;
 }
 
-bool service::supported() noexcept { return BATON_WITH_SYSTEMD != 0; }
+bool service::supported() noexcept { return true; }
 
 void service::ready(std::string_view status) {
   // A line break would start another assignment.
