@@ -24,8 +24,9 @@ endif()
 if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.5)
   set(BATON_WITH_CUDA 1)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Newer GPUs compile the last one's PTX when they first load it.
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+    # Newer GPUs compile the last one's PTX when they first load it. It is in the cache because
+    # CMake then sets no default of its own, which a project that enables CUDA later would miss.
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "CUDA architectures")
   endif()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
