@@ -1,15 +1,12 @@
 #pragma once
 
 #include <poll.h>
+#include <spdlog/fwd.h>
 
 #include <memory>
 #include <string_view>
 #include <thread>
 #include <vector>
-
-namespace spdlog {
-class logger;
-}
 
 namespace baton::cli {
 
