@@ -3,7 +3,6 @@ project(baton VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "Passes GPU buffers between processes with no copy")
 
 option(BATON_CUDA "Build the GPU back ends if nvcc is found" ON)
-option(BATON_SYSTEMD "Notify systemd if libsystemd is found" ON)
 option(BATON_COMMAND "Build the baton command" ${PROJECT_IS_TOP_LEVEL})
 option(BATON_DEVELOP "Build tests, examples and benchmarks" OFF)
 option(BATON_PYTHON "Build the Python module; needs nanobind" OFF)

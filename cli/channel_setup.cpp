@@ -71,7 +71,9 @@ void suit_to_weights(ChannelOptions& channel) {
 }
 
 Channel open_served_channel(const ServeOptions& options) {
-  const Place place = place_of(options.job);
+  ProduceOptions job = options.job;
+  job.broadcast = job.broadcast || options.weights;
+  const Place place = place_of(job);
   const auto bench = Workbench::open(place);
   const auto workload = options.slot_bytes ? nullptr
                                            : make_checked_workload(place.backend, *bench,
@@ -94,7 +96,8 @@ Channel open_served_channel(const ServeOptions& options) {
 
 }  // namespace
 
-Place choose_place(const std::string& device, std::optional<Backend> backend, bool has_socket) {
+Place choose_place(const std::string& device, std::optional<Backend> backend,
+                   Backend usual_on_gpu) {
   if (backend && device != "auto" && (backend == Backend::host) != (device == "host")) {
     detail::fail(ErrorCode::invalid_argument, "--backend ", to_string(*backend),
                  " cannot be on --device ", detail::printable(device));
@@ -102,7 +105,7 @@ Place choose_place(const std::string& device, std::optional<Backend> backend, bo
   if (device == "host" || backend == Backend::host) {
     return {Backend::host};
   }
-  const Backend on_gpu = backend.value_or(detail::usual_gpu_backend(has_socket));
+  const Backend on_gpu = backend.value_or(usual_on_gpu);
   if (device == "auto") {
     try {
       return {on_gpu, list_gpus().front().ordinal};
@@ -128,7 +131,8 @@ Place choose_place(const std::string& device, std::optional<Backend> backend, bo
 }
 
 Place place_of(const ProduceOptions& options) {
-  return choose_place(options.device, options.backend, !options.socket.empty());
+  return choose_place(options.device, options.backend,
+                      detail::usual_gpu_backend(!options.socket.empty(), options.broadcast));
 }
 
 TensorInfo generated_job(const ProduceOptions& options) {

@@ -95,7 +95,7 @@ int doctor(const std::optional<std::string>& name, const std::string& socket,
 
 /// The place that `--device` and `--backend` name. For "auto" it logs why it takes no GPU.
 vector_add::Place choose_place(const std::string& device, std::optional<Backend> backend = {},
-                               bool has_socket = false);
+                               Backend usual_on_gpu = Backend::cuda_ipc);
 
 /// As shells report it.
 constexpr int exit_code_for_signal(int number) { return 128 + number; }

@@ -83,7 +83,7 @@ Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout
 }
 
 Stacked Consumer::stack(JobBatch& jobs) {
-  receiver().seat()->require_own(jobs.hold_);
+  receiver().seat()->prepare_to_end(jobs.hold_);
   return jobs.hold_.stack();
 }
 
@@ -95,15 +95,15 @@ void Consumer::complete(Job&& job) {
 void Consumer::complete(JobBatch&& jobs) { receiver().complete(jobs.hold_); }
 
 Kept Consumer::complete_and_keep(JobBatch&& jobs) {
-  const auto seat = receiver().seat();
-  seat->require_own(jobs.hold_);
-  Kept kept{seat->keep(jobs.hold_)};
+  Kept kept = jobs.keep();
   complete(std::move(jobs));
   return kept;
 }
 
+void Consumer::requeue(JobBatch&& jobs) { receiver().requeue(jobs.hold_); }
+
 void Consumer::fail(Job&& job, std::string_view message) {
-  receiver().seat()->require_own(job.hold_);
+  receiver().seat()->prepare_to_end(job.hold_);
   job.fail(message);
   complete(std::move(job));
 }

@@ -26,7 +26,14 @@ Dispatcher::Dispatcher(Seat& seat, std::size_t max_held, bool latest)
       even_{seat.segment().dispatch() == Dispatch::even},
       latest_{latest},
       switch_cost_{seat.device().traits().switch_cost},
-      served_at_{seat.index()} {}
+      served_at_{seat.index()} {
+  if (seat.layout().delivers_in_order()) {
+    reader_.keep_order([&seat](std::uint8_t peer) {
+      return peer == warden_seat ||
+             (peer != owner_seat && !seat.segment().file().is_locked(seat_lock(peer)));
+    });
+  }
+}
 
 Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now) {
   const std::uint32_t rings = lane_.bell.rings();

@@ -34,6 +34,12 @@ class Dispatcher {
   Hold take(std::size_t count, Stream stream, Instant now);
   /// Whether the last look saw a job, ready or not.
   [[nodiscard]] bool sees_work() const { return reader_.ready() != 0 || reader_.fence_pending(); }
+  /// Whether it has a job, and is waiting for more to fill a batch.
+  [[nodiscard]] bool is_lingering(Timeout linger, Instant now) const {
+    return lingering_since_ && now - *lingering_since_ < linger;
+  }
+  /// Call when a job has been put back, ahead of those that it has seen.
+  void look_afresh() { reader_.forget(); }
   /// Call when the consumer stops waiting.
   void withdraw();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shared/fail.hpp"
+#include "shared/scope_exit.hpp"
 #include "shared/trace.hpp"
 
 namespace baton::detail {
@@ -22,7 +23,7 @@ Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout, 
   std::unique_lock lock{receiving_, std::try_to_lock};
   while (!lock &&
          !lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds{1})) {
-    if (patience.look_at_clock(); patience.expired()) {
+    if (patience.resume(); patience.expired()) {
       return Status::timed_out;
     }
   }
@@ -32,8 +33,10 @@ Maybe<Hold> Receiver::receive(Stream stream, std::size_t most, Timeout timeout, 
   if (!std::exchange(serving_, true)) {
     seat_->start_serving();
   }
-  auto jobs = wait_for_jobs(stream, most, linger, patience);
-  dispatcher_->withdraw();
+  auto jobs = [&] {
+    const ScopeExit withdraw{[this] { dispatcher_->withdraw(); }};
+    return wait_for_jobs(stream, most, linger, patience);
+  }();
   if (jobs.status() == Status::closed || jobs.status() == Status::owner_lost) {
     // A mapping keeps the pool allocated, and the next owner needs that memory.
     ending_ = jobs.status();
@@ -56,18 +59,29 @@ Maybe<Hold> Receiver::wait_for_jobs(Stream stream, std::size_t most, Timeout lin
       return Status::owner_lost;
     }
     seat_->tend(now);
-    const auto advice = dispatcher_->advise(most, patience.expired() ? Timeout{} : linger, now);
+    if (losses_untold_ != 0) {
+      --losses_untold_;
+      return Status::lost;
+    }
+    if (requeued_.load(std::memory_order_relaxed) && requeued_.exchange(false)) {
+      dispatcher_->look_afresh();
+    }
+    const auto advice = dispatcher_->advise(most, linger, now);
     if (advice.count != 0) {
       if (Hold hold = sift(dispatcher_->take(advice.count, stream, now), now);
           hold.seat() != nullptr) {
         return hold;
+      }
+      if (losses_untold_ != 0) {
+        continue;
       }
     }
     if (!dispatcher_->sees_work() && has_reached_the_end()) {
       return Status::finished;
     }
     // Ready jobs are worth the moment that it takes to learn whose they are.
-    if (patience.expired() && advice.awaiting != Awaiting::moment) {
+    if (patience.expired() && advice.awaiting != Awaiting::moment &&
+        !dispatcher_->is_lingering(linger, now)) {
       return Status::timed_out;
     }
     patience.pause(advice.awaiting, advice.bell, advice.rings);
@@ -77,6 +91,9 @@ Maybe<Hold> Receiver::wait_for_jobs(Stream stream, std::size_t most, Timeout lin
 Hold Receiver::sift(Hold taken, Instant now) {
   const Layout& layout = seat_->layout();
   const bool subscribes = seat_->role() == Role::subscriber;
+  if (taken.seat() != nullptr && layout.delivers_in_order()) {
+    set_aside_lost(taken);
+  }
   if (taken.seat() == nullptr || (!subscribes && layout.header.has_expiries.load() == 0)) {
     return taken;
   }
@@ -97,6 +114,16 @@ Hold Receiver::sift(Hold taken, Instant now) {
     raise_to(subscription.taken_up_to, layout.records[taken.slots().back()].sequence.load() + 1);
   }
   return taken;
+}
+
+void Receiver::set_aside_lost(Hold& taken) {
+  Hold lost = taken.split_off_if([this](std::uint32_t slot) {
+    return seat_->layout().marks[slot].outcome.load() == Outcome::lost;
+  });
+  if (lost.seat() != nullptr) {
+    losses_untold_ += lost.slots().size();
+    seat_->quarantine(lost);
+  }
 }
 
 bool Receiver::is_stale(std::uint32_t slot, Instant now) const {
@@ -161,8 +188,16 @@ bool Receiver::has_reached_the_end() {
 void Receiver::complete(Hold& hold) const {
   const TraceRange range{"complete"};
   const auto own = seat();
-  own->require_own(hold);
+  own->prepare_to_end(hold);
   own->complete(hold, hold.streams());
+}
+
+void Receiver::requeue(Hold& hold) {
+  const auto own = seat();
+  own->prepare_to_end(hold);
+  own->give(hold, hold.streams(),
+            [&](SlotWord fence) { own->board().put_back(hold.slots(), fence.in(own->queue())); });
+  requeued_.store(true);
 }
 
 std::shared_ptr<Seat> Receiver::seat() const {

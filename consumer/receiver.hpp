@@ -14,6 +14,7 @@ class Receiver {
 
   Maybe<Hold> receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger = {});
   void complete(Hold& hold) const;
+  void requeue(Hold& hold);
 
   /// Throws once the pool has been unmapped.
   [[nodiscard]] std::shared_ptr<Seat> seat() const;
@@ -25,6 +26,8 @@ class Receiver {
   Maybe<Hold> wait_for_jobs(Stream stream, std::size_t most, Timeout linger, Patience& patience);
   /// Keeps what is worth delivering.
   Hold sift(Hold taken, Instant now);
+  /// Quarantines the jobs that died with their producers, and notes that they must be reported.
+  void set_aside_lost(Hold& taken);
   [[nodiscard]] bool is_stale(std::uint32_t slot, Instant now) const;
   /// Whether it is a retained buffer that reached this subscription after a newer one, or twice.
   [[nodiscard]] bool is_overtaken(std::uint32_t slot) const;
@@ -36,6 +39,7 @@ class Receiver {
   int device_;
   bool latest_;
   std::weak_ptr<Seat> mapped_;
+  std::atomic<bool> requeued_{false};
 
   std::timed_mutex receiving_;  ///< Guards what follows: a seat waits in line once.
   std::shared_ptr<Seat> seat_;  ///< Let go when the channel ends.
@@ -43,6 +47,7 @@ class Receiver {
   bool serving_ = false;
   Status ending_ = Status::ok;
   std::uint32_t ending_told_ = 0;
+  std::size_t losses_untold_ = 0;
 };
 
 }  // namespace baton::detail

@@ -14,7 +14,7 @@ bool is_pending(Seat& seat, SlotWord word) {
 
 }  // namespace
 
-void count_submitted(const Seat& seat, Slots slots) {
+std::uint64_t count_submitted(const Seat& seat, Slots slots) {
   const Layout& layout = seat.layout();
   const std::uint64_t now = to_nanoseconds(Clock::now());
   std::uint64_t sequence = layout.header.submitted.fetch_add(slots.size());
@@ -30,6 +30,7 @@ void count_submitted(const Seat& seat, Slots slots) {
     marks.consumer_pid.store(0, relaxed);
   }
   seat.record().jobs.fetch_add(slots.size(), relaxed);
+  return sequence - slots.size();
 }
 
 void count_ended(const Layout& layout, Slots slots, Instant now) {

@@ -9,7 +9,8 @@
 namespace baton::detail {
 
 /// Numbers the jobs and counts them as submitted. Call before they are handed over.
-void count_submitted(const Seat& seat, Slots slots);
+/// Returns the first one's sequence.
+std::uint64_t count_submitted(const Seat& seat, Slots slots);
 /// Counts jobs that have ended, with the outcome in their marks.
 void count_ended(const Layout& layout, Slots slots, Instant now);
 

@@ -56,10 +56,9 @@ Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Inst
     hold = seat_.take(HoldKind::unsent, stream, now, [&](SlotWord held) {
       return free_.claim(most, held, window.first, window.first + window.count);
     });
-    prepare(hold);
   }
   if (hold.seat() != nullptr) {
-    return {std::move(hold), Obstacle::none};
+    return admit(std::move(hold));
   }
   return {{},
           free_.fence_pending() ? Obstacle::freeing : Obstacle::full,
@@ -85,8 +84,7 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
       }
       insisted_at_ = {};
       review_at_ = {};
-      prepare(hold);
-      return {std::move(hold), Obstacle::none};
+      return admit(std::move(hold));
     }
   }
   if (!fence_pending) {
@@ -96,6 +94,25 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
     claim_window(span, window, now);
   }
   return {{}, fence_pending ? Obstacle::freeing : Obstacle::full, ending || fence_pending};
+}
+
+std::size_t Allocator::admit_again(Slots results, Instant now) {
+  const std::lock_guard lock{mutex_};
+  const auto hold_as = [&](Slots slots, SlotState state) {
+    seat_.rearrange(now, [&](SlotWord held, SlotWord) {
+      for (const std::uint32_t slot : slots) {
+        seat_.board().set(slot, held.in({state}));
+      }
+    });
+  };
+  for (;;) {
+    const Slots first = results.first(share_.room_in_queue(results.size()));
+    hold_as(first, SlotState::writing);
+    if (first.empty() || share_.admit(first.size())) {
+      return first.size();
+    }
+    hold_as(first, SlotState::reading);
+  }
 }
 
 bool Allocator::sweep(Instant now) {
@@ -235,7 +252,11 @@ std::optional<std::uint32_t> Allocator::best_window(std::uint32_t span, Instant 
   return best;
 }
 
-void Allocator::prepare(const Hold& hold) {
+Allocator::Attempt Allocator::admit(Hold hold) {
+  if (!share_.admit(hold.slots().size())) {
+    seat_.release(hold, {});
+    return {{}, Obstacle::outrun};
+  }
   for (const std::uint32_t slot : hold.slots()) {
     SlotRecord& record = layout_.records[slot];
     record.tag.store(0, std::memory_order_relaxed);
@@ -249,6 +270,7 @@ void Allocator::prepare(const Hold& hold) {
     view.set_expiry(Timeout{layout_.rules().job_expiry_ns});
   }
   share_.note_acquired(hold.slots());
+  return {std::move(hold), Obstacle::none};
 }
 
 }  // namespace baton::detail

@@ -19,6 +19,7 @@ class Allocator {
   enum class Obstacle {
     none,
     freeing,  ///< A free slot only waits for its fence.
+    outrun,   ///< Another producer took the room in the queue: try again at once.
     share,
     full,
   };
@@ -35,6 +36,8 @@ class Allocator {
   Attempt take_singles(std::size_t most, Stream stream, Instant now);
   /// One item of `span` slots. With `insist`, it claims the window if there is no room.
   Attempt take_span(std::uint32_t span, bool insist, Stream stream, Instant now);
+  /// Takes room in the queue for the first of these results, and returns how many it has room for.
+  std::size_t admit_again(Slots results, Instant now);
   [[nodiscard]] Bell& bell() const { return seat_.board().lane({SlotState::free}).bell; }
 
  private:
@@ -49,7 +52,8 @@ class Allocator {
   void claim_window(std::uint32_t span, Window current, Instant now);
   /// Empty if every window has a slot that may not come back.
   [[nodiscard]] std::optional<std::uint32_t> best_window(std::uint32_t span, Instant now) const;
-  void prepare(const Hold& hold);
+  /// Makes claimed slots ready for their producer, or frees them if the queue has no room.
+  Attempt admit(Hold hold);
 
   Seat& seat_;
   const Layout& layout_;

@@ -2,12 +2,14 @@
 
 #include "producer/accounts.hpp"
 #include "producer/fence_memo.hpp"
+#include "shared/keeps.hpp"
 
 namespace baton::detail {
 
 namespace {
 
-/// A slot that a dead producer held. It rests as published only until any readers are done.
+/// A slot that was never sent, or that a dead producer held. It rests as published only until any
+/// readers are done.
 bool is_wreck(const Layout& layout, std::uint32_t slot) {
   return layout.marks[slot].outcome.load() == Outcome::failed;
 }
@@ -122,6 +124,10 @@ bool Reclaimer::reclaim(Instant now) {
           ended = ended && (word.state == SlotState::free ||
                             (word.state == SlotState::done && has_passed(index, word)));
         });
+    // Asked last, as a subscriber may begin a keep for as long as it has the buffer.
+    ended = ended && keeps_have_ended(layout_, entry.slot, [&](SlotWord fence) {
+              return has_passed(limits::subscriptions, fence);
+            });
     if (ended) {
       unused.push_back(entry);
     }
@@ -159,6 +165,7 @@ void Reclaimer::free(std::span<const Board::Resting> unused, Instant now) {
       if (seat_.board().claim(entry.slot, entry.word, held)) {
         slots.push_back(entry.slot);
         layout_.marks[entry.slot].readers.store(0, std::memory_order_relaxed);
+        clear_keeps(layout_, entry.slot);
         if (layout_.rules().broadcast != 0 && !is_wreck(layout_, entry.slot)) {
           jobs.push_back(entry.slot);
         }

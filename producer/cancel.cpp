@@ -9,6 +9,10 @@ namespace {
 bool cancel_job(Seat& seat, const Board::Resting& job, Instant now) {
   const Layout& layout = seat.layout();
   bool cancelled = false;
+  // A lost job must go to quarantine, by way of the consumer that is told of it.
+  if (layout.marks[job.slot].outcome.load() == Outcome::lost) {
+    return false;
+  }
   seat.rearrange(now, [&](SlotWord held, SlotWord passed) {
     cancelled = seat.board().seize(job.slot, job.word, held);
     if (cancelled) {

@@ -83,13 +83,15 @@ bool Door::hear(Caller& caller, Instant now) const {
     if (kind == Received::Kind::nothing_yet) {
       return caller.process || now - caller.since < least_answer_time;
     }
-    if (hello.magic != layout_magic || descriptors.size() != (caller.process ? 1 : 0)) {
+    if (hello.magic != layout_magic || descriptors.empty() == caller.process.has_value()) {
       return false;
     }
     if (!caller.process) {
       return answer(caller, hello);
     }
-    caller.pidfd = std::move(descriptors.front());
+    descriptors.resize(2);
+    caller.pidfd = std::move(descriptors[0]);
+    caller.driver = std::move(descriptors[1]);
     return true;
   } catch (const Error&) {
     // One of the two is short of descriptors, which must not keep the warden from its round.
@@ -139,19 +141,19 @@ std::string Door::objection(const Caller& caller, const Hello& hello) const {
   return {};
 }
 
-ExitWatch Door::watch(const ProcessId& process) {
+Door::Watch Door::watch(const ProcessId& process) {
   for (Caller& caller : callers_) {
     // It sent its pidfd before it asked, but perhaps after this round's `attend`.
     if (caller.process == process && hear(caller, caller.since) && caller.pidfd) {
       if (Descriptor pidfd{fcntl(caller.pidfd.get(), F_DUPFD_CLOEXEC, 0)}) {
-        return ExitWatch{std::move(pidfd)};
+        return {ExitWatch{std::move(pidfd)}, std::move(caller.driver)};
       }
     }
   }
   if (!is_visible(process)) {
     fail(ErrorCode::system, "too many processes are attaching at once, or too many files are open");
   }
-  return ExitWatch{process};
+  return {ExitWatch{process}};
 }
 
 }  // namespace baton::detail

@@ -19,8 +19,13 @@ class Door {
   void close();
   /// Takes new calls, answers those who have said hello, and hangs up on the rest in time.
   void attend(Instant now);
+
+  struct Watch {
+    ExitWatch exit;
+    Descriptor driver{};  ///< The driver's device as that process sees it, if it sent one.
+  };
   /// Watches a process that asks for a seat. Throws if that cannot be done.
-  [[nodiscard]] ExitWatch watch(const ProcessId& process);
+  [[nodiscard]] Watch watch(const ProcessId& process);
 
  private:
   struct Caller {
@@ -28,6 +33,7 @@ class Door {
     Instant since;
     std::optional<ProcessId> process = {};  ///< Set once it has been welcomed to join.
     Descriptor pidfd{};
+    Descriptor driver{};
   };
 
   /// Returns whether the call goes on.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "shared/backend_choice.hpp"
 #include "shared/fail.hpp"
 #include "shared/socket_file.hpp"
 #include "shared/step.hpp"
@@ -31,9 +32,15 @@ std::size_t checked_bytes(const std::vector<ConstantSource>& constants) {
   return bytes;
 }
 
+Backend backend_of(const ChannelOptions& options) {
+  return options.backend == Backend::automatic
+             ? usual_gpu_backend(!options.socket.empty(), options.broadcast)
+             : options.backend;
+}
+
 Rules rules_of(const ChannelOptions& options, bool owner_produces) {
   constexpr std::size_t usual_clients = 64;
-  return {.backend = static_cast<std::uint64_t>(options.backend),
+  return {.backend = static_cast<std::uint64_t>(backend_of(options)),
           .dispatch = static_cast<std::uint64_t>(options.dispatch),
           .slots = options.slots,
           .slot_bytes = options.slot_bytes,
@@ -69,7 +76,8 @@ std::string socket_of(std::string_view name, const ChannelOptions& options) {
   if (!options.socket_group.empty()) {
     fail(ErrorCode::invalid_argument, "a group's members attach through a socket; name one");
   }
-  return options.backend == Backend::cuda_vmm ? concat(segment_folder, "/baton-socket.", name) : "";
+  return backend_of(options) == Backend::cuda_vmm ? concat(segment_folder, "/baton-socket.", name)
+                                                  : "";
 }
 
 void write_constants(const std::vector<ConstantSource>& constants, const Layout& layout,

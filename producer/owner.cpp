@@ -12,6 +12,7 @@ namespace baton::detail {
 
 void ClosesOnExit::close_on_exit(const std::string& name,
                                  const std::function<std::size_t(Timeout)>& close) const noexcept {
+  const WaitCheck suspended;
   const bool unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
   try {
     if (const std::size_t cancelled = close(unwinding ? Timeout{} : drain_timeout_);
@@ -29,6 +30,9 @@ Status drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
   for (Patience patience{timeout}; has_unfinished(seat, origin);) {
     if (seat.orphaned(patience.now())) {
       return Status::owner_lost;
+    }
+    if (seat.layout().header.phase.load() == Phase::closed) {
+      return Status::closed;
     }
     if (patience.expired()) {
       return Status::timed_out;
@@ -67,17 +71,19 @@ Owner::~Owner() {
 }
 
 std::size_t Owner::close(Timeout drain_timeout) {
-  const std::lock_guard lock{close_mutex_};
   const Layout& layout = seat_->layout();
-  if (layout.header.phase.load() != Phase::open) {
+  if (auto open = Phase::open; layout.header.phase.compare_exchange_strong(open, Phase::draining)) {
+    ring_every_bell(layout);
+    if (notify_systemd_) {
+      service::stopping();
+    }
+  }
+  // A WaitCheck may end this, and a later call then takes the closing up again.
+  drain_to_close(*seat_, std::nullopt, drain_timeout);
+  const std::lock_guard lock{close_mutex_};
+  if (layout.header.phase.load() == Phase::closed) {
     return 0;
   }
-  layout.header.phase.store(Phase::draining);
-  ring_every_bell(layout);
-  if (notify_systemd_) {
-    service::stopping();
-  }
-  drain_to_close(*seat_, std::nullopt, drain_timeout);
   std::size_t cancelled = 0;
   try {
     cancelled = warden_.cancel_all();

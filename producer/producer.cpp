@@ -1,6 +1,7 @@
 #include <baton/producer.hpp>
 
 #include "producer/accounts.hpp"
+#include "producer/cancel.hpp"
 #include "producer/sender.hpp"
 #include "shared/admission.hpp"
 #include "shared/fail.hpp"
@@ -78,6 +79,14 @@ std::size_t Producer::cancel(std::uint64_t tag) {
   return sender().cancel([&](std::uint32_t slot) { return records[slot].tag.load() == tag; });
 }
 
+bool Producer::is_queued(std::uint64_t tag) const {
+  const detail::Seat& seat = sender().seat();
+  return std::ranges::any_of(detail::cancellable(seat), [&](const auto& job) {
+    return seat.layout().marks[job.slot].origin.load() == seat.index() &&
+           seat.layout().records[job.slot].tag.load() == tag;
+  });
+}
+
 bool Producer::flush(Timeout timeout) { return sender().seat().flush(timeout); }
 
 Status Producer::drain(Timeout timeout) { return sender().drain(timeout); }
@@ -97,6 +106,8 @@ int Producer::device() const { return sender().seat().device().traits().ordinal;
 std::size_t Producer::consumers() const { return sender().seat().layout().header.consumers.load(); }
 
 std::size_t Producer::outstanding() const { return sender().outstanding(); }
+
+std::size_t Producer::max_queued() const { return sender().seat().rules().max_queued; }
 
 std::vector<OverdueJob> Producer::overdue() const {
   return detail::overdue_jobs(sender().seat(), detail::Clock::now());

@@ -11,6 +11,7 @@ void Repairs::take_over(std::uint8_t seat, Role role, const std::string& cause) 
     SlotWord word = board_.word(slot);
     bool seized = false;
     while (word.seat == seat && !vouch(board_, slot, word) &&
+           !(role == Role::producer && lose_in_place(slot, word)) &&
            !(seized = seize(board_, slot, word))) {
       word = board_.word(slot);
     }
@@ -58,8 +59,8 @@ void Repairs::take_over_deliveries(std::uint8_t seat, std::size_t subscription) 
       continue;
     }
     // A reader's kernels write nothing, so there is no need to wait for them. The word is swapped
-    // where a publisher, or another consumer that keeps the slot, may write it at any moment.
-    if (word.state == SlotState::done || layout_.rules().broadcast == 0) {
+    // where a publisher may write it at any moment.
+    if (word.state == SlotState::done) {
       static_cast<void>(
           board.claim(slot, word, {SlotState::free, 0, warden_seat, no_event, ++stamp_}));
     } else if (seize(board, slot, word)) {
@@ -68,6 +69,20 @@ void Repairs::take_over_deliveries(std::uint8_t seat, std::size_t subscription) 
       rest(board, slot, {SlotState::free});
     }
   }
+}
+
+bool Repairs::lose_in_place(std::uint32_t slot, SlotWord word) {
+  // Behind a fence that never passes, the job still holds back those after it while it is marked.
+  const SlotWord blocked{SlotState::queued, 0, warden_seat, events_per_seat, ++stamp_};
+  if (!layout_.delivers_in_order() || word.state != SlotState::queued ||
+      !board_.claim(slot, word, blocked)) {
+    return false;
+  }
+  blame(slot, word.seat);
+  layout_.marks[slot].outcome.store(Outcome::lost);
+  layout_.header.ended[static_cast<std::size_t>(Outcome::lost)].fetch_add(1);
+  board_.put_back({&slot, 1}, {SlotState::queued, 0, warden_seat, no_event, ++stamp_});
+  return true;
 }
 
 void Repairs::blame(std::uint32_t slot, std::uint8_t seat) const {
@@ -80,6 +95,11 @@ void Repairs::lose(std::uint32_t slot, std::uint8_t seat, const std::string& cau
   record.retry_stage = static_cast<std::uint8_t>(layout_.seats[seat].place.load());
   // It may have died between its claim and clearing the hint.
   board_.unlist({SlotState::queued, record.retry_stage}, {&slot, 1});
+  if (layout_.marks[slot].outcome.load() == Outcome::lost) {
+    // The job was lost with its producer, whose kernels are the ones to wait for.
+    rest(board_, slot, {SlotState::quarantined});
+    return;
+  }
   blame(slot, seat);
   store_text(record.message, cause);
   layout_.marks[slot].consumer_pid.store(

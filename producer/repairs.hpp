@@ -10,8 +10,6 @@ namespace baton::detail {
 /// The moves that the owner makes on dead seats' behalf. Not thread-safe.
 class Repairs {
  public:
-  using FencePassed = std::function<bool(SlotWord)>;
-
   Repairs(const Layout& layout, FencePassed fence_passed)
       : layout_{layout}, board_{layout}, fence_passed_{std::move(fence_passed)} {}
 
@@ -30,6 +28,9 @@ class Repairs {
   /// Says whether the word may stay as it is, and if so makes sure that it can be found.
   bool vouch(const Board& board, std::uint32_t slot, SlotWord word);
   void take_over_deliveries(std::uint8_t seat, std::size_t subscription);
+  /// Where jobs are delivered in order, leaves a dead producer's job in the queue, marked as lost.
+  /// Says whether it did.
+  bool lose_in_place(std::uint32_t slot, SlotWord word);
   void blame(std::uint32_t slot, std::uint8_t seat) const;
   void lose(std::uint32_t slot, std::uint8_t seat, const std::string& cause);
   [[nodiscard]] static bool seize(const Board& board, std::uint32_t slot, SlotWord seen);

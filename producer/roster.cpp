@@ -5,6 +5,7 @@
 
 #include "producer/cancel.hpp"
 #include "shared/fail.hpp"
+#include "shared/keeps.hpp"
 #include "shared/step.hpp"
 
 namespace baton::detail {
@@ -75,6 +76,7 @@ void Roster::admit(std::uint8_t seat) {
     record.finished.store(0);
     record.jobs.store(0);
     record.overdue.store(0);
+    store_text(record.message, "");
     tenants_[seat] = std::move(tenant);
     layout_.header.seats_used.store(std::max(layout_.header.seats_used.load(), seat + 1U));
     publish_counts();
@@ -82,7 +84,7 @@ void Roster::admit(std::uint8_t seat) {
   } catch (const Error& error) {
     owner_.fences().retire(seat);
     record.refusal_code = error.code();
-    store_text(record.refusal, error.what());
+    store_text(record.message, error.what());
     answer = SeatState::refused;
   }
   step("admit");
@@ -114,7 +116,7 @@ std::size_t Roster::grant(const SeatRequest& request) {
 
 void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
   Tenant& tenant = tenants_[seat].value();
-  const bool exited = tenant.exit.exited();
+  const bool exited = tenant.watch.exit.exited();
   // The lock is free before the exit only after an exec, or part-way through exiting.
   const bool unlocked =
       (test_lock || tenant.ended || exited) && !owner_.segment().file().is_locked(seat_lock(seat));
@@ -127,7 +129,8 @@ void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
   }
   // A dying process's kernels run on until it, and every forked child that shares the lock and the
   // driver's descriptors, has released them all.
-  if (!tenant.let_go_at && (left || (unlocked && (exited || lives_on(seat))))) {
+  if (!tenant.let_go_at &&
+      (left || (unlocked && (exited || lives_on(seat)) && !driver_is_held(seat)))) {
     tenant.let_go_at = now;
   }
   const bool cleared =
@@ -137,6 +140,7 @@ void Roster::check(std::uint8_t seat, Instant now, bool test_lock) {
     // This ends its slots' quarantine, even while a stuck consumer has one of its jobs.
     step("harmless");
     layout_.seats[seat].incarnation.fetch_add(1);
+    clear_keeps_of_seat(layout_, seat);
     if (cleared) {
       vacate(seat);
     }
@@ -150,6 +154,15 @@ bool Roster::lives_on(std::uint8_t seat) const {
                                        : state <= ProcessState::stopped;
 }
 
+bool Roster::driver_is_held(std::uint8_t seat) {
+  const std::uint64_t byte = layout_.seats[seat].driver_lock.load();
+  Descriptor& driver = tenants_[seat].value().watch.driver;
+  if (byte != 0 && !driver) {
+    driver = open_driver_device();
+  }
+  return is_driver_locked(driver, byte);
+}
+
 void Roster::end(std::uint8_t seat, SeatState state) {
   SeatRecord& record = layout_.seats[seat];
   const Tenant& tenant = tenants_[seat].value();
@@ -158,10 +171,12 @@ void Roster::end(std::uint8_t seat, SeatState state) {
     record.state.store(SeatState::dead);
   }
   const auto pid = tenant.process.pid;
+  const std::string fault = state == SeatState::faulted ? load_text(record.message) : "";
   repairs_.take_over(seat, role,
-                     state == SeatState::faulted
-                         ? concat("the GPU work of consumer ", pid, " faulted or hung")
-                         : concat("consumer ", pid, " died"));
+                     state != SeatState::faulted
+                         ? concat("consumer ", pid, " died")
+                         : concat("the GPU work of consumer ", pid,
+                                  fault.empty() ? " faulted or hung" : " faulted: ", fault));
   owner_.fences().retire(seat);
   record.held.store(0);
   record.waiting.store(0);
@@ -179,7 +194,7 @@ void Roster::end(std::uint8_t seat, SeatState state) {
   lane.bell.ring();
   lane.reserve_bell.ring();
   if (role == Role::subscriber) {
-    subscriptions_.leave(tenant.place, tenant.request);
+    subscriptions_.leave(tenant.place, tenant.request, record.jobs.load());
   }
 }
 
@@ -213,6 +228,7 @@ void Roster::vacate(std::uint8_t seat) {
   SeatRecord& record = layout_.seats[seat];
   std::ranges::fill(record.imports, 0);
   record.on_gpu.store(0);
+  record.driver_lock.store(0);
   record.pool_address.store(0);
   step("vacate");
   record.state.store(SeatState::vacant);

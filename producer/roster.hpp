@@ -24,7 +24,7 @@ class Roster {
   struct Tenant {
     ProcessId process;
     SeatRequest request;
-    ExitWatch exit;
+    Door::Watch watch;
     std::size_t place = 0;
     bool ended = false;  ///< Its slots have been taken over.
     std::optional<Instant> let_go_at = std::nullopt;
@@ -37,6 +37,8 @@ class Roster {
   /// Whether a process whose lock is free has only called exec, and is not part-way through
   /// exiting.
   [[nodiscard]] bool lives_on(std::uint8_t seat) const;
+  /// Whether a child of its process, however early it was forked, has the driver's descriptors.
+  bool driver_is_held(std::uint8_t seat);
   void end(std::uint8_t seat, SeatState state);
   /// Clears away a departed client's jobs, and says whether none is left that could come back.
   bool clear_results(std::uint8_t seat, Instant now);

@@ -4,6 +4,7 @@
 #include "producer/broadcast.hpp"
 #include "producer/cancel.hpp"
 #include "shared/fail.hpp"
+#include "shared/keeps.hpp"
 #include "shared/trace.hpp"
 
 namespace baton::detail {
@@ -83,7 +84,8 @@ Maybe<Hold> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes, 
     if (obstacle == Obstacle::none) {
       return std::move(hold);
     }
-    if (rules_.drop_oldest != 0 && obstacle != Obstacle::freeing && drop_oldest(now)) {
+    if (obstacle == Obstacle::outrun || (rules_.drop_oldest != 0 && obstacle != Obstacle::freeing &&
+                                         !has_slot_coming_back() && drop_oldest(now))) {
       continue;
     }
     // A slot may have been freed since we looked.
@@ -98,17 +100,21 @@ Maybe<Hold> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes, 
   }
 }
 
-bool Sender::drop_oldest(Instant now) {
-  // Nothing more is dropped while a slot is on its way back already.
+bool Sender::has_slot_coming_back() const {
   const Layout& layout = seat_->layout();
   for (const auto& ended : seat_->board().resting(
            {SlotState::done, rules_.results != 0 ? seat_->index() : owner_seat})) {
     const SlotMarks& marks = layout.marks[ended.slot];
     if (marks.origin.load() == seat_->index() &&
         (marks.outcome.load() == Outcome::cancelled || seat_->passed(ended.word))) {
-      return false;
+      return true;
     }
   }
+  return false;
+}
+
+bool Sender::drop_oldest(Instant now) {
+  const Layout& layout = seat_->layout();
   const std::lock_guard lock{drop_mutex_};
   for (bool fresh = false; !droppable_.empty() || !fresh;) {
     if (droppable_.empty()) {
@@ -134,7 +140,9 @@ bool Sender::dropping_frees(std::uint32_t slot) const {
   }
   // Not if the buffer is retained, or someone is reading it.
   const Layout& layout = seat_->layout();
-  bool unread = seat_->passed(seat_->board().word(slot));
+  bool unread =
+      seat_->passed(seat_->board().word(slot)) &&
+      keeps_have_ended(layout, slot, [this](SlotWord fence) { return seat_->passed(fence); });
   for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
     const SlotWord word = Board{layout, index}.word(slot);
     unread = unread && word.state != SlotState::working &&
@@ -177,26 +185,66 @@ void Sender::note_collector() {
 
 void Sender::submit(Hold& hold) {
   const TraceRange range{"submit"};
-  seat_->require_own(hold);
-  if (!sending_.load()) {
+  seat_->prepare_to_end(hold);
+  // With results, a job that comes too late for the owner is cancelled, and so has an outcome.
+  if (!sending_.load() || (rules_.results == 0 && header_.phase.load() == Phase::closed)) {
     fail(ErrorCode::misuse, "this producer of channel \"", seat_->segment().name(),
          "\" has finished or closed");
   }
   if (hold.kind() == HoldKind::lost_result) {
     fail(ErrorCode::misuse, "a lost job has no memory to submit; acquire and fill a new slot");
   }
+  // An acquired slot has its room in the queue already. A result has to wait for some.
+  while (hold.kind() == HoldKind::result && rules_.max_queued != 0) {
+    const std::size_t admitted = wait_for_room(hold.slots());
+    if (admitted == hold.slots().size()) {
+      break;
+    }
+    Hold first = hold.split_off(admitted);
+    std::swap(first, hold);
+    send(first);
+  }
+  send(hold);
+}
+
+std::size_t Sender::wait_for_room(Slots results) {
+  Bell& bell = allocator_.bell();
+  for (Patience patience{forever};;) {
+    const std::uint32_t rings = bell.rings();
+    const Instant now = patience.now();
+    if (ending(now) != Status::ok) {
+      return results.size();
+    }
+    seat_->tend(now);
+    if (const std::size_t admitted = allocator_.admit_again(results, now); admitted != 0) {
+      return admitted;
+    }
+    if (rules_.drop_oldest == 0 || !drop_oldest(now)) {
+      patience.pause(Awaiting::bell, bell, rings);
+    }
+  }
+}
+
+void Sender::send(Hold& hold) {
   const Slots slots = hold.slots();
   if (rules_.results != 0) {
     inbox_.expect(slots);
   }
+  std::uint64_t first_sequence = 0;
   seat_->give(hold, hold.streams(), [&](SlotWord fence) {
-    count_submitted(*seat_, slots);
+    first_sequence = count_submitted(*seat_, slots);
     if (rules_.broadcast != 0) {
       publish(seat_->layout(), slots, fence);
       return;
     }
     seat_->board().hand_over(slots, fence.in({SlotState::queued}));
   });
+  // Asked afterwards: either the owner's closing sees these jobs, or this sees that it has begun.
+  if (rules_.results != 0 && header_.phase.load() != Phase::open) {
+    cancel([&](std::uint32_t slot) {
+      return seat_->layout().records[slot].sequence.load() >= first_sequence;
+    });
+  }
 }
 
 Maybe<Hold> Sender::collect(Stream stream, std::size_t most, Timeout timeout) {
@@ -252,10 +300,11 @@ std::size_t Sender::close(Timeout drain_timeout) {
   if (owner_) {
     return owner_->close(drain_timeout);
   }
-  if (closed_.exchange(true)) {
+  if (closed_.load()) {
     return 0;
   }
   drain_to_close(*seat_, seat_->index(), drain_timeout);
+  closed_.store(true);
   return seat_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
 }
 

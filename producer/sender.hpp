@@ -35,7 +35,12 @@ class Sender : public ClosesOnExit {
   [[nodiscard]] std::uint32_t span_for(std::size_t bytes) const;
   /// Why no more can be submitted, or `ok`.
   [[nodiscard]] Status ending(Instant now);
-  /// Cancels a job to make room, if that is of use now.
+  /// Waits until `max_queued` lets in the first of these results, and returns their number.
+  std::size_t wait_for_room(Slots results);
+  void send(Hold& hold);
+  /// Whether a job of this producer has ended, so that dropping another would be of no use.
+  [[nodiscard]] bool has_slot_coming_back() const;
+  /// Cancels a job to make room, and says whether it did.
   bool drop_oldest(Instant now);
   [[nodiscard]] bool dropping_frees(std::uint32_t slot) const;
   void note_collector();

@@ -25,17 +25,37 @@ std::size_t Share::allowance(std::size_t wanted, Instant now) {
   return size() - std::min(used_, size());
 }
 
-std::size_t Share::room_in_queue(std::size_t wanted) const {
+std::size_t Share::room_in_queue(std::size_t wanted) {
   const std::size_t most = layout_.rules().max_queued;
-  if (most == 0 || seat_.board().count_listed({SlotState::queued}) + wanted <= most) {
+  if (most == 0) {
     return wanted;
   }
-  // Hints may be stale, so only the words can say that there is no room.
-  std::size_t queued = 0;
-  seat_.board().for_each_listed({SlotState::queued}, [&](std::uint32_t slot) {
-    queued += seat_.board().word(slot).lane() == LaneId{SlotState::queued} ? 1 : 0;
-  });
-  return most - std::min(queued, most);
+  // Read first. A slot is claimed before it is admitted, so the count includes all up to here, and
+  // any later ones use up the room that it finds.
+  const std::uint64_t admitted = layout_.header.admitted.load();
+  if (admitted + wanted > admit_up_to_) {
+    std::size_t count = 0;
+    for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+      const LaneId lane = seat_.board().word(slot).lane();
+      count += lane == LaneId{SlotState::queued} || lane.state == SlotState::writing ? 1 : 0;
+    }
+    admit_up_to_ = admitted + most - std::min(count, most);
+  }
+  return std::min<std::size_t>(wanted, admit_up_to_ - admitted);
+}
+
+bool Share::admit(std::size_t count) {
+  if (layout_.rules().max_queued == 0) {
+    return true;
+  }
+  Counter& counter = layout_.header.admitted;
+  std::uint64_t admitted = counter.load();
+  while (admitted + count <= admit_up_to_) {
+    if (counter.compare_exchange_weak(admitted, admitted + count)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 void Share::note_acquired(Slots slots) {

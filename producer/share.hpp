@@ -16,8 +16,10 @@ class Share {
   /// The slots left of it. It looks for ones that have come back if that is fewer than `wanted`.
   std::size_t allowance(std::size_t wanted, Instant now);
   [[nodiscard]] bool covers(std::size_t wanted) const { return used_ + wanted <= size(); }
-  /// The jobs that `max_queued` leaves room for, if that is fewer than `wanted`.
-  [[nodiscard]] std::size_t room_in_queue(std::size_t wanted) const;
+  /// How many of `wanted` jobs `max_queued` leaves room for.
+  std::size_t room_in_queue(std::size_t wanted);
+  /// Takes that room for slots that are now held as `writing`. False if others took it first.
+  bool admit(std::size_t count);
   void note_acquired(Slots slots);
 
  private:
@@ -36,6 +38,7 @@ class Share {
   std::vector<std::uint32_t> spans_;
   std::vector<std::uint32_t> turns_;
   std::size_t used_ = 0;
+  std::uint64_t admit_up_to_ = 0;  ///< The value of Header::admitted that fills the queue.
   PassBudget budget_;
 };
 

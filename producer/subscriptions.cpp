@@ -44,30 +44,55 @@ std::size_t Subscriptions::join(const SeatRequest& request) {
          " slots, and has ", layout_.slots(), "; raise slots, or lower max_held");
   }
   if (group.members == 0) {
-    drop_queued(index, Clock::now());
-    SubscriptionRecord& record = layout_.subscriptions[index];
-    record.group.store(request.group);
-    record.latest.store(request.latest);
-    for (Counter* counter : {&record.missed, &record.missed_told, &record.taken_up_to}) {
-      counter->store(0);
-    }
-    // In this order: a publisher takes its sequence, and then reads the bits.
-    layout_.header.subscriptions.fetch_or(1U << index);
-    group = {.first_sequence = layout_.header.submitted.load()};
-    deliver_retained(index);
+    start(index, request);
   }
   ++group.members;
   group.reserved += needed;
   return index;
 }
 
-void Subscriptions::leave(std::size_t index, const SeatRequest& request) {
+void Subscriptions::start(std::size_t index, const SeatRequest& request) {
+  drop_queued(index, Clock::now());
+  SubscriptionRecord& record = layout_.subscriptions[index];
+  record.group.store(request.group);
+  record.latest.store(request.latest);
+  for (Counter* counter : {&record.missed, &record.missed_told, &record.taken_up_to}) {
+    counter->store(0);
+  }
+  // In this order: a publisher takes its sequence, and then reads the bits.
+  layout_.header.subscriptions.fetch_or(1U << index);
+  const std::uint64_t sequence = layout_.header.submitted.load();
+  const auto before = deserted_.extract(load_text(request.group));
+  Group& group = groups_[index];
+  group = {.history = before ? before.mapped() : History{sequence}, .first_sequence = sequence};
+  const History past = group.history;
+  const std::uint64_t owed = sequence - past.first_sequence + past.extra;
+  record.missed.fetch_add(owed - std::min(owed, past.read));
+  record.missed_told.store(past.missed_told);
+  deliver_retained(index);
+}
+
+void Subscriptions::leave(std::size_t index, const SeatRequest& request, std::uint64_t read) {
+  // Far more names than a service has, and a bound for one that makes up a new name each time.
+  constexpr std::size_t most_remembered = 4096;
   Group& group = groups_.at(index);
   group.reserved -= request.latest != 0 ? request.max_held : 0;
-  if (--group.members == 0) {
-    group = {};
-    layout_.header.subscriptions.fetch_and(~(1U << index));
+  group.history.read += read;
+  if (--group.members != 0) {
+    return;
   }
+  if (const std::string name = load_text(request.group); !name.empty()) {
+    if (deserted_.size() == most_remembered) {
+      deserted_.erase(std::ranges::min_element(
+          deserted_, {}, [](const auto& entry) { return entry.second.taken_up_to; }));
+    }
+    const SubscriptionRecord& record = layout_.subscriptions[index];
+    group.history.missed_told = record.missed_told.load();
+    group.history.taken_up_to = std::max(group.history.taken_up_to, record.taken_up_to.load());
+    deserted_[name] = group.history;
+  }
+  group = {};
+  layout_.header.subscriptions.fetch_and(~(1U << index));
 }
 
 void Subscriptions::tend(Instant now) {
@@ -92,6 +117,12 @@ void Subscriptions::deliver_retained(std::size_t index) {
   if (newest && newest->ticket >= group.owed_from &&
       (newest->ticket >= group.first_sequence || repairs_.deliver_late(*newest, index))) {
     group.owed_from = newest->ticket + 1;
+    if (newest->ticket < std::max(group.history.first_sequence, group.history.taken_up_to)) {
+      ++group.history.extra;
+    } else if (newest->ticket < group.first_sequence) {
+      // It was published while the group had no member, and is not missed after all.
+      layout_.subscriptions[index].missed.fetch_sub(1);
+    }
   }
 }
 

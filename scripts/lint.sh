@@ -16,7 +16,6 @@ tidy_cuda() {
 
 lint() {
   require git=git "clang-format-$llvm=clang-format-$llvm" "clang-tidy-$llvm=clang-tidy-$llvm"
-  require systemd/sd-daemon.h=libsystemd-dev
   require_mpi
   configure_everything
   sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror

@@ -36,10 +36,6 @@ require() {
 require_build_packages() {
   require c++=g++ cmake=cmake ninja=ninja-build boost/version.hpp=libboost-dev \
     spdlog/spdlog.h=libspdlog-dev CLI/CLI.hpp=libcli11-dev nlohmann/json.hpp=nlohmann-json3-dev
-  # Optional, and of use only where there is a systemd.
-  if command -v systemctl >/dev/null; then
-    require systemd/sd-daemon.h=libsystemd-dev || true
-  fi
 }
 
 # Sets $python to one that has the modules: the first on PATH, or else the project's own.

@@ -9,7 +9,7 @@ run_pytest() {
 }
 
 require_systemd() {
-  require systemctl=systemd systemd/sd-daemon.h=libsystemd-dev unshare=util-linux mount=mount
+  require systemctl=systemd unshare=util-linux mount=mount
 }
 
 test_gpu() {

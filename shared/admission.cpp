@@ -54,7 +54,7 @@ class Application {
         return sit();
       } else if (state == SeatState::refused) {
         fail(seats_[index_].refusal_code, "channel \"", segment_->name(), "\" cannot admit this ",
-             to_string(wish_.request.role), ": ", load_text(seats_[index_].refusal));
+             to_string(wish_.request.role), ": ", load_text(seats_[index_].message));
       }
       if (patience.expired()) {
         break;
@@ -139,6 +139,7 @@ std::shared_ptr<Seat> take_seat(std::string_view name, const Wish& wish, Timeout
       service::alive();
     }
     std::this_thread::sleep_for(std::min(left, search_period));
+    WaitCheck::run_if_due(Clock::now());
   }
 }
 

@@ -11,6 +11,12 @@ namespace baton::detail {
 
 using Streams = std::span<const Stream>;
 
+// NOLINTBEGIN(performance-no-int-to-ptr)
+inline Stream legacy_stream() { return reinterpret_cast<Stream>(1); }
+/// cudaStreamPerThread, which names another stream in each thread.
+inline Stream per_thread_stream() { return reinterpret_cast<Stream>(2); }
+// NOLINTEND(performance-no-int-to-ptr)
+
 /// Says whether the work before its last record has finished. One never recorded has passed.
 class Event {
  public:
@@ -44,6 +50,16 @@ class Device {
   virtual std::shared_ptr<Event> create_event(EventRecord& record) = 0;
   virtual std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& handle) = 0;
 
+  enum class Capture {
+    none,
+    active,    ///< The stream's work is going into a graph, and not running.
+    blocking,  ///< It is the legacy stream, which nobody may use while a blocking one is captured.
+  };
+  /// Any other use of a stream that is not `none` would spoil the program's capture.
+  [[nodiscard]] virtual Capture capture(Stream /*stream*/) const { return Capture::none; }
+  /// Waits for all of this process's work on the device, without touching any stream.
+  virtual void wait_for_all_work() const {}
+
   /// Whether the stream has no work left. One thread at a time, as for the next two.
   virtual bool idle(Stream stream) = 0;
   /// Makes `event` pass after the streams' work. With `extend`, after its last record's work too.
@@ -51,10 +67,12 @@ class Device {
   /// Throws if this process's work on the device has faulted.
   virtual void check_health() = 0;
 
-  /// Copies `row_bytes` of each slot into new memory, whose release is ordered on the stream.
+  /// Copies `row_bytes` of each slot into new memory, twice over: the rows, and then the same again
+  /// for `scatter` to compare with. The memory's release is ordered on the stream.
   virtual std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
                                             Stream stream) = 0;
-  /// Copies it back, on the first stream and after the work of all.
+  /// Copies back the bytes that have changed, so that what was written straight to the slots stays.
+  /// It runs on the first stream, after the work of all.
   virtual void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
                        Streams streams) = 0;
 

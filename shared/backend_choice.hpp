@@ -1,4 +1,4 @@
-// How the command and the Python package turn a user's words into a back end.
+// How a user's words, or their absence, choose a back end.
 #pragma once
 
 #include <array>
@@ -18,9 +18,9 @@ inline std::optional<Backend> backend_named(std::string_view name) {
   return std::nullopt;
 }
 
-/// For a channel on a GPU whose user named no back end.
-constexpr Backend usual_gpu_backend(bool has_socket) {
-  return has_socket ? Backend::cuda_vmm : Backend::cuda_ipc;
+/// What `Backend::automatic` stands for.
+constexpr Backend usual_gpu_backend(bool has_socket, bool broadcast) {
+  return has_socket || broadcast ? Backend::cuda_vmm : Backend::cuda_ipc;
 }
 
 }  // namespace baton::detail

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "shared/keeps.hpp"
 #include "shared/step.hpp"
 
 namespace baton::detail {
@@ -113,14 +114,15 @@ void Board::hand_over(Slots slots, SlotWord resting) const {
 }
 
 void Board::free(Slots slots, SlotWord resting) const {
-  const auto is_kept = [&](std::uint32_t slot) {
-    return layout_->rules().broadcast == 0 &&
-           layout_->marks[slot].readers.load(std::memory_order_relaxed) != 0;
-  };
+  const auto is_kept = [&](std::uint32_t slot) { return has_keeps(*layout_, slot); };
   std::vector<std::uint32_t> sorted;
-  if (std::ranges::any_of(slots, is_kept)) {
+  if (layout_->header.has_keeps.load() != 0 && std::ranges::any_of(slots, is_kept)) {
     sorted.assign(slots.begin(), slots.end());
     const Slots kept = std::ranges::stable_partition(sorted, std::not_fn(is_kept));
+    for (const std::uint32_t slot : layout_->rules().broadcast != 0 ? kept : Slots{}) {
+      // It was never sent, and must not pass for a buffer that was.
+      layout_->marks[slot].outcome.store(Outcome::failed);
+    }
     enlist(kept, resting.in({SlotState::published}));
     slots = Slots{sorted}.first(sorted.size() - kept.size());
   }
@@ -155,6 +157,14 @@ void Board::enlist(Slots slots, SlotWord resting) const {
     words_[slot].store(packed, std::memory_order_release);
   }
   publish(resting.lane(), slots, ticket);
+}
+
+void Board::put_back(Slots slots, SlotWord resting) const {
+  for (const std::uint32_t slot : slots) {
+    step("hand_over.word");
+    words_[slot].store(resting.pack(), std::memory_order_release);
+  }
+  relist(resting.lane(), slots);
 }
 
 void Board::relist(LaneId lane, Slots slots) const {

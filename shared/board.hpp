@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -11,6 +12,7 @@
 namespace baton::detail {
 
 using Slots = std::span<const std::uint32_t>;
+using FencePassed = std::function<bool(SlotWord)>;
 
 /// Every move of a slot between states. Wait-free apart from two counters, so a process that stops
 /// or dies between any two instructions blocks nobody.
@@ -45,6 +47,8 @@ class Board {
   /// Puts held slots to rest as `resting`, in this order, and wakes whoever waits for them.
   /// Freeing a large item frees its tails.
   void hand_over(Slots slots, SlotWord resting) const;
+  /// Returns slots to the lane that they were claimed from, each to its old place in the order.
+  void put_back(Slots slots, SlotWord resting) const;
   /// Finishes a hand-over that a dead seat may have left half done.
   void relist(LaneId lane, Slots slots) const;
   void free_all() const;

@@ -8,14 +8,41 @@ namespace baton::detail {
 
 namespace {
 
+/// `kept`, but for the bytes in which `now` differs from `before`.
+__device__ unsigned merge(unsigned kept, unsigned now, unsigned before) {
+  const unsigned changed = __vcmpne4(now, before);
+  return (now & changed) | (kept & ~changed);
+}
+
+__device__ char merge(char kept, char now, char before) { return now != before ? now : kept; }
+
+__device__ uint4 merge(uint4 kept, uint4 now, uint4 before) {
+  return {merge(kept.x, now.x, before.x), merge(kept.y, now.y, before.y),
+          merge(kept.z, now.z, before.z), merge(kept.w, now.w, before.w)};
+}
+
+template <class Unit>
+__device__ bool differs(Unit one, Unit other) {
+  return one != other;
+}
+
+__device__ bool differs(uint4 one, uint4 other) {
+  return one.x != other.x || one.y != other.y || one.z != other.z || one.w != other.w;
+}
+
 template <class Unit>
 __global__ void copy_rows_kernel(Unit* rows, const __grid_constant__ SlotTable slots,
                                  std::size_t units, bool to_slots) {
   Unit* const row = rows + blockIdx.y * units;
+  Unit* const before = row + slots.count * units;
   Unit* const slot = slots.data<Unit>(blockIdx.y);
   for (std::size_t unit = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; unit < units;
        unit += std::size_t{gridDim.x} * blockDim.x) {
-    (to_slots ? slot : row)[unit] = (to_slots ? row : slot)[unit];
+    if (!to_slots) {
+      row[unit] = before[unit] = slot[unit];
+    } else if (differs(row[unit], before[unit])) {
+      slot[unit] = merge(slot[unit], row[unit], before[unit]);
+    }
   }
 }
 

@@ -48,6 +48,12 @@ CUcontext current_context() {
 
 void make_current(CUcontext context) { BATON_DRIVER(cuCtxSetCurrent)(context); }
 
+void exchange_capture_mode(int& mode) {
+  auto exchanged = static_cast<CUstreamCaptureMode>(mode);
+  BATON_DRIVER(cuThreadExchangeStreamCaptureMode)(&exchanged);
+  mode = exchanged;
+}
+
 cudaDeviceProp properties_of(int ordinal) {
   cudaDeviceProp properties{};
   check_cuda(cudaGetDeviceProperties(&properties, ordinal), "read the GPU's properties");
@@ -92,6 +98,18 @@ OwnedEvent make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
   check_cuda(cudaEventCreateWithFlags(&event, flags), "create an event");
   return OwnedEvent{event};
+}
+
+OwnedMemoryPool make_memory_pool(int ordinal, std::uint64_t kept_bytes) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, ordinal};
+  cudaMemPool_t made = nullptr;
+  check_cuda(cudaMemPoolCreate(&made, &properties), "create a memory pool");
+  OwnedMemoryPool pool{made};
+  check_cuda(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
+             "create a memory pool");
+  return pool;
 }
 
 DeviceMemory allocate_device(std::size_t bytes) {
@@ -157,11 +175,23 @@ Gpu::Gpu(int ordinal) : ordinal_{ordinal} {
     fail(ErrorCode::no_device, "there is no GPU ", ordinal, ": this process sees ", count,
          ", numbered from 0 (see `baton devices`)");
   }
+  const RelaxedCapture relaxed;
   CUcontext before = current_context();
   check_cuda(cudaSetDevice(ordinal), concat("use GPU ", ordinal));
   context_ = current_context();
   if (before != nullptr) {
     make_current(before);
+  }
+}
+
+void Gpu::wait_for_all_work() const noexcept {
+  const Scope scope{*this};
+  // Unpinning host memory waits for every stream, and needs no GPU memory.
+  alignas(4096) std::array<std::byte, 4096> page{};
+  if (cudaHostRegister(page.data(), page.size(), cudaHostRegisterMapped) != cudaSuccess ||
+      cudaHostUnregister(page.data()) != cudaSuccess) {
+    static_cast<void>(cudaDeviceSynchronize());
+    static_cast<void>(cudaGetLastError());
   }
 }
 
@@ -187,6 +217,16 @@ std::size_t available_gpu_memory(int ordinal) {
 }
 
 }  // namespace baton::detail
+
+baton::RelaxedCapture::RelaxedCapture() : mode_{CU_STREAM_CAPTURE_MODE_RELAXED} {
+  detail::exchange_capture_mode(mode_);
+}
+
+baton::RelaxedCapture::~RelaxedCapture() { detail::exchange_capture_mode(mode_); }
+
+baton::Stream baton::side_stream(int device) {
+  return detail::for_process_life(device, [] { return detail::make_stream(); });
+}
 
 void baton::copy_async(void* target, const void* source, std::size_t bytes, int device,
                        Stream stream) {

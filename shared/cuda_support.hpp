@@ -2,7 +2,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <baton/device.hpp>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <type_traits>
 
@@ -35,6 +38,7 @@ using CudaOwner = std::unique_ptr<std::remove_pointer_t<Handle>,
                                   std::integral_constant<decltype(Destroy), Destroy>>;
 using OwnedStream = CudaOwner<cudaStream_t, cudaStreamDestroy>;
 using OwnedEvent = CudaOwner<cudaEvent_t, cudaEventDestroy>;
+using OwnedMemoryPool = CudaOwner<cudaMemPool_t, cudaMemPoolDestroy>;
 using DeviceMemory = CudaOwner<void*, cudaFree>;
 using PinnedMemory = CudaOwner<void*, cudaFreeHost>;
 
@@ -43,6 +47,9 @@ OwnedStream make_stream();
 OwnedEvent make_event(unsigned flags);
 DeviceMemory allocate_device(std::size_t bytes);
 PinnedMemory allocate_pinned(std::size_t bytes);
+
+/// A pool for stream-ordered allocations, which holds on to `kept_bytes` of those that are freed.
+OwnedMemoryPool make_memory_pool(int ordinal, std::uint64_t kept_bytes);
 
 /// The primary context of one GPU.
 class Gpu {
@@ -54,8 +61,13 @@ class Gpu {
 
   [[nodiscard]] int ordinal() const { return ordinal_; }
 
+  /// Waits for all of this process's work on the GPU. Unlike cudaDeviceSynchronize, it leaves a
+  /// graph capture intact.
+  void wait_for_all_work() const noexcept;
+
   /// Makes the GPU current, and restores the thread's context afterwards. If the thread had none it
   /// keeps this one: cudaSetDevice could only "restore" it by creating a context on GPU 0.
+  /// Calls within it leave alone a graph that any thread is capturing on other streams.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu) noexcept;
@@ -64,6 +76,7 @@ class Gpu {
     ~Scope();
 
    private:
+    RelaxedCapture relaxed_;
     CUctx_st* restore_ = nullptr;
   };
 
@@ -71,6 +84,20 @@ class Gpu {
   int ordinal_;
   CUctx_st* context_ = nullptr;
 };
+
+/// A handle that `make()` gives once for each GPU, with that GPU current. It is never released.
+template <class Make>
+auto for_process_life(int ordinal, Make make) {
+  static std::mutex mutex;
+  static auto* const handles = new std::map<int, decltype(make())>;
+  const std::lock_guard lock{mutex};
+  auto& handle = (*handles)[ordinal];
+  if (!handle) {
+    const Gpu::Scope scope{Gpu::remembered(ordinal)};
+    handle = make();
+  }
+  return handle.get();
+}
 
 /// Lets the GPU, which must be current, reach host memory for as long as the result lives.
 std::shared_ptr<void> pin(const Gpu& gpu, void* memory, std::size_t bytes);

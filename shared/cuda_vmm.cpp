@@ -43,7 +43,7 @@ class VmmPool final : public GpuPool {
   ~VmmPool() override {
     const Gpu::Scope scope{gpu_};
     // Unlike cudaFree, unmapping may not wait for kernels that still read a constant.
-    static_cast<void>(cudaDeviceSynchronize());
+    gpu_.wait_for_all_work();
     CUdeviceptr address = start_;
     for (const std::size_t bytes : std::span{part_bytes_}.first(parts_mapped_)) {
       unmap_(std::exchange(address, address + bytes), bytes);

@@ -36,7 +36,7 @@ void check(const Rules& rules) {
           "a broadcast has one stage and no results; subscribe, and feed a second channel");
   require(rules.broadcast == 0 || rules.max_queued == 0, "a broadcast has no max_queued");
   require(rules.retain == 0 || rules.broadcast != 0, "retain needs broadcast");
-  require(rules.ordered == 0 || rules.results != 0, "ordered needs a channel with results");
+  require(rules.ordered == 0 || rules.broadcast == 0, "a broadcast cannot be ordered");
 }
 
 /// Calls `place(part, count)` for each part that follows the header.
@@ -51,6 +51,7 @@ void for_each_part(const Geometry& sizes, Parts& parts, Place place) {
   place(parts.words, (1 + sizes.subscriptions) * rules.slots);
   place(parts.tickets, (1 + sizes.subscriptions) * rules.slots);
   place(parts.marks, rules.slots);
+  place(parts.keeps, sizes.seats * rules.slots);
   place(parts.records, rules.slots);
   place(parts.notes, rules.slots * 2 * rules.user_bytes);
   place(parts.descriptions, rules.slots * rules.description_bytes);
@@ -74,7 +75,7 @@ Geometry::Geometry(const Rules& given) : rules{given} {
   require_between("the pool's size in bytes", pool_bytes, 1, limits::pool_bytes);
   seats = rules.max_peers + 1;
   collectors = rules.results != 0 ? seats : 1;
-  subscriptions = rules.broadcast != 0 ? limits::subscriptions : rules.stages;
+  subscriptions = rules.broadcast != 0 ? limits::subscriptions : 0;
   lanes =
       static_cast<std::size_t>(SlotState::queued) + rules.stages + 2 * collectors + subscriptions;
   // Whole cache lines, so that two lanes never share one.

@@ -19,10 +19,8 @@ struct Geometry {
   std::size_t constants_offset = 0;  ///< On pages of their own, where those can be read-only.
   std::size_t pool_bytes = 0;
   std::size_t seats = 0;
-  std::size_t collectors = 0;  ///< Seats that have lanes for their results.
-  /// Each has a lane, and its own words and tickets. Outside a broadcast, each stage uses one for
-  /// the completed jobs that its consumers keep.
-  std::size_t subscriptions = 0;
+  std::size_t collectors = 0;     ///< Seats that have lanes for their results.
+  std::size_t subscriptions = 0;  ///< Each has a lane, and its own words and tickets.
   std::size_t lanes = 0;
   std::size_t hint_words = 0;  ///< In each lane.
   std::size_t control_bytes = 0;
@@ -44,6 +42,7 @@ struct Parts {
   std::span<Counter> words;
   std::span<Counter> tickets;
   std::span<SlotMarks> marks;
+  std::span<std::atomic<std::uint16_t>> keeps;  ///< By seat, then by slot: see keeps.hpp.
   std::span<SlotRecord> records;
   std::span<std::byte> notes;  ///< For each slot, its user bytes and then its reply.
   std::span<std::byte> descriptions;
@@ -57,6 +56,10 @@ struct Layout : Parts {
   Header& header;
 
   [[nodiscard]] const Rules& rules() const { return geometry.rules; }
+  /// Whether each producer's jobs reach the consumers in order, lost ones included.
+  [[nodiscard]] bool delivers_in_order() const {
+    return rules().ordered != 0 && rules().results == 0;
+  }
   [[nodiscard]] std::uint32_t slots() const { return static_cast<std::uint32_t>(marks.size()); }
   [[nodiscard]] std::size_t seats_used() const {
     return std::min<std::size_t>(header.seats_used.load(), seats.size());

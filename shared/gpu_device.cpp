@@ -9,6 +9,22 @@ namespace baton::detail {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+Device::Capture capture_of(Stream stream) {
+  auto status = cudaStreamCaptureStatusNone;
+  const cudaError_t error = cudaStreamIsCapturing(stream, &status);
+  if (error == cudaSuccess) {
+    return status == cudaStreamCaptureStatusNone ? Device::Capture::none : Device::Capture::active;
+  }
+  // After a fault, the next use of the stream reports it.
+  static_cast<void>(cudaGetLastError());
+  return error == cudaErrorStreamCaptureImplicit ? Device::Capture::blocking
+                                                 : Device::Capture::none;
+}
+
+}  // namespace
+
 GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
     : site_{site},
       mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
@@ -41,6 +57,11 @@ void GpuDevice::write(std::size_t offset, const void* source, std::size_t bytes)
   check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a constant");
 }
 
+Device::Capture GpuDevice::capture(Stream stream) const {
+  const Gpu::Scope scope{gpu()};
+  return capture_of(stream);
+}
+
 bool GpuDevice::idle(Stream stream) {
   const Gpu::Scope scope{gpu()};
   return check_finished(cudaStreamQuery(stream), "query a stream");
@@ -70,25 +91,18 @@ std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t
                                              Stream stream) {
   const Gpu::Scope scope{gpu()};
   if (!scratch_) {
-    // A pool of our own, which keeps its memory from one batch to the next.
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, gpu().ordinal()};
-    cudaMemPool_t scratch = nullptr;
-    check_cuda(cudaMemPoolCreate(&scratch, &properties), "create a memory pool");
-    scratch_.reset(scratch);
-    auto keep = std::numeric_limits<std::uint64_t>::max();
-    check_cuda(cudaMemPoolSetAttribute(scratch, cudaMemPoolAttrReleaseThreshold, &keep),
-               "create a memory pool");
+    // It keeps its memory from one batch to the next.
+    scratch_ = make_memory_pool(gpu().ordinal(), std::numeric_limits<std::uint64_t>::max());
   }
   void* memory = nullptr;
-  check_cuda(cudaMallocFromPoolAsync(&memory, slots.count * row_bytes, scratch_.get(), stream),
+  check_cuda(cudaMallocFromPoolAsync(&memory, 2 * row_bytes * slots.count, scratch_.get(), stream),
              "allocate room for a gathered batch");
-  std::shared_ptr<std::byte> rows{static_cast<std::byte*>(memory),
-                                  [gpu = gpu(), stream](std::byte* used) {
-                                    const Gpu::Scope current{gpu};
-                                    static_cast<void>(cudaFreeAsync(used, stream));
-                                  }};
+  // A lease that ends during a capture has moved to the side stream.
+  const auto release = [gpu = gpu(), stream, side = side_stream(gpu().ordinal())](std::byte* used) {
+    const Gpu::Scope current{gpu};
+    static_cast<void>(cudaFreeAsync(used, capture_of(stream) == Capture::none ? stream : side));
+  };
+  std::shared_ptr<std::byte> rows{static_cast<std::byte*>(memory), release};
   check_cuda(copy_rows(rows.get(), slots, row_bytes, false, stream), "gather a batch");
   return rows;
 }
@@ -122,3 +136,8 @@ void GpuDevice::write_back(std::span<const Extent> extents, Streams streams) {
 }
 
 }  // namespace baton::detail
+
+bool baton::is_capturing(int device, Stream stream) {
+  const detail::Gpu::Scope scope{detail::Gpu::remembered(device)};
+  return detail::capture_of(stream) != detail::Device::Capture::none;
+}

@@ -40,6 +40,8 @@ class GpuDevice : public Device {
   [[nodiscard]] std::span<const Descriptor> exports() const override {
     return site_.pool->exports();
   }
+  [[nodiscard]] Capture capture(Stream stream) const override;
+  void wait_for_all_work() const override { gpu().wait_for_all_work(); }
   bool idle(Stream stream) override;
   void check_health() override { static_cast<void>(idle(own_stream_.get())); }
   std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
@@ -69,10 +71,10 @@ class GpuDevice : public Device {
   OwnedStream own_stream_ = make_stream();
   OwnedStream joiner_ = make_stream();
   OwnedEvent joint_ = make_event(cudaEventDisableTiming);
-  CudaOwner<cudaMemPool_t, cudaMemPoolDestroy> scratch_;
+  OwnedMemoryPool scratch_;
 };
 
-/// One launch that copies between slots and dense rows.
+/// One launch that does the work of `Device::gather`, or with `to_slots` of `Device::scatter`.
 cudaError_t copy_rows(std::byte* rows, const SlotTable& slots, std::size_t row_bytes, bool to_slots,
                       Stream stream);
 

@@ -85,9 +85,10 @@ class HostDevice final : public Device {
   std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
                                     Stream /*stream*/) override {
     const auto rows = std::make_shared<std::vector<std::byte>>();
-    rows->reserve(slots.count * row_bytes);
-    for (std::size_t row = 0; row < slots.count; ++row) {
-      rows->insert(rows->end(), slots.data<std::byte>(row), slots.data<std::byte>(row) + row_bytes);
+    rows->reserve(2 * row_bytes * slots.count);
+    for (std::size_t row = 0; row < std::size_t{2} * slots.count; ++row) {
+      const std::byte* slot = slots.data<std::byte>(row % slots.count);
+      rows->insert(rows->end(), slot, slot + row_bytes);
     }
     return {rows, rows->data()};
   }
@@ -95,7 +96,13 @@ class HostDevice final : public Device {
   void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
                Streams /*streams*/) override {
     for (std::size_t row = 0; row < slots.count; ++row) {
-      std::memcpy(slots.data(row), rows + row * row_bytes, row_bytes);
+      std::byte* const slot = slots.data<std::byte>(row);
+      const std::byte* const now = rows + row * row_bytes;
+      const std::byte* const before = now + slots.count * row_bytes;
+      for (std::size_t at = 0; at < row_bytes; ++at) {
+        const std::byte kept = slot[at];
+        slot[at] = now[at] != before[at] ? now[at] : kept;
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #include "shared/lane_reader.hpp"
 
 #include <algorithm>
+#include <bitset>
 
 #include "shared/step.hpp"
 
@@ -35,6 +36,12 @@ Slots LaneReader::claim(std::size_t most, SlotWord held, std::uint32_t avoid_fir
   return claimed_;
 }
 
+void LaneReader::forget() {
+  ready_.clear();
+  next_ready_ = 0;
+  changes_seen_ = 0;
+}
+
 void LaneReader::scan() {
   ready_.clear();
   next_ready_ = 0;
@@ -66,14 +73,24 @@ void LaneReader::promote_passed() {
   std::size_t end = pending_.size();
   for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
     const auto members = std::span{pending_}.subspan(end -= group->size, group->size);
+    group->passed = fence_passed_(group->word);
     // The fence of slots that the warden took away may never pass; they go too, to be skipped.
-    group->passed = fence_passed_(group->word) || std::ranges::none_of(members, [&](auto& entry) {
-                      return board_.word(entry.slot) == entry.word;
-                    });
+    if (!group->passed && std::ranges::none_of(members, [&](auto& entry) {
+          return board_.word(entry.slot) == entry.word;
+        })) {
+      if (has_died_) {
+        changes_seen_ = 0;  // They may be back in their places, as lost.
+        return;
+      }
+      group->passed = true;
+    }
     any = any || group->passed;
   }
   if (!any) {
     return;
+  }
+  if (has_died_) {
+    hold_back_overtakers();
   }
   std::size_t read = 0;
   std::size_t kept = 0;
@@ -88,6 +105,27 @@ void LaneReader::promote_passed() {
   }
   pending_.resize(kept);
   std::erase_if(groups_, [](const Group& group) { return group.passed; });
+}
+
+void LaneReader::hold_back_overtakers() {
+  std::bitset<256> waiting;  // By the producer's seat.
+  std::vector<std::uint8_t> overtaken;
+  std::size_t first = 0;
+  for (Group& group : groups_) {
+    const std::uint8_t origin = board_.layout().marks[pending_[first].slot].origin.load();
+    first += group.size;
+    if (!group.passed) {
+      if (!waiting[origin] || group.word.seat == warden_seat) {
+        overtaken.push_back(group.word.seat);
+      }
+      waiting.set(origin);
+      continue;
+    }
+    if (!waiting[origin] && std::ranges::any_of(std::exchange(overtaken, {}), has_died_)) {
+      waiting.set();
+    }
+    group.passed = !waiting[origin];
+  }
 }
 
 void LaneReader::skip_taken() {

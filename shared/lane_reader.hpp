@@ -12,11 +12,14 @@ namespace baton::detail {
 /// runs short: the cost of a job does not grow with the backlog. Not thread-safe.
 class LaneReader {
  public:
-  using FencePassed = std::function<bool(SlotWord)>;
-
   LaneReader(const Board& board, LaneId lane, FencePassed fence_passed)
       : board_{board}, lane_{lane}, fence_passed_{std::move(fence_passed)} {}
 
+  /// Makes each slot wait for the earlier ones of its producer. It also waits for another's if
+  /// `has_died(the seat behind that fence)`, so that the loss is reported in its turn.
+  void keep_order(std::function<bool(std::uint8_t)> has_died) { has_died_ = std::move(has_died); }
+  /// Makes the next look start afresh.
+  void forget();
   /// Says whether a slot is ready, looking for more if fewer than `wanted` are known to be.
   bool look(std::size_t wanted);
   /// Whether the last look saw slots that wait for a fence.
@@ -38,11 +41,13 @@ class LaneReader {
 
   void scan();
   void promote_passed();
+  void hold_back_overtakers();
   void skip_taken();
 
   Board board_;
   LaneId lane_;
   FencePassed fence_passed_;
+  std::function<bool(std::uint8_t)> has_died_;
   std::uint64_t changes_seen_ = 0;
   std::vector<Entry> pending_;
   std::vector<Group> groups_;

@@ -19,7 +19,7 @@
 namespace baton::detail {
 
 inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 3;
 inline constexpr std::size_t slot_alignment = 256;
 
 using Counter = std::atomic<std::uint64_t>;
@@ -82,11 +82,15 @@ struct Header {
   SmallCounter endings;        ///< Odd while every producer has finished.
   SmallCounter has_deadlines;  ///< Set once any job has had one.
   SmallCounter has_expiries;
+  SmallCounter has_keeps;
   SmallCounter lifting;  ///< Set while the warden has a slot between quarantine and its next lane.
   Counter window;        ///< Slots kept for a large item: see Allocator.
-  Bell warden_bell;      ///< A seat has changed state.
-  Bell roster_bell;      ///< The warden has changed one.
+  Counter references_lent;  ///< See Reference.
+  Counter references_redeemed;
+  Bell warden_bell;  ///< A seat has changed state.
+  Bell roster_bell;  ///< The warden has changed one.
   alignas(128) Counter submitted;
+  Counter admitted;              ///< Slots that `max_queued` has let in: see Share.
   std::array<Counter, 4> ended;  ///< By Outcome.
   Counter retried;
   Counter overdue;
@@ -141,7 +145,8 @@ struct alignas(128) SeatRecord {
   SeatRequest request;
   Counter pool_address;
   ErrorCode refusal_code;
-  std::array<char, limits::message_bytes> refusal;
+  std::array<char, limits::message_bytes> message;  ///< Why it was refused, or how it faulted.
+  Counter driver_lock;                              ///< The byte of its DriverLock; 0 for none.
   alignas(128) Counter stamp;
   Counter jobs;
   Counter held;  ///< Leased jobs, and completed ones whose fence has not passed.
@@ -201,8 +206,8 @@ struct Lane {
 /// What changes with every job, packed so that a batch touches few cache lines.
 struct SlotMarks {
   std::atomic<std::int32_t> consumer_pid;
-  SmallCounter readers;       ///< A bit for each subscription that has it, or stage that keeps it.
-  SmallCounter late_readers;  ///< Those that got it because it was retained.
+  SmallCounter readers;              ///< A bit for each subscription that has it.
+  SmallCounter late_readers;         ///< Those that got it because it was retained.
   std::atomic<std::uint16_t> tails;  ///< The further slots of a large item.
   std::atomic<Outcome> outcome;
   std::atomic<std::uint8_t> origin;  ///< The seat that submitted it.

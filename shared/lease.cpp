@@ -77,12 +77,27 @@ SlotTable Hold::table(std::size_t first, std::size_t count) const {
 }
 
 void Hold::add_stream(Stream stream) {
+  if (seat_) {
+    seat_->threads().note_stream(slots(), stream);
+  }
   if (std::ranges::count(streams(), stream) == 0) {
     if (streams_.empty()) {
       streams_.push_back(stream_);
     }
     streams_.push_back(stream);
   }
+}
+
+void Hold::replace_stream(Stream old_stream, Stream new_stream) {
+  std::ranges::replace(streams_, old_stream, new_stream);
+  stream_ = stream_ == old_stream ? new_stream : stream_;
+}
+
+Hold Hold::keep() const {
+  if (!seat_) {
+    fail(ErrorCode::misuse, "the lease was moved from or already handed on");
+  }
+  return seat_->keep(*this);
 }
 
 Hold Hold::split_off(std::size_t position) {
@@ -160,3 +175,7 @@ void Hold::drop() noexcept {
 }
 
 }  // namespace baton::detail
+
+std::size_t baton::Kept::count_in_channel() const {
+  return hold_.seat() == nullptr ? 0 : detail::count_kept(hold_.seat()->layout());
+}

@@ -27,6 +27,11 @@ std::span<std::byte> room_of(const detail::SlotAddress& address) {
   return layout.descriptions.subspan(address.slot * each, layout.span_of(address.slot) * each);
 }
 
+/// Where the last named tensor ends.
+std::size_t named_bytes(const detail::SlotRecord& record) {
+  return record.description_size == 0 ? 0 : record.tensors_end;
+}
+
 /// Calls `visit(entry, extents, name)` for each tensor, until it returns true.
 template <class Visit>
 bool find_entry(const detail::SlotAddress& address, Visit visit) {
@@ -83,15 +88,22 @@ NamedTensor ReadView::tensor(std::string_view name) const {
 
 void* SlotView::add_tensor(std::string_view name, const TensorInfo& tensor) const {
   std::byte* const start = memory();
+  const detail::SlotRecord& record = address().seat->layout().records[address().slot];
+  const std::size_t used = std::max(std::min(named_bytes(record), capacity()),
+                                    record.tensor.described != 0 ? ReadView::tensor().bytes() : 0);
+  const std::size_t offset =
+      tensor.bytes() == 0 ? 0 : detail::round_up(used, detail::slot_alignment);
+  name_tensor(name, tensor, offset);
+  return start + offset;
+}
+
+void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
+                           std::size_t offset) const {
   detail::SlotRecord& record = address().seat->layout().records[address().slot];
   if (find_entry(address(), [&](auto&, auto*, std::string_view own) { return own == name; })) {
     fail(ErrorCode::invalid_argument, "the slot already has a tensor named \"", name, '"');
   }
-  const std::size_t used =
-      record.description_size == 0 ? 0 : std::min<std::size_t>(record.tensors_end, capacity());
-  const std::size_t offset =
-      tensor.bytes() == 0 ? 0 : detail::round_up(used, detail::slot_alignment);
-  if (offset + tensor.bytes() > capacity()) {
+  if (offset > capacity() || tensor.bytes() > capacity() - offset) {
     fail(ErrorCode::invalid_argument, "with tensor \"", name, "\" the slot needs ",
          offset + tensor.bytes(), " bytes, and has ", capacity(),
          "; raise slot_bytes, or acquire that many bytes");
@@ -111,9 +123,8 @@ void* SlotView::add_tensor(std::string_view name, const TensorInfo& tensor) cons
   std::memcpy(room.data() + at + sizeof(entry), packed.extents.data(), entry.extent_bytes());
   name.copy(reinterpret_cast<char*>(room.data() + at + sizeof(entry) + entry.extent_bytes()),
             name.size());
+  record.tensors_end = std::max(named_bytes(record), offset + tensor.bytes());
   record.description_size = static_cast<std::uint32_t>(at + entry.size());
-  record.tensors_end = std::max(used, offset + tensor.bytes());
-  return start + offset;
 }
 
 void SlotView::clear_tensors() const {

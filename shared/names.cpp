@@ -21,11 +21,12 @@ std::string_view spell(Enum value, Names... names) {
 std::string_view to_string(Status status) {
   return spell(status, "ok", "timed out", "closed", "owner lost",
                "every slot holds a job, and only this thread's own collect can free one",
-               "every producer has finished", "a job is overdue");
+               "every producer has finished", "a job is overdue",
+               "a job was lost: its producer died before the GPU had finished writing it");
 }
 
 std::string_view to_string(Backend backend) {
-  return spell(backend, "cuda-ipc", "host", "cuda-vmm");
+  return spell(backend, "cuda-ipc", "host", "cuda-vmm", "automatic");
 }
 
 std::string_view to_string(Dispatch dispatch) { return spell(dispatch, "adaptive", "even"); }

@@ -1,6 +1,8 @@
 // Stands in for the CUDA back end in a host-only build.
 #include "shared/backend.hpp"
 #include "shared/fail.hpp"
+#include "shared/stash_backend.hpp"
+#include "shared/strided_copy.hpp"
 
 namespace baton {
 
@@ -20,6 +22,29 @@ void copy_async(void* /*target*/, const void* /*source*/, std::size_t /*bytes*/,
 }
 
 void synchronize(int /*device*/, Stream /*stream*/) { fail_host_only(); }
+
+Stream side_stream(int /*device*/) { fail_host_only(); }
+
+bool is_capturing(int /*device*/, Stream /*stream*/) { fail_host_only(); }
+
+RelaxedCapture::RelaxedCapture() { fail_host_only(); }
+
+RelaxedCapture::~RelaxedCapture() = default;
+
+void detail::copy_on_gpu(StridedCopy /*copy*/, int /*device*/, Stream /*stream*/) {
+  fail_host_only();
+}
+
+detail::SharedEvent detail::record_event(int /*device*/, Stream /*stream*/) { fail_host_only(); }
+
+bool detail::event_has_passed(int /*device*/, const SharedEvent& /*event*/, bool /*wait*/) {
+  fail_host_only();
+}
+
+std::byte* detail::allocate_stash(int /*device*/, std::size_t /*bytes*/) { fail_host_only(); }
+
+void detail::free_stash(int /*device*/, std::byte* /*memory*/,
+                        std::span<const SharedEvent> /*after*/) noexcept {}
 
 std::size_t detail::available_gpu_memory(int /*ordinal*/) { fail_host_only(); }
 

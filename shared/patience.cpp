@@ -47,7 +47,7 @@ void Patience::pause(Awaiting what, Bell& bell, std::uint32_t rings) {
   } else {
     bell.sleep(rings, std::min(longest_sleep, left));
   }
-  look_at_clock();
+  resume();
   if (bell.rings() != rings) {
     active_ = now_;
   }

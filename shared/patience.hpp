@@ -24,7 +24,11 @@ class Patience {
   [[nodiscard]] Timeout waited() const { return now_ - start_; }
   [[nodiscard]] bool expired() const { return now_ >= deadline_; }
 
-  void look_at_clock() { now_ = Clock::now(); }
+  /// Call after sleeping elsewhere: reads the clock, and runs the thread's WaitCheck.
+  void resume() {
+    now_ = Clock::now();
+    WaitCheck::run_if_due(now_);
+  }
   /// `rings` is the bell's count from before the caller last looked.
   void pause(Awaiting what, Bell& bell, std::uint32_t rings);
 

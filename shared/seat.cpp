@@ -61,6 +61,10 @@ Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std
   recorder_ = std::make_unique<FenceRecorder>(
       index_, record(), *device_,
       index_ == owner_seat ? watcher_->create(index_) : watcher_->open(index_));
+  if (index_ != owner_seat && device_->traits().ordinal >= 0) {
+    driver_lock_ = std::make_shared<DriverLock>();
+    record().driver_lock.store(driver_lock_->byte());
+  }
   record().pool_address.store(reinterpret_cast<std::uintptr_t>(pool_));
   record().on_gpu.store(device_->traits().ordinal >= 0 ? 1 : 0);
   record().mps.store(device_->traits().mps ? 1 : 0);
@@ -73,6 +77,7 @@ Seat::~Seat() {
     // stays mapped, until the process ends.
     record().state.store(SeatState::faulted);
     lock_.release();
+    keep_for_good(driver_lock_);
     keep_for_good(std::move(device_));
     keep_for_good(segment_);
   } else if (index_ != owner_seat) {
@@ -110,6 +115,7 @@ bool Seat::flush(Timeout timeout) {
 }
 
 bool Seat::finish_gpu_work() noexcept {
+  const WaitCheck suspended;
   try {
     return flush(departure_timeout);
   } catch (const std::exception&) {
@@ -159,6 +165,7 @@ LaneReader Seat::reader(const Board& board, LaneId lane) {
 void Seat::announce_fault(const Error& error) {
   fault_ = error;
   faulted_.store(true);
+  store_text(record().message, error.what());
   record().state.store(SeatState::faulted);
   segment_->header().warden_bell.ring();
 }
@@ -180,6 +187,7 @@ SlotWord Seat::held_word(HoldKind kind, Instant now) const {
 
 Hold Seat::lease(HoldKind kind, Slots slots, Stream stream) {
   Hold hold{shared_from_this(), kind, slots, stream};
+  threads_.note_taken(slots, stream);
   if (copies_) {
     guarded([&] { device_->fetch(extents_of(slots)); });
   }
@@ -257,41 +265,34 @@ void Seat::route(Slots slots, SlotWord fence) {
 }
 
 Hold Seat::keep(const Hold& hold) {
-  guarded([&] {
-    keeps_.resize(layout().slots());
-    const Board words{layout(), place_};
-    for (const std::uint32_t slot : hold.slots()) {
-      ++keeps_[slot];
-      step("keep");
-      words.set(slot, held_word(HoldKind::job, Clock::now()));
-      layout().marks[slot].readers.fetch_or(1U << place_);
-    }
-  });
+  birthplace_.require_here();
+  guarded([&] { keeper_.keep(hold.slots()); });
   return hold.twin(HoldKind::kept);
 }
 
 void Seat::stop_keeping(Hold& hold) {
   const auto self = shared_from_this();
   guarded([&] {
-    const Board words{layout(), place_};
-    const SlotWord done = recorder_->signal(hold.streams(), 1).in({SlotState::done});
-    for (const std::uint32_t slot : hold.slots()) {
-      // Another consumer may have taken the word over, if the job was submitted again.
-      if (const SlotWord word = words.word(slot); --keeps_[slot] == 0 && word.seat == index_) {
-        static_cast<void>(words.claim(slot, word, done));
-      }
-    }
-    board_.lane({SlotState::free}).bell.ring();
+    keeper_.settle([this](SlotWord fence) { return watcher_->passed(fence); });
+    keeper_.release(hold.slots(), recorder_->signal(hold.streams(), 1));
+    Board{layout()}.lane({SlotState::free}).bell.ring();
   });
   hold.clear();
 }
 
 void Seat::release(Hold& hold, Streams streams) {
+  if (hold.kind() == HoldKind::lost_result) {
+    quarantine(hold);
+    return;
+  }
+  give(hold, streams,
+       [&](SlotWord fence) { board_.hand_over(hold.slots(), fence.in({SlotState::free})); });
+}
+
+void Seat::quarantine(Hold& hold) {
   // A lost job's memory was never handed out, so no work of ours can touch it.
-  const bool lost = hold.kind() == HoldKind::lost_result;
-  give(hold, lost ? Streams{} : streams, [&](SlotWord fence) {
-    board_.hand_over(hold.slots(), fence.in({lost ? SlotState::quarantined : SlotState::free}));
-  });
+  give(hold, {},
+       [&](SlotWord fence) { board_.hand_over(hold.slots(), fence.in({SlotState::quarantined})); });
 }
 
 void Seat::abandon(Hold& hold) noexcept {
@@ -301,6 +302,7 @@ void Seat::abandon(Hold& hold) noexcept {
     return;
   }
   try {
+    make_streams_usable(hold, false);
     if (hold.kind() == HoldKind::kept) {
       stop_keeping(hold);
       return;
@@ -317,11 +319,42 @@ void Seat::abandon(Hold& hold) noexcept {
   }
 }
 
-void Seat::require_own(const Hold& hold) const {
+void Seat::prepare_to_end(Hold& hold) {
   birthplace_.require_here();
   if (hold.seat() != this) {
     fail(ErrorCode::misuse, "channel \"", segment_->name(),
          "\": the lease was already handed on, or came from another producer or consumer");
+  }
+  make_streams_usable(hold, true);
+}
+
+void Seat::make_streams_usable(Hold& hold, bool refuse_capture) {
+  const int gpu = device_->traits().ordinal;
+  if (gpu < 0) {
+    return;
+  }
+  // The legacy stream waits for every thread's own stream. A kept slot may have a new lease by now.
+  if (std::ranges::count(hold.streams(), per_thread_stream()) != 0 &&
+      (hold.kind() == HoldKind::kept || !threads_.are_this_threads(hold.slots()))) {
+    hold.replace_stream(per_thread_stream(), legacy_stream());
+  }
+  std::vector<Stream> unusable;
+  for (Stream stream : hold.streams()) {
+    const Device::Capture capture = device_->capture(stream);
+    if (capture == Device::Capture::active && refuse_capture) {
+      fail(ErrorCode::misuse, "channel \"", segment_->name(),
+           "\": a stream of this lease is being captured into a graph, so its work has not run; "
+           "hand the lease on after the capture");
+    }
+    if (capture != Device::Capture::none) {
+      unusable.push_back(stream);
+    }
+  }
+  if (!unusable.empty()) {
+    device_->wait_for_all_work();
+  }
+  for (Stream stream : unusable) {
+    hold.replace_stream(stream, side_stream(gpu));
   }
 }
 
@@ -338,6 +371,7 @@ void Seat::tend(Instant now) {
   if (fence_pending() || faulted_.load(std::memory_order_relaxed)) {
     guarded([&] {
       recorder_->settle(now);
+      keeper_.settle([this](SlotWord fence) { return watcher_->passed(fence); });
       stuck = notify_systemd_ && recorder_->pending_since_before(now - watchdog_period() / 4);
     });
   }

@@ -5,9 +5,12 @@
 #include <mutex>
 #include <optional>
 
+#include "shared/driver_lock.hpp"
 #include "shared/fences.hpp"
 #include "shared/fork.hpp"
+#include "shared/keeps.hpp"
 #include "shared/lane_reader.hpp"
+#include "shared/slot_threads.hpp"
 
 namespace baton::detail {
 
@@ -34,6 +37,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
   [[nodiscard]] const Board& board() const { return board_; }
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] FenceWatcher& fences() const { return *watcher_; }
+  [[nodiscard]] SlotThreads& threads() { return threads_; }
   [[nodiscard]] std::uint8_t index() const { return index_; }
   [[nodiscard]] Role role() const { return role_; }
   /// Its stage, or its subscription.
@@ -81,15 +85,18 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   /// Sends jobs to their next stage or their producers, or releases samples.
   void complete(Hold& hold, Streams streams);
-  /// Call before `complete`; the slots are then not reused until the returned hold is dropped.
+  /// The slots are not reused until the returned hold is dropped.
   Hold keep(const Hold& hold);
   /// Frees the slots, or quarantines those of lost jobs.
   void release(Hold& hold, Streams streams);
+  /// Frees the slots of lost jobs once the kernels that may still write to them cannot run.
+  void quarantine(Hold& hold);
   /// Gives back the slots of a lease that was dropped.
   void abandon(Hold& hold) noexcept;
   Gathered gather(const Hold& hold, std::size_t row_bytes);
-  /// Throws unless `hold` is a live lease of this seat.
-  void require_own(const Hold& hold) const;
+  /// Makes the lease's streams fit for a fence from this thread. Throws `misuse` unless it is a
+  /// live lease of this seat, or if one of them is being captured into a graph.
+  void prepare_to_end(Hold& hold);
 
   /// Call from every wait: publishes passed fences, feeds the watchdog, and throws after a fault.
   void tend(Instant now);
@@ -128,6 +135,8 @@ class Seat : public std::enable_shared_from_this<Seat> {
   Hold lease(HoldKind kind, Slots slots, Stream stream);
   [[nodiscard]] std::vector<Device::Extent> extents_of(Slots slots) const;
   void route(Slots slots, SlotWord fence);
+  /// Replaces the streams that this thread cannot fence now with ones that cover the same work.
+  void make_streams_usable(Hold& hold, bool refuse_capture);
   void stop_keeping(Hold& hold);
   bool finish_gpu_work() noexcept;
 
@@ -140,6 +149,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
   int pid_;
   bool notify_systemd_;
   Descriptor lock_;
+  std::shared_ptr<DriverLock> driver_lock_;
   std::unique_ptr<Device> device_;
   std::byte* pool_;
   bool copies_;
@@ -147,11 +157,12 @@ class Seat : public std::enable_shared_from_this<Seat> {
   Ticker owner_check_{std::chrono::milliseconds{5}};
   std::atomic<bool> orphaned_{false};
   std::vector<std::uint64_t> missed_;
+  SlotThreads threads_{layout().slots()};
 
   /// Guards the recorder and every move of a slot, so that none follows a fault's announcement.
   std::mutex mutex_;
   std::unique_ptr<FenceRecorder> recorder_;
-  std::vector<std::uint32_t> keeps_;  ///< By slot; a job that is submitted again may be kept again.
+  Keeper keeper_{layout(), index_};
   std::optional<Error> fault_;
   std::atomic<bool> faulted_{false};
   std::atomic<std::size_t> leased_{0};

@@ -84,6 +84,19 @@ bool try_lock(int fd, LockByte byte) {
   return false;
 }
 
+bool lock_shared(int fd, LockByte byte) {
+  auto request = lock_request(F_RDLCK, byte);
+  return fcntl(fd, F_OFD_SETLK, &request) == 0;
+}
+
+bool is_locked(int fd, LockByte byte) {
+  auto request = lock_request(F_WRLCK, byte);
+  if (fcntl(fd, F_OFD_GETLK, &request) != 0) {
+    fail_errno("cannot test a lock");
+  }
+  return request.l_type != F_UNLCK;
+}
+
 void unlock(int fd, LockByte byte) {
   auto request = lock_request(F_UNLCK, byte);
   fcntl(fd, F_OFD_SETLK, &request);
@@ -169,13 +182,7 @@ Descriptor SegmentFile::reopen() const {
   return again;
 }
 
-bool SegmentFile::is_locked(LockByte byte) const {
-  auto request = lock_request(F_WRLCK, byte);
-  if (fcntl(file_.get(), F_OFD_GETLK, &request) != 0) {
-    fail_errno("cannot test a lock on ", segment_path(name_));
-  }
-  return request.l_type != F_UNLCK;
-}
+bool SegmentFile::is_locked(LockByte byte) const { return detail::is_locked(file_.get(), byte); }
 
 bool SegmentFile::link() const {
   const std::string path = segment_path(name_);

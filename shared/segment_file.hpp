@@ -25,14 +25,18 @@ std::string segment_path(std::string_view name);
 
 /// The bytes of a segment's file that are locked to say "I am alive". They are locks on an open
 /// file description, so the kernel releases them when the last process that has it ends.
-enum class LockByte : long { owner, removal, first_seat };
+enum class LockByte : long { owner, removal, reference, first_seat };
 
 constexpr LockByte seat_lock(std::size_t seat) {
   return LockByte{static_cast<long>(LockByte::first_seat) + static_cast<long>(seat)};
 }
 
 bool try_lock(int fd, LockByte byte);
+/// A lock that any number of descriptions can hold at once. Says whether it was taken.
+bool lock_shared(int fd, LockByte byte);
 void unlock(int fd, LockByte byte);
+/// Whether another description of the file has a lock on the byte.
+bool is_locked(int fd, LockByte byte);
 
 class DraftFile;
 

@@ -60,6 +60,7 @@ std::byte* ReadView::memory() const {
     fail(ErrorCode::misuse, "job ", tag(),
          " was lost and has no memory; check outcome() first, and fill a new slot to repeat it");
   }
+  address_.seat->threads().note_use(address_.slot);
   return address_.seat->pool() + address_.slot * address_.seat->layout().geometry.slot_stride;
 }
 
@@ -94,6 +95,12 @@ void SlotView::describe(const TensorInfo& tensor) const {
     fail(ErrorCode::invalid_argument, "channel \"", address().seat->segment().name(),
          "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
          "; raise slot_bytes, or acquire that many bytes");
+  }
+  for (const NamedTensor& named : tensors()) {
+    if (named.offset < tensor.bytes() && named.tensor.bytes() != 0) {
+      fail(ErrorCode::invalid_argument, "the described tensor would overlap tensor \"", named.name,
+           "\"; describe the slot before adding named tensors, or call clear_tensors");
+    }
   }
   record_of(address()).tensor.store(tensor);
 }

@@ -22,8 +22,8 @@ namespace baton::detail {
 ///
 /// Each subscription of a broadcast has a second word for every slot, with the same moves: queued
 /// by the publisher, working in a subscriber, then done, or free if it was dropped. A published
-/// slot is freed when all of these have ended. A completed job that its consumer keeps is working
-/// in such a word too, and rests as published where it would have been freed.
+/// slot is freed when all of these have ended. Any slot that a seat keeps (see keeps.hpp) also
+/// rests as published where it would have been freed.
 enum class SlotState : std::uint8_t {
   free,
   quarantined,  ///< A dead process's kernel may still write to it; freed when it cannot.

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "shared/clock.hpp"
+#include "shared/driver_lock.hpp"
 #include "shared/fail.hpp"
 #include "shared/socket_file.hpp"
 
@@ -63,7 +64,11 @@ std::optional<Visit> visit_socket(const std::string& socket, std::string_view na
   if (purpose == Purpose::join) {
     visit.lock = std::move(descriptors[1]);
     std::move(descriptors.begin() + 2, descriptors.end(), std::back_inserter(visit.pool));
-    send_message(line, greeting, std::array{open_pidfd(getpid()).get()});
+    // A container may have a device file of its own, whose locks the owner's would not show.
+    const Descriptor pidfd = open_pidfd(getpid());
+    const Descriptor driver = open_driver_device();
+    const std::array watched{pidfd.get(), driver.get()};
+    send_message(line, greeting, std::span{watched}.first(driver ? 2 : 1));
     visit.line = std::move(line);
   }
   return visit;

@@ -16,13 +16,17 @@ function(baton_tests suite)
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1200)
 endfunction()
 
-baton_tests(unit unit/interleaving_test.cpp unit/kernel_test.cpp unit/values_test.cpp)
+baton_tests(unit unit/interleaving_test.cpp unit/kernel_test.cpp unit/values_test.cpp
+  unit/driver_lock_test.cpp unit/packing_test.cpp)
 baton_tests(channel
   channel/consumer_crash_test.cpp channel/dispatch_test.cpp channel/fence_test.cpp
   channel/flow_test.cpp channel/lifetime_test.cpp channel/owner_crash_test.cpp
   channel/step_kill_test.cpp channel/broadcast_test.cpp channel/clients_test.cpp
   channel/live_test.cpp channel/pipeline_test.cpp channel/protection_test.cpp
-  channel/socket_test.cpp)
+  channel/socket_test.cpp channel/queueing_test.cpp)
+if(BATON_WITH_CUDA)
+  target_sources(test_channel PRIVATE channel/gpu_streams_test.cu)
+endif()
 baton_tests(chaos chaos/chaos_test.cpp chaos/peers.cpp)
 
 baton_program(faulty_consumer command/faulty_consumer.cpp)

@@ -113,7 +113,15 @@ void Feeder::feed_free_slots(Timeout timeout) {
     }
     workload_.fill(*slots, first_job);
     tag(*slots, first_job);
-    producer_.submit(*std::move(slots));
+    try {
+      producer_.submit(std::move(*slots));
+    } catch (const Error&) {
+      // A broadcast refuses what was acquired just before its owner closed.
+      progress_.cut_off = producer_.acquire(stream_, 0s).status() == Status::closed;
+      if (!progress_.cut_off) {
+        throw;
+      }
+    }
     if (broadcast_) {
       return;  // Its slots may come free as fast as they are filled.
     }

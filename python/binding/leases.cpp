@@ -74,7 +74,7 @@ std::vector<Tensor> runs_of(const BatchLease& self) {
   std::visit(
       [&](const auto& leased) {
         if constexpr (requires { leased.runs(); }) {
-          for (const Stacked& run : leased.runs()) {
+          for (const auto& run : leased.runs()) {
             runs.push_back(self.handle->tensor(run.data, run.tensor));
           }
         }

@@ -56,7 +56,7 @@ Backend choose_backend(const ChannelOptions& options, const std::optional<std::s
                        bool device_given) {
   const bool on_host = options.device < 0;
   if (!name) {
-    return on_host ? Backend::host : detail::usual_gpu_backend(!options.socket.empty());
+    return on_host ? Backend::host : Backend::automatic;
   }
   const auto backend = detail::backend_named(*name);
   if (!backend) {

@@ -2,6 +2,7 @@
 
 #include <baton/slot_table.hpp>
 #include <baton/tensor.hpp>
+#include <bit>
 #include <memory>
 
 #include "shared/vector_add/pattern.hpp"
@@ -26,7 +27,9 @@ struct BatchPass {
 /// A pass that checks the jobs of a batch, whose tags are their numbers.
 template <class Jobs>
 BatchPass checking(const Jobs& jobs, std::size_t adds) {
-  BatchPass pass{jobs.table(), {}, 0, true, false, static_cast<std::uint8_t>(adds)};
+  // One kernel checks and fills, so it takes a writable table. This pass only reads.
+  BatchPass pass{std::bit_cast<SlotTable>(jobs.table()), {}, 0, true, false,
+                 static_cast<std::uint8_t>(adds)};
   std::uint32_t* checked = pass.checked_jobs;
   for (const auto job : jobs) {
     *checked++ = static_cast<std::uint32_t>(job.tag());

@@ -20,6 +20,9 @@ class Broadcast : public OnBackend {
 BATON_RUN_ON(Broadcast, on_host, by_socket, by_ipc, by_vmm);
 
 static_assert(std::is_same_v<decltype(std::declval<Sample>().data<float>()), const float*>);
+static_assert(
+    std::is_same_v<decltype(std::declval<SampleBatch>().table().data<float>(0)), const float*>);
+static_assert(std::is_same_v<decltype(SampleBatch::Run::data), const void*>);
 
 TEST_P(Broadcast, every_subscription_reads_every_buffer_and_a_group_shares_them) {
   constexpr std::uint32_t buffers = 200;
@@ -57,6 +60,52 @@ TEST_P(Broadcast, every_subscription_reads_every_buffer_and_a_group_shares_them)
     EXPECT_EQ(sender.producer.status().jobs.done, buffers);
   }}.join();
   EXPECT_EQ(std::count(by_group->begin(), by_group->end(), 1), buffers);
+}
+
+TEST_P(Broadcast, a_named_group_is_told_what_it_missed_while_it_had_no_member) {
+  const Flag holding;
+  Process recorder{[&] {
+    Subscriber reader = subscribe({.group = "recorder"});
+    EXPECT_EQ(reader.receive(nullptr, patience)->tag(), 0U);
+    const Sample unfinished = *reader.receive(nullptr, patience);
+    holding.raise();
+    linger();
+  }};
+  const Process publisher{[&] {
+    Sender sender{name(), broadcast(8)};
+    const auto await_no_subscriber = [&] {
+      return eventually([&] { return sender.producer.status().subscriptions.empty(); });
+    };
+    ASSERT_TRUE(sender.producer.wait_for_consumers(1, patience));
+    sender.send(0, 3);
+    holding.await();
+    recorder.signal(SIGKILL);
+    for (const std::uint64_t missed : {2 + 4, 4}) {
+      ASSERT_TRUE(await_no_subscriber());
+      sender.send(10, 4);
+      Subscriber restarted = subscribe({.group = "recorder"});
+      Subscriber stranger = subscribe({.group = missed == 4 ? "one" : "other"});
+      sender.send(20);
+      EXPECT_EQ(restarted.receive(nullptr, patience)->missed(), missed);
+      EXPECT_EQ(stranger.receive(nullptr, patience)->missed(), 0U);
+    }
+  }};
+}
+
+TEST_P(Broadcast, a_buffer_that_its_publisher_keeps_is_not_dropped_for_room) {
+  const Process publisher{[&] {
+    auto given = broadcast(2);
+    given.when_full = WhenFull::drop_oldest;
+    Sender sender{name(), given};
+    Subscriber reader = subscribe();
+    SlotBatch first{sender.prepare(1)};
+    const void* memory = first[0].data();
+    const Kept kept = first.keep();
+    sender.producer.submit(std::move(first));
+    sender.send(2, 5);
+    EXPECT_EQ(reader.receive(nullptr, patience)->tag(), 1U);
+    EXPECT_EQ(sender.work.value(memory, 4), 1U);
+  }};
 }
 
 TEST_P(Broadcast, slots_return_with_0_1_and_8_readers_some_of_which_never_look) {

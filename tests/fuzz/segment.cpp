@@ -22,7 +22,7 @@ void refusable(Action action) {
 /// Every four bytes choose a part of the segment, a place in it, and a value.
 void damage(const Layout& layout, std::span<const std::uint8_t> changes) {
   using std::as_writable_bytes;
-  const std::array<std::span<std::byte>, 12> parts{
+  const std::array<std::span<std::byte>, 13> parts{
       as_writable_bytes(std::span{&layout.header, 1}).first(offsetof(Header, latency)),
       as_writable_bytes(layout.seats),
       as_writable_bytes(layout.subscriptions),
@@ -32,6 +32,7 @@ void damage(const Layout& layout, std::span<const std::uint8_t> changes) {
       as_writable_bytes(layout.words),
       as_writable_bytes(layout.tickets),
       as_writable_bytes(layout.marks),
+      as_writable_bytes(layout.keeps),
       as_writable_bytes(layout.records),
       layout.notes,
       layout.descriptions};

@@ -57,23 +57,28 @@ class Consumer : public Reader {
   static Maybe<Consumer> attach(std::string_view name, const ConsumerOptions& options,
                                 Timeout timeout);
 
-  /// Waits for a job. Gives `timed_out`, `finished` (once for each end), `closed` or `owner_lost`
-  /// otherwise. After the last two the pool is unmapped as soon as no lease or constant needs it.
+  /// Waits for a job. Gives `timed_out`, `finished` (once for each end), `lost`, `closed` or
+  /// `owner_lost` otherwise. After the last two the pool is unmapped as soon as no lease or
+  /// constant needs it.
   Maybe<Job> receive(Stream stream, Timeout timeout = forever);
-  /// Waits for one job, then up to `linger` more for a full batch of `most` (at most
-  /// `limits::batch`), and takes those that are ready.
+  /// Waits up to `timeout` for one job, then up to `linger` more for a full batch of `most` (at
+  /// most `limits::batch`), and takes those that are ready.
   Maybe<JobBatch> receive_batch(Stream stream, std::size_t most = limits::batch,
                                 Timeout timeout = forever, Timeout linger = Timeout::zero());
   /// The jobs as one tensor, which is good until they are completed. They must be described alike.
-  /// If it is gathered, that happens on the batch's first stream, and the slots must be left alone.
+  /// If it is gathered, that happens on the batch's first stream, and completing writes back
+  /// what was changed in it. Outputs that are written straight to the jobs stay.
   Stacked stack(JobBatch& jobs);
 
   /// Passes the job to the next stage or its producer, behind the work now on the lease's streams.
-  /// Does not wait.
+  /// Does not wait. Throws `misuse` while one of them is being captured into a graph; the lease
+  /// then stays with the caller.
   void complete(Job&& job);
   void complete(JobBatch&& jobs);
   /// The same, for a consumer that goes on reading the jobs afterwards.
   [[nodiscard]] Kept complete_and_keep(JobBatch&& jobs);
+  /// Returns the jobs to the head of the queue as they are, for any consumer to receive again.
+  void requeue(JobBatch&& jobs);
   /// Returns the job as failed.
   void fail(Job&& job, std::string_view message);
 

@@ -46,8 +46,11 @@ class Producer {
   /// Waits for one free slot, then takes up to `most` (at most `limits::batch`).
   Maybe<SlotBatch> acquire_batch(Stream stream, std::size_t most, Timeout timeout = forever);
 
-  /// Queues the job behind the work now on the lease's streams. Does not wait.
-  /// Throws `misuse` once closing has begun; the lease then stays with the caller.
+  /// Queues the job behind the work now on the lease's streams. Only a result can have to wait, for
+  /// room under `max_queued`. Throws `misuse` once this producer's closing has begun, or while one
+  /// of the streams is being captured into a graph; the lease then stays with the caller. A
+  /// client's job that comes too late for the owner ends as cancelled or, without results, is
+  /// refused likewise.
   void submit(Slot&& slot);
   void submit(Result&& result);
   void submit(SlotBatch&& slots);
@@ -60,13 +63,15 @@ class Producer {
 
   /// Cancels this producer's jobs with this tag that no consumer has begun. Returns their number.
   std::size_t cancel(std::uint64_t tag);
+  /// Whether a job of this producer with this tag is queued, and no consumer has begun it.
+  [[nodiscard]] bool is_queued(std::uint64_t tag) const;
   /// Says that this producer will submit no more. When all have, consumers get `finished`.
   void finish();
 
   /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
   bool flush(Timeout timeout = forever);
   /// Waits until its jobs have ended, or an owner's until everyone's have. Gives `ok`,
-  /// `timed_out` or `owner_lost`.
+  /// `timed_out`, `closed` or `owner_lost`.
   Status drain(Timeout timeout);
   /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones and cancels those still
   /// queued; returns their number. An owner then dismisses all peers and gives up the name.
@@ -82,6 +87,8 @@ class Producer {
   [[nodiscard]] std::size_t consumers() const;
   /// Jobs submitted and not yet collected; 0 if the channel returns no results.
   [[nodiscard]] std::size_t outstanding() const;
+  /// The channel's `max_queued`.
+  [[nodiscard]] std::size_t max_queued() const;
   /// The unfinished jobs that are past their deadline.
   [[nodiscard]] std::vector<OverdueJob> overdue() const;
   [[nodiscard]] Constant constant(std::string_view name) const;

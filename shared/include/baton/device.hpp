@@ -16,6 +16,9 @@ enum class Backend {
   cuda_ipc,  ///< GPU memory and events, shared through CUDA IPC handles.
   host,      ///< Shared host memory. Needs no GPU.
   cuda_vmm,  ///< GPU memory passed over a socket: for containers, other users, a mortal owner.
+  /// On a GPU: `cuda_vmm` for a broadcast, whose readers it keeps from writing, or for a channel
+  /// with a socket; otherwise `cuda_ipc`.
+  automatic,
 };
 
 [[nodiscard]] std::string_view to_string(Backend backend);
@@ -43,5 +46,24 @@ struct GpuInfo {
 /// Copies between any host or GPU memory, in the order of `stream` on GPU `device`.
 void copy_async(void* target, const void* source, std::size_t bytes, int device, Stream stream);
 void synchronize(int device, Stream stream);
+
+/// A non-blocking stream of Baton's own, for short work that depends on no other. It lasts as long
+/// as the process.
+[[nodiscard]] Stream side_stream(int device);
+/// Whether work cannot run on the stream now, because a graph is being captured.
+[[nodiscard]] bool is_capturing(int device, Stream stream);
+
+/// While it lives, the calling thread's allocations and queries do not invalidate a graph that is
+/// being captured on other streams. CUDA must have started.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture();  // NOLINT(performance-trivially-destructible): not with CUDA
+
+ private:
+  int mode_ = 0;
+};
 
 }  // namespace baton

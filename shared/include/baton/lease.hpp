@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,14 @@ struct Stacked {
   TensorInfo tensor;
   bool gathered =
       false;  ///< A copy, as the slots do not adjoin; completing the batch writes it back.
+};
+
+/// The same for samples, which can only be read.
+struct StackedSamples {
+  StackedSamples(const Stacked& rows) : data{rows.data}, tensor{rows.tensor} {}
+
+  const void* data;
+  TensorInfo tensor;
 };
 
 namespace detail {
@@ -54,6 +63,9 @@ class Hold {
   [[nodiscard]] std::shared_ptr<const void> mapping() const { return seat_; }
 
   void add_stream(Stream stream);
+  void replace_stream(Stream old_stream, Stream new_stream);
+  /// A hold that keeps the slots from being acquired again.
+  [[nodiscard]] Hold keep() const;
   Hold split_off(std::size_t position);
   Hold split_off_if(const std::function<bool(std::uint32_t)>& goes);
   [[nodiscard]] std::vector<Stacked> runs() const;
@@ -78,6 +90,20 @@ class Hold {
 };
 
 }  // namespace detail
+
+/// Keeps slots that have been handed on from being acquired again, until it is dropped and the work
+/// then on its streams has finished. Those who hold the slots meanwhile may still change them.
+class Kept {
+ public:
+  explicit Kept(detail::Hold hold) : hold_{std::move(hold)} {}
+
+  void add_stream(Stream stream) { hold_.add_stream(stream); }
+  /// How many slots of the channel are kept now, by all of its processes together.
+  [[nodiscard]] std::size_t count_in_channel() const;
+
+ private:
+  detail::Hold hold_;
+};
 
 /// The move-only right to touch one slot. Dropping it gives the slot back once the work queued on
 /// its streams has finished; a dropped job ends as failed. Its streams must outlive it. It may
@@ -115,7 +141,12 @@ class Lease : public View {
 /// A lease on several slots, oldest first. Handing it on costs one fence.
 template <class View>
 class Batch {
+  static constexpr bool read_only = std::is_same_v<View, SampleView>;
+
  public:
+  using Table = std::conditional_t<read_only, SampleTable, SlotTable>;
+  using Run = std::conditional_t<read_only, StackedSamples, Stacked>;
+
   class Iterator {
    public:
     Iterator(const Batch* batch, std::size_t position) : batch_{batch}, position_{position} {}
@@ -143,15 +174,21 @@ class Batch {
   /// A batch of results is either all lost or has no lost job in it.
   [[nodiscard]] bool lost() const noexcept { return hold_.kind() == detail::HoldKind::lost_result; }
   /// The slots' addresses, for one kernel launch. Throws if the batch is lost.
-  [[nodiscard]] SlotTable table() const { return hold_.table(0, size()); }
-  [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const {
+  [[nodiscard]] Table table() const { return hold_.table(0, size()); }
+  [[nodiscard]] Table table(std::size_t first, std::size_t count) const {
     return hold_.table(first, count);
   }
 
   /// The slots in order, as [N, ...] views of neighbours that are described alike.
-  [[nodiscard]] std::vector<Stacked> runs() const { return hold_.runs(); }
+  [[nodiscard]] std::vector<Run> runs() const {
+    const auto all = hold_.runs();
+    return {all.begin(), all.end()};
+  }
   /// Keeps the pool mapped, even after the batch is handed on.
   [[nodiscard]] std::shared_ptr<const void> mapping() const { return hold_.mapping(); }
+
+  /// Call before handing the batch on, to go on reading its slots afterwards.
+  [[nodiscard]] Kept keep() const { return Kept{hold_.keep()}; }
 
   /// Moves the slots from `position` on into a batch of their own.
   Batch split_off(std::size_t position) { return Batch{hold_.split_off(position)}; }
@@ -173,19 +210,6 @@ using SlotBatch = Batch<WriteView>;
 using JobBatch = Batch<JobView>;
 using SampleBatch = Batch<SampleView>;
 using ResultBatch = Batch<ResultView>;
-
-/// Keeps the slots of completed jobs from being acquired again, until it is dropped and the work
-/// then on their streams has finished. Later stages, and the producer that collects them, may still
-/// change them.
-class Kept {
- public:
-  explicit Kept(detail::Hold hold) : hold_{std::move(hold)} {}
-
-  void add_stream(Stream stream) { hold_.add_stream(stream); }
-
- private:
-  detail::Hold hold_;
-};
 
 /// A tensor that the owner wrote once and everyone reads. It keeps the pool mapped.
 class Constant {

@@ -38,17 +38,19 @@ struct ConstantSource {
 struct ChannelOptions {
   std::size_t slots = 64;
   std::size_t slot_bytes = 0;
-  Backend backend = Backend::cuda_ipc;
+  Backend backend = Backend::automatic;
   int device = 0;  ///< The CUDA ordinal, in the owner's process.
   Dispatch dispatch = Dispatch::adaptive;
 
   std::size_t stages = 1;  ///< A job passes through a consumer of each, in order.
   bool results = true;     ///< If false, a finished job's slot is freed without `collect`.
-  bool ordered = false;    ///< Each producer collects in the order in which it submitted.
+  /// Each producer collects in the order in which it submitted. Without results, consumers receive
+  /// in that order instead, and get `lost` in the place of a job that died with its producer.
+  bool ordered = false;
   bool broadcast = false;  ///< Every subscription reads every buffer. There are no results.
   bool retain = false;     ///< A broadcast keeps its last buffer for those who join later.
-  std::size_t max_queued =
-      0;  ///< The channel also counts as full with this many queued; 0 for no limit.
+  /// The channel also counts as full with this many jobs queued or being written; 0 for no limit.
+  std::size_t max_queued = 0;
   WhenFull when_full = WhenFull::block;
 
   /// Attached at once, the owner included. 0 means 1 if a Producer owns the channel, or else 64.

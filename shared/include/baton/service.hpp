@@ -2,10 +2,11 @@
 
 #include <string_view>
 
-/// Messages to systemd, for `Type=notify` units. Each does nothing outside such a unit, or if Baton
-/// was built without libsystemd. The `notify_systemd` options send them for you. Thread-safe.
+/// Messages to systemd, for `Type=notify` units. Each does nothing outside such a unit.
+/// The `notify_systemd` options send them for you. Thread-safe.
 namespace baton::service {
 
+/// Always true.
 [[nodiscard]] bool supported() noexcept;
 
 void ready(std::string_view status);

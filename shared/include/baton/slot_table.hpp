@@ -26,4 +26,18 @@ struct SlotTable {
   }
 };
 
+/// The same for a batch of samples, which can only be read. A SlotTable converts to it.
+struct SampleTable : private SlotTable {
+  BATON_HOST_DEVICE SampleTable(const SlotTable& table) : SlotTable{table} {}
+
+  using SlotTable::count;
+  using SlotTable::slots;
+  using SlotTable::stride;
+
+  template <class T = void>
+  [[nodiscard]] BATON_HOST_DEVICE const T* data(std::size_t sample) const {
+    return SlotTable::data<const T>(sample);
+  }
+};
+
 }  // namespace baton

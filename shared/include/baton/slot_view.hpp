@@ -33,7 +33,7 @@ enum class Outcome : std::uint8_t {
 struct NamedTensor {
   std::string name;
   TensorInfo tensor;
-  std::size_t offset = 0;  ///< From the slot's `data()`; a multiple of 256 bytes.
+  std::size_t offset = 0;  ///< From the slot's `data()`; `add_tensor` uses multiples of 256 bytes.
 };
 
 /// One slot of a lease. A view owns nothing: it is good until its lease is handed on or dropped.
@@ -97,10 +97,15 @@ class SlotView : public ReadView {
     return const_cast<T*>(ReadView::data<T>(name));
   }
 
-  /// Describes the slot as one tensor. Throws if it does not fit.
+  /// Describes the start of the slot as one tensor. Throws if it does not fit, or would overlap a
+  /// named tensor.
   void describe(const TensorInfo& tensor) const;
-  /// Places a named tensor after the last one, and returns its memory. Throws if it does not fit.
+  /// Places a named tensor after the described one and those named so far, and returns its memory.
+  /// Throws if it does not fit.
   void* add_tensor(std::string_view name, const TensorInfo& tensor) const;  // NOLINT(*-nodiscard)
+  /// Gives a name to a tensor at `offset`, which may share memory with others.
+  void name_tensor(std::string_view name, const TensorInfo& tensor, std::size_t offset) const;
+  /// Forgets the named tensors.
   void clear_tensors() const;
 };
 

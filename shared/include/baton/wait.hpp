@@ -2,6 +2,7 @@
 
 #include <baton/error.hpp>
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,9 +23,30 @@ enum class Status {
   collect_first,  ///< Only this thread's own `collect` could free a slot.
   finished,       ///< Every producer has finished, and no job is left for this consumer.
   overdue,        ///< A job has passed its deadline: see `Producer::overdue`.
+  lost,           ///< The next job died with its producer: see `ChannelOptions::ordered`.
 };
 
 [[nodiscard]] std::string_view to_string(Status status);
+
+/// While it lives, each Baton wait of the thread that made it calls `check` about every 50 ms, with
+/// the time that has passed since. `check` can end the wait by throwing, which loses nothing. The
+/// newest one counts, and one without a function suspends the others.
+class WaitCheck {
+ public:
+  explicit WaitCheck(std::function<void(Timeout)> check = {});
+  WaitCheck(const WaitCheck&) = delete;
+  WaitCheck& operator=(const WaitCheck&) = delete;
+  ~WaitCheck();
+
+  /// Calls this thread's check, if one is due.
+  static void run_if_due(std::chrono::steady_clock::time_point now);
+
+ private:
+  std::function<void(Timeout)> check_;
+  WaitCheck* outer_;
+  std::chrono::steady_clock::time_point start_;
+  std::chrono::steady_clock::time_point checked_;
+};
 
 /// A value, or the reason why a wait gave none. Dereferencing an empty one throws that reason.
 template <class T>

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <utility>
+
+namespace baton::detail {
+
+/// Runs an action when its scope ends, however that happens.
+template <class Action>
+class ScopeExit {
+ public:
+  explicit ScopeExit(Action action) : action_{std::move(action)} {}
+  ScopeExit(const ScopeExit&) = delete;
+  ScopeExit& operator=(const ScopeExit&) = delete;
+  ~ScopeExit() { action_(); }
+
+ private:
+  Action action_;
+};
+
+}  // namespace baton::detail
