@@ -45,8 +45,8 @@ def addend(elements: int) -> torch.Tensor:
     return torch.full((elements,), float(B), device="cuda")
 
 
-def add_b(array: torch.Tensor) -> None:
-    array.add_(addend(array.shape[-1]))
+def add_b(array: torch.Tensor) -> torch.Tensor:
+    return array.add_(addend(array.shape[-1]))
 
 
 class Meter:

@@ -1,4 +1,4 @@
-"""All that Baton knows of PyTorch, CuPy, NumPy and JAX. It imports one only when asked for it."""
+"""What the binding asks of PyTorch, CuPy, NumPy and JAX. One is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from baton.errors import InvalidArgument
@@ -17,11 +16,24 @@ if TYPE_CHECKING:
 
 HOST = -1
 MOST_DIMENSIONS = 8
-NUMPY_DTYPES = frozenset(
+DTYPES = frozenset(
     [f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64)]
     + ["float16", "float32", "float64", "complex64", "complex128", "bool"]
+    + ["bfloat16", "float8_e4m3fn", "float8_e5m2"]
 )
-DTYPES = NUMPY_DTYPES | {"bfloat16", "float8_e4m3fn", "float8_e5m2"}
+
+
+def _torch_has_started_cuda() -> bool:
+    """Another thread may be part-way through importing PyTorch, and asking must not start CUDA."""
+    return getattr(getattr(sys.modules.get("torch"), "cuda", None), "_initialized", False)
+
+
+def _current_gpu() -> int:
+    if _torch_has_started_cuda():
+        return int(sys.modules["torch"].cuda.current_device())
+    if get_device := getattr(sys.modules.get("cupy.cuda"), "get_device_id", None):
+        return int(get_device())
+    return 0
 
 
 def parse_device(device: object) -> int:
@@ -29,7 +41,9 @@ def parse_device(device: object) -> int:
     found = re.fullmatch(r"(host|cpu)|cuda|(?:cuda:)?([0-9]{1,4})", str(device))
     if found is None:
         raise InvalidArgument(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
-    return HOST if found[1] else int(found[2] or 0)
+    if found[1]:
+        return HOST
+    return int(found[2]) if found[2] else _current_gpu()
 
 
 @cache
@@ -38,13 +52,16 @@ def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
+def has_description(array: Any) -> bool:
+    """Whether a slot can describe the array's type and rank."""
+    return dtype_name(array.dtype) in DTYPES and array.ndim <= MOST_DIMENSIONS
+
+
 def _torch_stream_when_started(device: int) -> int:
-    """Another thread may be part-way through importing PyTorch, and asking must not start CUDA."""
     global _torch_stream
-    torch: Any = sys.modules["torch"]
-    if not getattr(getattr(torch, "cuda", None), "_initialized", False):
+    if not _torch_has_started_cuda():
         return 0
-    _torch_stream = torch._C._cuda_getCurrentRawStream
+    _torch_stream = sys.modules["torch"]._C._cuda_getCurrentRawStream
     return int(_torch_stream(device))
 
 
@@ -62,183 +79,24 @@ def current_streams(device: int) -> tuple[Any, ...]:
     return streams
 
 
-class Framework:
-    """How one framework's arrays get into a slot and out of it."""
-
-    name: str
-
-    @cached_property
-    def module(self) -> Any:
-        return importlib.import_module(self.name)
-
-    def device_of(self, array: Any) -> int | None:
-        """None for an array that cannot travel as dense memory."""
-        raise NotImplementedError
-
-    def dense(self, array: Any) -> tuple[Any, int]:
-        """A row-major array with these values, all written, and its address."""
-        raise NotImplementedError
-
-    def write(self, target: Tensor, array: Any, device: int) -> None:
-        _alive, address = self.dense(array)
-        target._copy_from(address, max(device, target.device), None)
-
-    def view(self, tensor: Tensor) -> Any:
-        return self.module.from_dlpack(tensor)
-
-    def copy_out(self, tensor: Tensor, device: int) -> Any:
-        """An array on `device` that does not depend on the slot."""
-        raise NotImplementedError
-
-    def clone(self, array: Any) -> Any:
-        return array.copy()
-
-
-class NumPy(Framework):
-    name = "numpy"
-
-    def device_of(self, array: Any) -> int | None:
-        return HOST if dtype_name(array.dtype) in NUMPY_DTYPES else None
-
-    def dense(self, array: Any) -> tuple[Any, int]:
-        array = self.module.asarray(array, order="C")
-        return array, array.__array_interface__["data"][0]
-
-    def write(self, target: Tensor, array: Any, device: int) -> None:
-        if target.device == HOST:
-            self.view(target)[...] = array
-        else:
-            super().write(target, array, device)
-
-    def view(self, tensor: Tensor) -> Any:
-        return self.module.asarray(tensor)
-
-    def copy_out(self, tensor: Tensor, device: int) -> Any:
-        array, address = self.dense(self.module.empty(tensor.shape, tensor.dtype))
-        tensor._copy_to(address)
-        return array
-
-
-class Torch(Framework):
-    name = "torch"
-
-    def device_of(self, array: Any) -> int | None:
-        plain = array.layout is self.module.strided and not array.is_nested
-        return array.get_device() if plain and (array.is_cuda or array.is_cpu) else None
-
-    def dense(self, array: Any) -> tuple[Any, int]:
-        array = array.detach().resolve_conj().resolve_neg().contiguous()
-        if array.is_cuda:
-            self.module.cuda.current_stream(array.device).synchronize()
-        return array, array.data_ptr()
-
-    def write(self, target: Tensor, array: Any, device: int) -> None:
-        as_it_is = array.is_contiguous() and not (array.is_conj() or array.is_neg())
-        if as_it_is and device == target.device != HOST:
-            stream = self.module._C._cuda_getCurrentRawStream(device)
-            target._copy_from(array.data_ptr(), device, stream)
-        else:
-            target.torch().copy_(array.detach())
-
-    def view(self, tensor: Tensor) -> Any:
-        return tensor.torch()
-
-    def copy_out(self, tensor: Tensor, device: int) -> Any:
-        return tensor.torch().to("cpu" if device == HOST else device, copy=True)
-
-    def clone(self, array: Any) -> Any:
-        return array.detach().clone().requires_grad_(array.requires_grad)
-
-
-class CuPy(Framework):
-    name = "cupy"
-
-    def device_of(self, array: Any) -> int | None:
-        return int(array.device.id)
-
-    def dense(self, array: Any) -> tuple[Any, int]:
-        with array.device:
-            array = self.module.asarray(array, order="C")
-            self.module.cuda.get_current_stream().synchronize()
-        return array, array.data.ptr
-
-    def write(self, target: Tensor, array: Any, device: int) -> None:
-        if device == target.device:
-            with array.device:
-                self.module.copyto(self.view(target), array)
-        else:
-            super().write(target, array, device)
-
-    def copy_out(self, tensor: Tensor, device: int) -> Any:
-        with self.module.cuda.Device(device):
-            return self.module.array(tensor.numpy() if tensor.device == HOST else self.view(tensor))
-
-
-class Jax(Framework):
-    name = "jax"
-
-    def device_of(self, array: Any) -> int | None:
-        first, *others = array.devices()
-        if others or first.platform not in ("cpu", "gpu"):
-            return None
-        return HOST if first.platform == "cpu" else int(first.local_hardware_id)
-
-    def dense(self, array: Any) -> tuple[Any, int]:
-        return array, array.block_until_ready().unsafe_buffer_pointer()
-
-    def view(self, tensor: Tensor) -> Any:
-        return self.module.numpy.from_dlpack(tensor)
-
-    def copy_out(self, tensor: Tensor, device: int) -> Any:
-        place = self.module.devices("cpu" if device == HOST else "gpu")[max(device, 0)]
-        copy = self.module.device_put(self.view(tensor).copy(), place)
-        return copy.block_until_ready()
-
-
-FRAMEWORKS = {each.name: each for each in (NumPy(), Torch(), CuPy(), Jax())}
-
-
-def _framework_of(kind: type) -> Framework | None:
-    """None unless `kind` is a framework's array. Subclasses may hold more than their elements."""
-    package = kind.__module__.partition(".")[0]
-    if package == "jaxlib" and kind.__name__ == "ArrayImpl":
-        return FRAMEWORKS["jax"]
-    is_array = kind.__name__ in ("ndarray", "Tensor", "Parameter")
-    return FRAMEWORKS.get(package) if is_array else None
-
-
-framework_of: Callable[[type], Framework | None] = cache(_framework_of)
-
-
-@dataclass(slots=True)
-class Array:
-    """An array that can travel as dense memory."""
-
-    value: Any
-    framework: Framework
-    device: int
-    dtype: str
-
-    def make_private(self) -> None:
-        self.value = self.framework.clone(self.value)
-
-
-def as_array(value: Any) -> Array | None:
-    framework = framework_of(type(value))
-    if framework is None or (device := framework.device_of(value)) is None:
-        return None
-    dtype = dtype_name(value.dtype)
-    fits = dtype in DTYPES and value.ndim <= MOST_DIMENSIONS
-    return Array(value, framework, device, dtype) if fits else None
-
-
 def make_dense(value: Any) -> tuple[Any, int, str, tuple[int, ...]]:
-    """For a constant: what to keep alive, its address, its type and its shape."""
-    array = as_array(value)
-    if array is None:
+    """For a constant: a finished row-major array to keep alive, its address, type and shape."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    is_array = hasattr(value, "__dlpack__") and has_description(value)
+    if is_array and "torch" in packages and str(value.layout) == "torch.strided":
+        dense = value.detach().resolve_conj().resolve_neg().contiguous().cpu()
+        address = dense.data_ptr()
+    elif is_array and packages & {"numpy", "cupy", "jaxlib"}:
+        on_host = value.get() if "cupy" in packages else value
+        dense = importlib.import_module("numpy").asarray(on_host, order="C")
+        address = dense.ctypes.data
+    else:
         raise InvalidArgument(f"a constant must be a dense array of numbers, not {type(value)}")
-    return *array.framework.dense(value), array.dtype, tuple(value.shape)
+    return dense, address, dtype_name(value.dtype), tuple(value.shape)
 
 
 def view_in(framework: str, tensor: Tensor) -> Any:
-    return FRAMEWORKS[framework].view(tensor)
+    if framework == "numpy":
+        return importlib.import_module("numpy").asarray(tensor)
+    module = importlib.import_module("jax.numpy" if framework == "jax" else framework)
+    return module.from_dlpack(tensor)

@@ -4,6 +4,7 @@ import multiprocessing.util
 import os
 import re
 import secrets
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import resource_tracker
@@ -12,6 +13,9 @@ from baton import _core
 from baton.errors import Error
 
 ATTACH_SECONDS = 10
+
+_joining_threads: dict[int, multiprocessing.util.Finalize] = {}
+"""By process id."""
 
 
 def private_name(kind: str) -> str:
@@ -39,9 +43,11 @@ def finalizer(
     """Runs `action` once: when called, when `owner` is collected, or as this process ends.
 
     Unlike atexit it also runs in a multiprocessing child, and never in a fork of this process.
-    With `late` it runs after the process's own children have been joined.
+    With `late` it runs after the process's own children and threads have been joined.
     """
-    return multiprocessing.util.Finalize(owner, action, exitpriority=-1 if late else 1)
-
-
-os.register_at_fork(before=_core._note_fork)
+    joining = _joining_threads.get(os.getpid())
+    if late and not (joining and joining.still_active()):
+        # Before Python 3.12.4, a multiprocessing child runs its finalizers before it joins them.
+        join = threading._shutdown  # type: ignore[attr-defined]
+        _joining_threads[os.getpid()] = multiprocessing.util.Finalize(None, join, exitpriority=-1)
+    return multiprocessing.util.Finalize(owner, action, exitpriority=-2 if late else 1)

@@ -1,195 +1,205 @@
-"""Puts a Python value into a slot: its arrays as named tensors, and all else in a note."""
+"""Packs a Python value for a slot: its arrays go into the slot's memory, and all else into a note.
+
+The value is pickled as usual, except that each array is replaced by its number. A note is the
+marshalled size of the parcel, its channel's device, its arrays' places, and that pickle.
+"""
 
 from __future__ import annotations
 
+import copyreg
 import io
+import itertools
 import marshal
+import math
+import operator
 import pickle
+import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from multiprocessing.reduction import ForkingPickler
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from baton._frameworks import FRAMEWORKS, HOST, Array, as_array, framework_of
-from baton.errors import InvalidArgument
-
-if TYPE_CHECKING:
-    from baton._core import Item, Tensor, WritableItem
+from baton import _core
+from baton._carrier import Carrier, Delivery, Place, Reader, Source, Spec
+from baton._carrier_ndarray import CUPY, JAX, NUMPY
+from baton._carrier_torch import TORCH
+from baton._frameworks import HOST
+from baton.errors import InvalidArgument, Misuse
 
 ALIGNMENT = 256
 NOTE_BYTES = 16 << 10
 """Room for a note beside the slot."""
-LONGEST_PICKLE = NOTE_BYTES - 1024
-"""A longer one goes into the slot. The rest of the note is the Pool's."""
-MOST_ARRAYS = 1000
-DESCRIPTION_BYTES_EACH = 160
-"""For one tensor of the highest rank, with a short name."""
-DESCRIPTION_BYTES = (MOST_ARRAYS + 1) * DESCRIPTION_BYTES_EACH
+LONGEST_NOTE = NOTE_BYTES - 64
+"""A longer one goes into the slot. The rest of the room is for the header of a Pool's reply."""
 DEFAULT_SLOT_BYTES = 16 << 20
-BARE = b"A"
-"""Starts the note of a value that is just one array, which needs no pickle."""
+CARRIERS = {carrier.name: carrier for carrier in (TORCH, NUMPY, CUPY, JAX)}
 
-
-class Label(NamedTuple):
-    """What a tensor's description does not say about the array that it came from."""
-
-    position: int
-    framework: str
-    device: int
-    requires_grad: bool
-    is_parameter: bool
-
-
-Make = Callable[["Tensor", Label], Any]
-
-
-def _label(position: int, array: Array) -> tuple[Any, ...]:
-    grad = getattr(array.value, "requires_grad", False)
-    return (
-        position,
-        array.framework.name,
-        array.device,
-        grad,
-        type(array.value).__name__ == "Parameter",
-    )
-
-
-@cache
-def _bare_note(label: tuple[Any, ...]) -> bytes:
-    return BARE + marshal.dumps(label)
-
-
-@cache
-def _bare_label(note: bytes) -> Label:
-    return Label(*marshal.loads(note[1:]))
+_READER = pickle.PickleBuffer(bytearray())
+"""Stands for the Reader in a pickle. It is left out of band, so anything can take its place."""
+_REGISTERED: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 
 
 def padded(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-class _Pickler(ForkingPickler):
-    def __init__(self, stream: io.BytesIO, present: Sequence[object]) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
-        self.arrays: list[Array] = []
-        self.refers_back = False
-        self._first = len(present)
-        self._positions = {id(array): position for position, array in enumerate(present)}
+def _find_carrier(kind: type) -> Carrier | None:
+    """By name, so that no framework is imported. Only PyTorch's subclasses pickle their storage."""
+    names = [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
+    if {("torch", name) for name in ("Tensor", "TypedStorage", "UntypedStorage")} & {*names}:
+        return TORCH
+    exact = {("numpy", "ndarray"): NUMPY, ("cupy", "ndarray"): CUPY, ("jaxlib", "ArrayImpl"): JAX}
+    return exact.get(names[0])
 
-    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
-        if framework_of(type(value)) is None or (array := as_array(value)) is None:
-            return None
-        position = self._positions.get(id(value))
-        if position is None:
-            position = self._positions[id(value)] = self._first + len(self.arrays)
-            self.arrays.append(array)
-        self.refers_back = self.refers_back or position < self._first
-        return _label(position, array)
+
+_carrier_of: Callable[[type], Carrier | None] = lru_cache(maxsize=1024)(_find_carrier)
+
+
+def _build(reader: Reader, index: int, carrier: str, spec: Spec) -> Any:
+    return CARRIERS[carrier].build(reader, reader.places[index], spec)
+
+
+class _Pickler(pickle.Pickler):
+    arrays: list[tuple[Carrier, Any, Source]]
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        # Pipes and sockets travel as through multiprocessing, but never PyTorch's own sharing.
+        if (registered := _REGISTERED.get(kind)) and not _is_torch_sharing(registered):
+            return registered(value)
+        if (carrier := _carrier_of(kind)) is None or kind in copyreg.dispatch_table:
+            return NotImplemented
+        if (described := carrier.describe(value)) is None:
+            return carrier.reduce(value)
+        self.arrays.append((carrier, value, described[0]))
+        return _build, (_READER, len(self.arrays) - 1, carrier.name, described[1])
+
+
+def _is_torch_sharing(reducer: object) -> bool:
+    return getattr(reducer, "__module__", None) == "torch.multiprocessing.reductions"
+
+
+def _stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+    return buffer is not _READER
 
 
 class Parcel:
-    """A value, ready to be written. `present` are the slot's tensors so far, as arrays or None."""
+    """A value that is ready to be written to a channel on `device`."""
 
-    __slots__ = ("_first", "arrays", "nbytes", "note", "refers_back")
+    __slots__ = ("_body", "_device", "_long_note", "arrays", "nbytes", "note", "packing")
 
-    def __init__(self, value: Any, present: Sequence[object] = ()) -> None:
-        self._first = len(present)
-        if (array := as_array(value)) is not None:
-            position = (
-                next((at for at, each in enumerate(present) if each is value), self._first)
-                if present
-                else 0
-            )
-            self.arrays = [array] if position == self._first else []
-            self.refers_back = not self.arrays
-            self.note = _bare_note(_label(position, array))
-            self.nbytes: int = value.nbytes if self.arrays else 0
-            return
-        stream = io.BytesIO()
-        pickler = _Pickler(stream, present)
-        pickler.dump(value)
-        self.arrays = pickler.arrays
-        self.refers_back = pickler.refers_back
-        self.note = stream.getvalue()
-        sizes = [each.value.nbytes for each in self.arrays if each.value.nbytes]
-        if len(self.note) > LONGEST_PICKLE:
-            sizes.append(len(self.note))
-        self.nbytes = sum(map(padded, sizes[:-1])) + sum(sizes[-1:])
+    def __init__(self, value: Any, device: int) -> None:
+        carrier = _carrier_of(type(value))
+        self._body: bytes | tuple[str, Spec]
+        # A lone array needs no pickle, unless its type does.
+        if carrier and (found := carrier.describe(value)) and isinstance(found[1][0], str):
+            self.arrays = [(carrier, value, found[0])]
+            self._body = carrier.name, found[1]
+        else:
+            stream = io.BytesIO()
+            pickler = _Pickler(stream, 5, buffer_callback=_stays_in_band)
+            self.arrays = pickler.arrays = []
+            pickler.dump(value)
+            self._body = stream.getvalue()
+        self._device = device
+        self.packing = _core.Packing([array[2] for array in self.arrays])
+        self.nbytes = self.packing.nbytes
+        """What it takes of a slot."""
+        self.note = marshal.dumps((self.nbytes, device, self.packing.places(), self._body))
+        self._long_note = b""
+        if len(self.note) > LONGEST_NOTE:
+            self._long_note = self.note
+            self.nbytes = padded(self.nbytes) + len(self.note)
+            self.note = marshal.dumps((self.nbytes, len(self._long_note)))
 
     def require_room(self, slot_bytes: int, what: str) -> None:
-        if len(self.arrays) > MOST_ARRAYS:
-            raise InvalidArgument(
-                f"{what} has {len(self.arrays)} arrays, and the limit is {MOST_ARRAYS}; stack them"
-            )
-        if self.nbytes > slot_bytes:
-            raise InvalidArgument(
-                f"{what} takes {self.nbytes} bytes, but a slot has {slot_bytes}; "
-                f"ask for slot_bytes={self.nbytes} or more"
-            )
+        require_room(self.nbytes, slot_bytes, what)
 
-    def write(self, item: WritableItem, names: dict[int, str] | None = None) -> bytes:
-        """Copies the arrays in, and returns the note to send. `names` are by the arrays' ids."""
-        for position, array in enumerate(self.arrays, self._first):
-            value = array.value
-            name = names.get(id(value), f"\0{position}") if names else str(position)
-            target = item.add_tensor(name, array.dtype, value.shape)
-            array.framework.write(target, value, array.device)
-        if len(self.note) <= LONGEST_PICKLE:
-            return self.note
-        item.add_tensor(f"\0pickle{self._first}", "uint8", (len(self.note),))._write_bytes(
-            self.note
+    def write(self, region: _core.Region) -> None:
+        """Copies the arrays, each on its framework's current stream."""
+        self.packing.write(region)
+        for carrier, array, source in self.arrays:
+            if source[5] is not None:
+                carrier.protect(array, source[1], source[5])
+        if size := len(self._long_note):
+            region.part(self.nbytes - size, size).write_bytes(self._long_note)
+
+    def note_in_place(self, region: _core.Region) -> tuple[bytes, int] | None:
+        """A note that needs no `write`, and the bytes that it covers, if the arrays lie there."""
+        if self._long_note or (places := self.packing.places_within(region)) is None:
+            return None
+        nbytes = max([place[0] + place[1] for place in places], default=0)
+        note = marshal.dumps((nbytes, self._device, places, self._body))
+        return (note, nbytes) if len(note) <= LONGEST_NOTE else None
+
+    def forget_arrays(self) -> None:
+        """Lets go of the arrays. It can still be written if something else keeps their memory."""
+        self.arrays = []
+
+
+def require_room(nbytes: int, slot_bytes: int, what: str) -> None:
+    if nbytes > slot_bytes:
+        raise InvalidArgument(
+            f"{what} takes {nbytes} bytes, but a slot has {slot_bytes}; "
+            f"ask for slot_bytes={nbytes} or more"
         )
-        return b""
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(
-        self, note: bytes, tensors: list[Tensor], make: Make, arrays: dict[int, Any]
-    ) -> None:
-        super().__init__(io.BytesIO(note))
-        self._tensors = tensors
-        self._make = make
-        self._arrays = arrays
-
-    def persistent_load(self, stand_in: Any) -> Any:
-        label = Label(*stand_in)
-        if label.position not in self._arrays:
-            self._arrays[label.position] = _rebuild(
-                self._tensors[label.position], label, self._make
-            )
-        return self._arrays[label.position]
+def parcel_bytes(note: bytes) -> int:
+    """What the parcel with this note takes of its slot."""
+    return int(marshal.loads(note)[0])
 
 
-def _rebuild(tensor: Tensor, label: Label, make: Make) -> Any:
-    array = make(tensor, label)
-    if label.is_parameter:
-        return FRAMEWORKS["torch"].module.nn.Parameter(array, label.requires_grad)
-    return array.requires_grad_() if label.requires_grad else array
+def unpack(note: bytes, region: _core.Region, delivery: Delivery) -> tuple[Any, Reader]:
+    """The value, whose arrays are ready on their frameworks' current streams."""
+    parts = marshal.loads(note)
+    if len(parts) == 2:
+        parts = marshal.loads(region.part(parts[0] - parts[1], parts[1]).read_bytes())
+    _, home, places, body = parts
+    reader = Reader(region, delivery, home, places)
+    if type(body) is tuple:
+        return _build(reader, 0, *body), reader
+    return pickle.loads(body, buffers=itertools.repeat(reader)), reader
 
 
-def unpack(item: Item, note: bytes, make: Make) -> tuple[Any, dict[int, Any]]:
-    """The value, and its arrays by the positions of the tensors that `make` made them of."""
-    if note.startswith(BARE):
-        label = _bare_label(note)
-        array = _rebuild(item[str(label.position)], label, make)
-        return array, {label.position: array}
-    tensors = list(item.tensors().values())
-    arrays: dict[int, Any] = {}
-    return _Unpickler(note or tensors[-1]._read_bytes(), tensors, make, arrays).load(), arrays
+def is_the_values_fault(error: BaseException, load: Callable[[], object]) -> bool:
+    """Whether a value whose loading raised `error` can never be loaded here.
+
+    Not if memory was short or a graph was being captured. Nor if the error came from a signal
+    handler, which shows in that a second `load` goes through.
+    """
+    passing = KeyboardInterrupt, MemoryError, Misuse
+    if isinstance(error, passing) or type(error).__name__ == "OutOfMemoryError":
+        return False
+    try:
+        load()
+    except type(error):
+        return True
+    return False
 
 
-def copied(tensor: Tensor, label: Label) -> Any:
-    """The array as it went in, in memory of its own."""
-    device = tensor.device if HOST not in (label.device, tensor.device) else label.device
-    return FRAMEWORKS[label.framework].copy_out(tensor, device)
+class Blank:
+    """A row-major array that is yet to be made in a slot on `device`."""
+
+    def __init__(self, shape: int | Sequence[int], dtype: object, device: int) -> None:
+        sizes = shape if isinstance(shape, Sequence) else (shape,)
+        shape = tuple(map(operator.index, sizes))
+        if min(shape, default=0) < 0:
+            raise InvalidArgument(f"the shape {shape} has a negative length")
+        self._carrier = _carrier_for(dtype, device)
+        item_bytes, self._spec = self._carrier.describe_new(shape, dtype)
+        self.nbytes = item_bytes * math.prod(shape)
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        self._place: Place = 0, self.nbytes, True, 0, strides, device
+
+    def make(self, region: _core.Region, delivery: Delivery) -> Any:
+        reader = Reader(region, delivery, region.device, [])
+        return self._carrier.build(reader, self._place, self._spec)
 
 
-def can_view(tensor: Tensor, label: Label) -> bool:
-    return (label.device == HOST) == (tensor.device == HOST)
-
-
-def viewed(tensor: Tensor, label: Label) -> Any:
-    """The array as it went in: a view, unless it came from the other side of the bus."""
-    if can_view(tensor, label):
-        return FRAMEWORKS[label.framework].view(tensor)
-    return copied(tensor, label)
+def _carrier_for(dtype: object, device: int) -> Carrier:
+    if type(dtype).__module__ == "torch":
+        return TORCH
+    if device == HOST:
+        return NUMPY
+    return CUPY if "cupy" in sys.modules or "torch" not in sys.modules else TORCH

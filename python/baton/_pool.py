@@ -1,72 +1,153 @@
-"""A concurrent.futures.Executor whose arguments and results stay on the device."""
+"""A stand-in for ProcessPoolExecutor whose arguments and results stay on the device."""
 
 from __future__ import annotations
 
+import multiprocessing
+import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from multiprocessing.context import BaseContext
 from typing import Any
 
 from baton import _core
+from baton._frameworks import HOST, parse_device
 from baton._lifetime import private_name
-from baton._parcel import DEFAULT_SLOT_BYTES, DESCRIPTION_BYTES, NOTE_BYTES
-from baton._pool_call import pack_call
+from baton._parcel import DEFAULT_SLOT_BYTES, NOTE_BYTES, Parcel, is_the_values_fault
 from baton._pool_dispatch import Dispatch
-from baton._pool_worker import Workers
+from baton._pool_manager import Manager
+from baton._pool_worker import WorkerSetup
 from baton.errors import InvalidArgument
 
+USUAL_WORKERS = 4
 MOST_WORKERS = 127
 """Half a channel's seats, as a dead worker keeps its own for a moment."""
 USUAL_POOL_BYTES = 256 << 20
+_UNSET: Any = object()
+
+
+def _count_workers(workers: int | None, max_workers: int | None, on_host: bool) -> int:
+    if max_workers is not _UNSET:
+        if workers is not _UNSET:
+            raise TypeError("give workers or max_workers, not both")
+        workers = max_workers
+    if workers is None and on_host:
+        return min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+    if workers is None or workers is _UNSET:
+        return USUAL_WORKERS
+    if workers < 1:
+        raise InvalidArgument(f"max_workers must be greater than 0, not {workers}")
+    if workers > MOST_WORKERS:
+        raise InvalidArgument(f"a pool has at most {MOST_WORKERS} workers, not {workers}")
+    return workers
+
+
+def _require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if value < least:
+        raise InvalidArgument(f"{name} must be >= {least}, not {value}")
 
 
 class Pool(Executor):
-    """Runs functions in worker processes, on arrays that are copied once, on the device.
+    """Runs functions in worker processes, as ProcessPoolExecutor does, on arrays on the device.
 
-    A function changes its argument in place and returns None, and the result is then the changed
-    copy; or it returns any value that a Queue could carry. The pool has room for `max_pending` jobs
-    and as many results; `submit` blocks while it is full. Workers are spawned, so functions
-    must be importable.
+    The arguments of a call, and its result, may each take up to `slot_bytes`. `submit` blocks only
+    while `max_pending` jobs are unfinished. A worker that dies is replaced, and its job raises
+    WorkerLost, or is run again up to `retries` times on the arguments as they were submitted.
+    Workers are spawned unless `mp_context` says otherwise, so functions must be importable.
     """
 
     def __init__(
         self,
-        workers: int = 4,
+        workers: int | None = _UNSET,
         slot_bytes: int = DEFAULT_SLOT_BYTES,
         device: object = "cuda",
         initializer: Callable[..., object] | None = None,
-        initargs: tuple[Any, ...] = (),
+        initargs: Iterable[Any] = (),
         max_pending: int | None = None,
+        *,
+        max_workers: int | None = _UNSET,
+        mp_context: BaseContext | None = None,
+        max_tasks_per_child: int | None = None,
+        retries: int = 0,
     ) -> None:
-        if not 1 <= workers <= MOST_WORKERS:
-            raise InvalidArgument(f"workers must be from 1 to {MOST_WORKERS}, not {workers}")
-        if max_pending is None:
-            max_pending = max(2 * workers, min(USUAL_POOL_BYTES // max(slot_bytes, 1), 64))
-        if max_pending < 1:
-            raise InvalidArgument(f"max_pending must be at least 1, not {max_pending}")
+        self._device = parse_device(device)
+        self._max_workers = workers = _count_workers(workers, max_workers, self._device == HOST)
+        if slot_bytes is None or isinstance(slot_bytes, BaseContext):
+            raise TypeError("the second argument is slot_bytes; give mp_context by keyword")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        _require_count("retries", retries, 0)
+        if max_pending is not None:
+            _require_count("max_pending", max_pending, 1)
+        context = mp_context or multiprocessing.get_context("spawn")
+        forks = context.get_start_method() == "fork"
+        if max_tasks_per_child is not None:
+            _require_count("max_tasks_per_child", max_tasks_per_child, 1)
+        if forks and max_tasks_per_child is not None:
+            raise InvalidArgument(
+                "max_tasks_per_child is incompatible with the 'fork' start method"
+            )
+        if forks and self._device != HOST:
+            raise InvalidArgument("a forked worker cannot use CUDA; use 'spawn' or 'forkserver'")
+
         self.slot_bytes = slot_bytes
+        usual = max(2 * workers, min(USUAL_POOL_BYTES // max(slot_bytes, 1), 64))
         producer = _core.Producer(
             private_name("pool"),
-            device=device,
-            slots=2 * max_pending + workers,
+            device="cpu" if self._device == HOST else self._device,
+            # For jobs, for as many results, and for an argument that each worker may keep.
+            slots=2 * (max_pending or usual) + workers,
             slot_bytes=slot_bytes,
             max_peers=2 * MOST_WORKERS,
             user_bytes=NOTE_BYTES,
-            description_bytes=DESCRIPTION_BYTES,
+            description_bytes=0,
             drain_timeout=0,
         )
-        crew = Workers(workers, producer.name, initializer, initargs)
-        self._dispatch = Dispatch(producer, crew, max_pending)
-        weakref.finalize(self, self._dispatch.shut_down, wait=False)
+        self._dispatch = Dispatch(producer, max_pending and max(max_pending, workers), retries)
+        setup = WorkerSetup(producer.name, initializer, tuple(initargs), max_tasks_per_child)
+        self._manager = Manager(self._dispatch, context, workers, setup)
+        weakref.finalize(self, self._manager.shut_down, wait=False).atexit = False
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        """Copies the arrays into the pool, on the current stream, before it returns."""
-        head, parcel = pack_call(fn, args, kwargs)
+        """Schedules `fn(*args, **kwargs)`, and copies its arrays now, on the current stream."""
+        self._dispatch.require_open()
+        try:
+            parcel = Parcel((fn, args, kwargs), self._device)
+        except Exception as error:
+            if not is_the_values_fault(error, lambda: Parcel((fn, args, kwargs), self._device)):
+                raise
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return failed
         parcel.require_room(self.slot_bytes, "the call")
-        return self._dispatch.submit(head, parcel)
+        return self._dispatch.submit(parcel)
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **options: Any,
+    ) -> Iterator[Any]:
+        """The results in order. Each call is a job of its own, whatever the `chunksize`."""
+        _require_count("chunksize", chunksize, 1)
+        return super().map(fn, *iterables, timeout=timeout, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._dispatch.shut_down(wait, cancel_futures)
+        """Takes no more jobs, and ends the workers once the others have finished."""
+        self._manager.shut_down(wait, cancel_futures)
+
+    def kill_workers(self) -> None:
+        """Shuts the pool down at once. Unfinished jobs raise BrokenProcessPool."""
+        self._manager.abort()
+
+    terminate_workers = kill_workers
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._dispatch.shut_down(abort=kind is KeyboardInterrupt)
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self.kill_workers()
+        else:
+            self.shutdown()

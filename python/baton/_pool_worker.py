@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import enum
+import itertools
+import logging
 import multiprocessing
+import operator
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor
-from typing import Any
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import resource_tracker
+from typing import Any, NamedTuple
 
 from baton import _core
+from baton._carrier import Delivery
 from baton._pool_call import run
 from baton.errors import CudaError, OwnerLost
 
 MOST_EARLY_DEATHS = 3
 ISOLATED = 1 << 63
 """Set in the tag of a job that must be the only one in flight in its worker."""
+THREADS_VARIABLE = "OMP_NUM_THREADS"
+"""OpenMP, MKL and OpenBLAS all read it, and each prefers its own variable if that is set."""
+
+
+class WorkerSetup(NamedTuple):
+    channel: str
+    initializer: Callable[..., object] | None
+    initargs: tuple[Any, ...]
+    most_jobs: int | None
+
+
+class Stage(enum.IntEnum):
+    IMPORTING = 0
+    INITIALIZING = 1
+    SERVING = 2
 
 
 def _end_with_parent() -> None:
@@ -26,30 +48,40 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _serve(consumer: _core.Consumer) -> None:
-    for job in consumer:
+def _serve(consumer: _core.Consumer, setup: WorkerSetup) -> None:
+    for job in itertools.islice(consumer, setup.most_jobs):
         isolated = job.tag & ISOLATED
         if isolated:
             consumer.flush()
         # A function that keeps its arguments must not use up the pool.
-        job.reply = run(job, copy=consumer.viewed > 0)
+        job.reply = run(job, Delivery.COPIES if consumer.viewed else Delivery.VIEWS, setup.channel)
         job.complete()
         if isolated:
             consumer.flush()
+    consumer.flush()
 
 
-def work(
-    name: str, initializer: Callable[..., object] | None, initargs: tuple[Any, ...], started: Any
-) -> None:
-    # Ctrl-C is for the parent, which then shuts the pool down.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def work(setup: WorkerSetup, stage: Any, threads: int | None, forked: bool) -> None:
+    # Ctrl-C is for the parent, which then shuts the pool down. Unlike an ignored signal, a handler
+    # is not inherited by the programs that a job starts.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    if initializer:
-        initializer(*initargs)
+    if threads:
+        os.environ.setdefault(THREADS_VARIABLE, str(threads))
+        if forked and "torch" in sys.modules and "MKL_NUM_THREADS" not in os.environ:
+            sys.modules["torch"].set_num_threads(threads)
+    stage.value = Stage.INITIALIZING
     try:
-        with _core.Consumer(name, timeout=60) as consumer:
-            started.value = True
-            _serve(consumer)
+        if setup.initializer:
+            setup.initializer(*setup.initargs)
+    except BaseException:
+        logging.getLogger("concurrent.futures").critical("Exception in initializer:", exc_info=True)
+        return
+    try:
+        with _core.Consumer(setup.channel, timeout=60) as consumer:
+            stage.value = Stage.SERVING
+            _serve(consumer, setup)
     except OwnerLost:
         pass
     except CudaError:
@@ -58,37 +90,85 @@ def work(
         os._exit(1)
 
 
+class _Call(NamedTuple):
+    """Makes a call as it is unpickled."""
+
+    function: Callable[..., object]
+    arguments: tuple[object, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+class _NameThatLimitsThreads(str):
+    """A worker's name, which sets its thread count as it is unpickled.
+
+    Libraries read that count as they load. The name is all of ours that a new process reads before
+    it imports the main module, and this process's own environment is not ours to change.
+    """
+
+    threads: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        limit = _Call(os.putenv, (THREADS_VARIABLE, str(self.threads)))
+        return operator.getitem, ((str(self), limit), 0)
+
+
 class Workers:
-    """The worker processes, each replaced when it dies."""
+    """The worker processes, each replaced when it ends."""
 
-    def __init__(self, count: int, *arguments: object) -> None:
-        self._context = multiprocessing.get_context("spawn")
-        self._arguments = arguments
+    def __init__(self, context: Any, count: int, setup: WorkerSetup) -> None:
+        self._context = context
+        self._setup = setup
+        share = max(len(os.sched_getaffinity(0)) // count, 1)
+        self._threads = None if THREADS_VARIABLE in os.environ else share
         self._early_deaths = [0] * count
-        self._running = [self._start() for _ in range(count)]
+        self._running: list[tuple[Any, Any]] = []
 
-    def _start(self) -> tuple[Any, Any]:
-        started = self._context.RawValue("b", False)
-        process = self._context.Process(target=work, args=(*self._arguments, started))
-        process.start()
-        return process, started
+    def start(self) -> None:
+        while len(self._running) < len(self._early_deaths):
+            self._start(len(self._running))
 
-    def replace_the_dead(self) -> None:
-        for index, (process, started) in enumerate(self._running):
+    def _start(self, index: int) -> None:
+        method = self._context.get_start_method()
+        stage = self._context.RawValue("b", Stage.IMPORTING)
+        process = self._context.Process(
+            target=work, args=(self._setup, stage, self._threads, method != "spawn")
+        )
+        if self._threads:
+            process.name = _NameThatLimitsThreads(process.name)
+            process.name.threads = self._threads
+        # Starting the tracker unblocks the signal, and a fork server would hand the mask on to all.
+        resource_tracker.ensure_running()
+        masked = [] if method == "forkserver" else [signal.SIGINT]
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        try:
+            # The worker inherits the mask, and so survives a Ctrl-C that comes as it starts.
+            signal.pthread_sigmask(signal.SIG_BLOCK, masked)
+            process.start()
+            self._running[index : index + 1] = [(process, stage)]
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def replace_the_ended(self) -> None:
+        for index, (process, stage) in enumerate(self._running):
             if process.exitcode is None:
                 continue
-            self._early_deaths[index] = 0 if started.value else self._early_deaths[index] + 1
-            if not started.value and process.exitcode >= 0:
-                raise BrokenExecutor("a worker could not start; its traceback is on stderr")
+            started = stage.value == Stage.SERVING
+            self._early_deaths[index] = 0 if started else self._early_deaths[index] + 1
+            if not started and process.exitcode >= 0:
+                raise BrokenProcessPool("a worker could not start; its traceback is on stderr")
             if self._early_deaths[index] == MOST_EARLY_DEATHS:
                 cause = signal.strsignal(-process.exitcode)
-                raise BrokenExecutor(f"a worker keeps dying as it starts: {cause}")
-            self._running[index] = self._start()
-            process.close()
+                raise BrokenProcessPool(f"a worker keeps dying as it starts: {cause}")
+            self._start(index)
 
-    def end(self, gently: bool) -> None:
-        """Call once the channel is closed."""
-        for process, started in self._running:
-            process.join(10 if gently and started.value else 0)
-            process.kill()
+    def kill(self, up_to: Stage = Stage.SERVING) -> None:
+        for process, stage in self._running:
+            if stage.value <= up_to:
+                process.kill()
+
+    def join(self) -> None:
+        for process, _ in self._running:
             process.join()
+        self._running = []

@@ -2,101 +2,47 @@
 
 from __future__ import annotations
 
-import multiprocessing.util
-import os
 import queue
 import threading
-import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing.util import is_exiting
+from typing import Any, NoReturn
 
 from baton import _core
-from baton._lifetime import ATTACH_SECONDS, finalizer, private_name, track
+from baton._carrier import Delivery
+from baton._lifetime import private_name
 from baton._parcel import (
     DEFAULT_SLOT_BYTES,
-    DESCRIPTION_BYTES,
     NOTE_BYTES,
+    Blank,
     Parcel,
-    copied,
+    is_the_values_fault,
+    require_room,
     unpack,
-    viewed,
 )
-from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
+from baton._queue_link import link_to
+from baton.errors import Closed, InvalidArgument, ItemLost, OwnerLost, QueueClosed
 
 MOST_PROCESSES = 254
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
 
-_owned: weakref.WeakSet[Queue] = weakref.WeakSet()
-_shared: set[Queue] = set()
-"""Queues that other processes may be using, which must outlive the owner's last reference."""
-os.register_at_fork(before=lambda: _shared.update(_owned))
 
-
-def _sleep_through_exit() -> None:
-    """A daemon thread should not report that its own process, in exiting, closed the queue."""
-    if multiprocessing.util.is_exiting() and threading.current_thread().daemon:
+def _raise_ended(error: Closed | OwnerLost) -> NoReturn:
+    # A daemon thread should not report that its own process, in exiting, closed the queue.
+    if is_exiting() and threading.current_thread().daemon:
         threading.Event().wait()
-
-
-class _Ends:
-    """One process's attachments to a queue, each made when it is first needed."""
-
-    def __init__(self, name: str) -> None:
-        self.pid = os.getpid()
-        self._name = name
-        self._lock = threading.Lock()
-        self._producer: _core.Producer | None = None
-        self._consumer: _core.Consumer | None = None
-        self._closed = False
-
-    def _require_open(self) -> None:
-        status = None if self._closed else _core.status(self._name)
-        if status is None or not status["owner_alive"]:
-            raise Closed("the queue was closed, or the process that made it has ended")
-
-    def producer(self) -> _core.Producer:
-        return self._producer or self._attach_producer()
-
-    def consumer(self) -> _core.Consumer:
-        return self._consumer or self._attach_consumer()
-
-    def _attach_producer(self) -> _core.Producer:
-        with self._lock:
-            if self._producer is None:
-                self._require_open()
-                self._producer = _core.Producer.attach(self._name, timeout=ATTACH_SECONDS)
-            return self._producer
-
-    def _attach_consumer(self) -> _core.Consumer:
-        with self._lock:
-            if self._consumer is None:
-                self._require_open()
-                self._consumer = _core.Consumer(self._name, timeout=ATTACH_SECONDS)
-            return self._consumer
-
-    def flush(self) -> None:
-        """Waits for this process's copies, without which its last items would be lost."""
-        if producer := self._producer:
-            producer.flush()
-
-    def close(self) -> None:
-        self.flush()
-        with self._lock:
-            self._closed = True
-            producer, self._producer = self._producer, None
-            consumer, self._consumer = self._consumer, None
-        if producer:
-            producer._leave()
-        if consumer:
-            consumer.close()
+    if isinstance(error, OwnerLost | QueueClosed):
+        raise error
+    raise QueueClosed("the queue is closed") from None
 
 
 class Queue:
-    """Carries arrays, and dicts, lists and tuples of arrays and plain values, between processes.
+    """Carries any value that can be pickled between processes, with its arrays on the device.
 
-    Pass it to child processes as you would a multiprocessing.Queue. It lives as long as the process
-    that made it. The pool has twice `maxsize` slots: the others back the arrays that `get` returns.
+    Pass it to child processes as you would a multiprocessing.Queue. It holds up to `maxsize` items
+    of up to `slot_bytes` each, and lasts no longer than the process that made it.
     """
 
     def __init__(
@@ -104,110 +50,189 @@ class Queue:
     ) -> None:
         if maxsize < 1:
             raise InvalidArgument(f"maxsize must be at least 1, not {maxsize}: the pool is fixed")
-        self.__setstate__((private_name("queue"), maxsize, slot_bytes))
+        # The slots beyond `maxsize` are for items that are being read, or that views still show.
         slots = 2 * maxsize + 1
         channel = _core.Channel(
-            self._name,
+            private_name("queue"),
             device=device,
             slots=slots,
             slot_bytes=slot_bytes,
             results=False,
+            ordered=True,
             max_queued=maxsize,
             max_peers=MOST_PROCESSES,
             max_producers=MOST_PROCESSES,
             slots_per_producer=slots,
             user_bytes=NOTE_BYTES,
-            description_bytes=DESCRIPTION_BYTES,
+            description_bytes=0,
         )
+        self._open(channel.name, maxsize, slot_bytes, channel)
 
-        untrack = track(self._name)
-
-        def close_channel() -> None:
-            channel.close(0)
-            channel._leave()
-            untrack()
-
-        self._close_channel: Callable[[], object] = finalizer(self, close_channel, late=True)
-        _owned.add(self)
+    def _open(
+        self, name: str, maxsize: int, slot_bytes: int, channel: _core.Channel | None = None
+    ) -> None:
+        self._name, self.maxsize, self.slot_bytes = name, maxsize, slot_bytes
+        self._closed = False
+        self._made_it = channel is not None
+        self._link = link_to(name, self, channel)
 
     def __getstate__(self) -> tuple[str, int, int]:
-        if self in _owned:
-            _shared.add(self)
+        self._link.lend()
         return self._name, self.maxsize, self.slot_bytes
 
     def __setstate__(self, state: tuple[str, int, int]) -> None:
-        self._name, self.maxsize, self.slot_bytes = state
-        self._close_channel = lambda: None
-        self._start_ends()
+        self._open(*state)
+        self._link.redeem()
 
-    def _start_ends(self) -> None:
-        self._own_ends = _Ends(self._name)
-        finalizer(self, self._own_ends.flush, late=False)
+    def _producer(self) -> _core.Producer:
+        if self._closed:
+            raise QueueClosed("the queue is closed")
+        return self._link.ends.producer or self._link.own_ends().attach_producer()
 
-    @property
-    def _ends(self) -> _Ends:
-        if self._own_ends.pid != os.getpid():
-            self._start_ends()
-        return self._own_ends
+    def _consumer(self) -> _core.Consumer:
+        if self._closed:
+            raise QueueClosed("the queue is closed")
+        return self._link.ends.consumer or self._link.own_ends().attach_consumer()
 
-    def put(self, item: object, block: bool = True, timeout: float | None = None) -> None:
-        """Copies the item's arrays into the pool, on the current stream. Raises queue.Full."""
-        parcel = Parcel(item)
-        parcel.require_room(self.slot_bytes, "the item")
+    def _acquire(self, producer: _core.Producer, block: bool, timeout: float | None) -> _core.Slot:
+        slot = producer._acquire_quietly(timeout if block else 0)
+        if slot is None and not block and not self.full():
+            slot = producer._acquire_quietly(FENCE_SECONDS)
+        if slot is None:
+            raise queue.Full
+        return slot
+
+    def _receive(self, block: bool, timeout: float | None) -> _core.Job:
+        """A job that goes back to the queue unless it is marked as taken."""
         try:
-            slot = self._ends.producer().acquire(timeout if block else 0)
-        except Timeout:
-            raise queue.Full from None
-        except (Closed, OwnerLost):
-            _sleep_through_exit()
-            raise
-        with slot:
-            slot.user_bytes = parcel.write(slot)
-        if multiprocessing.util.is_exiting():
-            self._ends.flush()
+            consumer = self._consumer()
+            job = consumer._receive_quietly(timeout if block else 0)
+            if job is None and not block and consumer.slots()["queued"]:
+                job = consumer._receive_quietly(FENCE_SECONDS)
+        except (Closed, OwnerLost) as error:
+            _raise_ended(error)
+        except ItemLost:
+            raise ItemLost(
+                "the next item was lost: the process that put it died, or one of its kernels "
+                "faulted, before the GPU had finished writing it; later items are intact"
+            ) from None
+        if job is None:
+            raise queue.Empty
+        return job
+
+    def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
+        """Copies the item in, on the current stream, once there is room. Raises queue.Full."""
+        try:
+            producer = self._producer()
+            parcel = Parcel(obj, producer.device)
+            parcel.require_room(self.slot_bytes, "the item")
+            with self._acquire(producer, block, timeout) as slot:
+                parcel.write(slot._region())
+                slot.user_bytes = parcel.note
+            if is_exiting():
+                producer.flush()
+        except (Closed, OwnerLost) as error:
+            _raise_ended(error)
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
-        """The oldest item. Raises queue.Empty.
+        """The oldest item, with ordinary arrays that are ready on the current stream.
 
-        Its arrays are views of the pool, or copies once `maxsize` items are held that way.
+        Raises queue.Empty, or baton.ItemLost in the place of an item that died with its putter.
         """
-        consumer = self._ends.consumer()
+        job = self._receive(block, timeout)
         try:
-            job = consumer.receive(
-                timeout if block else FENCE_SECONDS * (consumer.slots()["queued"] > 0)
-            )
-        except Timeout:
-            raise queue.Empty from None
-        except (Closed, OwnerLost):
-            _sleep_through_exit()
+            item = self._unpack(job, Delivery.COPIES)
+        except BaseException:
+            job.release()
             raise
-        try:
-            make = viewed if consumer._working() <= self.maxsize else copied
-            return unpack(job, job.user_bytes, make)[0]
-        finally:
-            job._complete_later()
+        # No call follows, so an interrupt finds the item either in the queue or with the caller.
+        job._taken = True
+        return item
 
-    def put_nowait(self, item: object) -> None:
-        self.put(item, block=False)
+    @staticmethod
+    def _unpack(job: _core.Job, delivery: Delivery) -> Any:
+        def load() -> Any:
+            return unpack(job.user_bytes, job._region(), delivery)[0]
+
+        try:
+            return load()
+        except BaseException as error:
+            job._taken = is_the_values_fault(error, load)
+            raise
+
+    def _delivery_for(self, lease: _core.Lease) -> Delivery:
+        """Views, unless those that are alive would leave the queue fewer than `maxsize` slots."""
+        return Delivery.VIEWS if lease._keep(self.maxsize + 1) else Delivery.COPIES
+
+    @contextmanager
+    def borrow(self, block: bool = True, timeout: float | None = None) -> Iterator[Any]:
+        """As `get`, for a `with` block and with no copy: the arrays view the queue's own memory.
+
+        Use them on the stream that is current as the block begins or ends, or on the default one.
+        """
+        job = self._receive(block, timeout)
+        try:
+            items = [self._unpack(job, self._delivery_for(job))]
+            job._taken = True
+            yield items.pop()
+        finally:
+            job.release()
+
+    @contextmanager
+    def reserve(
+        self,
+        shape: int | Sequence[int],
+        dtype: object,
+        block: bool = True,
+        timeout: float | None = None,
+    ) -> Iterator[Any]:
+        """An array in the queue's own memory to fill, which is put when the `with` block ends.
+
+        A PyTorch dtype gives a tensor. Any other gives a NumPy array on the CPU, and on a GPU a
+        CuPy array, or a tensor if the program uses only PyTorch. After an exception nothing is put.
+        """
+        try:
+            producer = self._producer()
+            blank = Blank(shape, dtype, producer.device)
+            require_room(blank.nbytes, self.slot_bytes, "the item")
+            slot = self._acquire(producer, block, timeout)
+        except (Closed, OwnerLost) as error:
+            _raise_ended(error)
+        with slot:
+            region = slot._region()
+            out = blank.make(region, self._delivery_for(slot))
+            yield out
+            parcel = Parcel(out, region.device)
+            if in_place := parcel.note_in_place(region):
+                slot.user_bytes = in_place[0]
+            else:
+                parcel.require_room(self.slot_bytes, "the item")
+                parcel.write(region)
+                slot.user_bytes = parcel.note
+
+    def put_nowait(self, obj: object) -> None:
+        self.put(obj, block=False)
 
     def get_nowait(self) -> Any:
         return self.get(block=False)
 
-    def qsize(self) -> int:
+    def _count(self, *states: str) -> int:
         status = _core.status(self._name)
-        return int(status["slots"]["queued"]) if status else 0
+        return sum(status["slots"][state] for state in states) if status else 0
+
+    def qsize(self) -> int:
+        return self._count("queued")
 
     def empty(self) -> bool:
         return self.qsize() == 0
 
     def full(self) -> bool:
-        return self.qsize() >= self.maxsize
+        return self._count("queued", "writing") >= self.maxsize
 
     def close(self) -> None:
-        """Ends this process's use of the queue. Other processes can still get what it put."""
-        self._ends.close()
-        if self not in _shared:
-            self._close_channel()
+        """Ends the use of this object. Other processes can still get what it put."""
+        self._closed = True
+        self._link.drop(self)
 
     def join_thread(self) -> None:
         """Does nothing, as there is no feeder thread: `put` has already sent the item."""
@@ -219,5 +244,8 @@ class Queue:
 
     def __exit__(self, *exception: object) -> None:
         """In the process that made the queue, this ends it for all, and frees the pool."""
-        _shared.discard(self)
-        self.close()
+        try:
+            self.close()
+        finally:
+            if self._made_it and self._link.owned:
+                self._link.owned.end()

@@ -8,21 +8,52 @@ from contextlib import suppress
 from typing import Any
 
 from baton import _core
-from baton._frameworks import FRAMEWORKS, HOST
+from baton._carrier import Delivery
+from baton._carrier_ndarray import is_fortran
+from baton._frameworks import HOST, has_description
 from baton._lifetime import ATTACH_SECONDS, finalizer
-from baton._parcel import DESCRIPTION_BYTES_EACH, NOTE_BYTES, Label, Parcel, unpack, viewed
+from baton._parcel import NOTE_BYTES, Parcel, unpack
 from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 SocketPath = str | os.PathLike[str] | None
 ROOM_SECONDS = 60
+DESCRIPTION_BYTES_EACH = 160
+"""For one tensor of the highest rank, without its name."""
 
 _published: dict[str, SharedWeights] = {}
 
 
+class _Version:
+    """A state dict that is ready to be written."""
+
+    def __init__(self, state_dict: Mapping[str, Any]) -> None:
+        # Weights are values: one that was computed from a parameter is shared without its history.
+        self.entries = {
+            key: value.detach() if getattr(value, "grad_fn", None) else value
+            for key, value in dict(state_dict).items()
+        }
+        # PyTorch keeps the versions of a model's modules there.
+        self.parcel = Parcel((self.entries, getattr(state_dict, "_metadata", None)), HOST)
+
+    def write(self, slot: _core.Slot) -> None:
+        """Also names the tensors, for readers that know nothing of Python."""
+        self.parcel.write(slot._region())
+        slot.user_bytes = self.parcel.note
+        arrays = (id(array) for _, array, _ in self.parcel.arrays)
+        places = dict(zip(arrays, self.parcel.packing.places(), strict=True))
+        for key, array in self.entries.items():
+            if id(array) in places and has_description(array):
+                start, _, _, offset, strides, _ = places[id(array)]
+                if is_fortran(array):
+                    strides = strides[::-1]  # It was packed as its transpose.
+                at = start + offset * array.dtype.itemsize
+                known = strides if len(strides) == array.ndim else []
+                slot._name_tensor(str(key), array.dtype, array.shape, known, at)
+
+
 def _own_channel(
     name: str,
-    parcel: Parcel,
-    names: int,
+    version: _Version,
     device: object,
     versions: int,
     socket: SocketPath,
@@ -30,8 +61,10 @@ def _own_channel(
 ) -> _core.Producer:
     if versions < 1:
         raise InvalidArgument(f"versions must be at least 1, not {versions}")
+    parcel = version.parcel
+    names = sum(len(str(key).encode()) + DESCRIPTION_BYTES_EACH for key in version.entries)
     if device is None:
-        device = max((array.device for array in parcel.arrays), default=HOST)
+        device = max((source[1] for _, _, source in parcel.arrays), default=HOST)
         device = "cpu" if device == HOST else device
     return _core.Producer(
         name,
@@ -42,7 +75,7 @@ def _own_channel(
         retain=True,
         when_full="drop_oldest",
         user_bytes=NOTE_BYTES,
-        description_bytes=2 * (names + DESCRIPTION_BYTES_EACH * (len(parcel.arrays) + 1)),
+        description_bytes=2 * (names + DESCRIPTION_BYTES_EACH),
         socket=socket,
         socket_group=socket_group,
     )
@@ -72,9 +105,10 @@ class SharedWeights:
 
     def publish(self, state_dict: Mapping[str, Any], timeout: float | None = ROOM_SECONDS) -> int:
         """Copies a new version in, and returns its number. Readers move on by `refresh`."""
-        return self._publish(Parcel(dict(state_dict)), state_dict, timeout)
+        return self._publish(_Version(state_dict), timeout)
 
-    def _publish(self, parcel: Parcel, state_dict: Mapping[str, Any], timeout: float | None) -> int:
+    def _publish(self, version: _Version, timeout: float | None) -> int:
+        parcel = version.parcel
         if parcel.nbytes > self._slot_bytes:
             raise InvalidArgument(
                 f"this version takes {parcel.nbytes} bytes, and there is room for "
@@ -94,7 +128,7 @@ class SharedWeights:
             ) from None
         with slot:
             slot.tag = self.version + 1
-            slot.user_bytes = parcel.write(slot, {id(v): str(k) for k, v in state_dict.items()})
+            version.write(slot)
         # Once this returns, `refresh` finds the new version.
         self._producer.flush()
         self.version += 1
@@ -133,31 +167,25 @@ def share(
     """
     if attach and (device, versions, socket_group) != (None, 2, None):
         raise InvalidArgument("with attach, `baton serve` chooses the device, versions and group")
+    version = _Version(state_dict)
     if name in _published:
         try:
-            _published[name].publish(state_dict)
+            _published[name]._publish(version, ROOM_SECONDS)
             return _published[name]
         except (Closed, OwnerLost):
             _published[name].close()  # Its owner may have been restarted.
-    parcel = Parcel(dict(state_dict))
     if attach:
         producer = _join_channel(name, socket)
     else:
-        names = sum(len(str(key).encode()) for key in state_dict)
-        producer = _own_channel(name, parcel, names, device, versions, socket, socket_group)
+        producer = _own_channel(name, version, device, versions, socket, socket_group)
     shared = SharedWeights(producer, owns=not attach)
     try:
-        shared._publish(parcel, state_dict, ROOM_SECONDS)
+        shared._publish(version, ROOM_SECONDS)
     except BaseException:
         shared.close()
         raise
     _published[name] = shared
     return shared
-
-
-def _where_it_is(tensor: _core.Tensor, label: Label) -> Any:
-    either_side = label.framework in ("torch", "jax")
-    return FRAMEWORKS[label.framework].view(tensor) if either_side else viewed(tensor, label)
 
 
 class Weights(dict[str, Any]):
@@ -189,10 +217,12 @@ class Weights(dict[str, Any]):
                 sample, older = self._subscriber.receive(0), sample
                 older.release()
         with sample:
-            fresh = unpack(sample, sample.user_bytes, _where_it_is)[0]
+            fresh, metadata = unpack(sample.user_bytes, sample._region(), Delivery.ALL_VIEWS)[0]
             self.version = sample.tag
         self.clear()
         self.update(fresh)
+        if metadata is not None:
+            self._metadata = metadata
 
 
 def load(name: str, timeout: float | None = None, *, socket: SocketPath = None) -> Weights:

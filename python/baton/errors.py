@@ -1,5 +1,7 @@
 """Baton's exceptions. Each message names the cause and, where there is one, the remedy."""
 
+from concurrent.futures.process import BrokenProcessPool
+
 
 class Error(Exception):
     """The base of all of them."""
@@ -17,6 +19,10 @@ class Closed(Ended):
     """The channel, or this end of it, was closed."""
 
 
+class QueueClosed(Closed, ValueError):
+    """The Queue was closed. It is a ValueError, as multiprocessing's is."""
+
+
 class Finished(Ended):
     """Every producer has finished, and no job is left for this consumer."""
 
@@ -25,8 +31,12 @@ class OwnerLost(Error):
     """The channel's owner died."""
 
 
-class WorkerLost(Error):
-    """The worker of a Pool died with this job."""
+class WorkerLost(Error, BrokenProcessPool):
+    """The worker of a Pool died with this job. Unlike the standard library's, the pool goes on."""
+
+
+class ItemLost(Error):
+    """The process that put the next item died before its GPU had finished writing it."""
 
 
 class CollectFirst(Error):

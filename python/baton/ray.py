@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from baton import _pool
 from baton._frameworks import HOST, parse_device
 from baton._parcel import DEFAULT_SLOT_BYTES
-from baton._pool_dispatch import RemoteTraceback
+from baton._pool_future import RemoteTraceback
 from baton.errors import Error, InvalidArgument, NoDevice, Timeout, WorkerLost
 
 try:
@@ -124,7 +124,7 @@ class _NodePool:
 
     def stop(self, abort: bool) -> None:
         if abort and hasattr(self, "_pool"):
-            self._pool.__exit__(KeyboardInterrupt)
+            self._pool.kill_workers()
         elif hasattr(self, "_pool"):
             self._pool.shutdown(cancel_futures=True)
 
@@ -237,7 +237,8 @@ class Pool:
         num_gpus: float = 1,
         start_timeout: float = 120,
     ) -> None:
-        if parse_device(device) > 0:
+        ordinal = 0 if str(device) == "cuda" else parse_device(device)
+        if ordinal > 0:
             raise InvalidArgument(f'Ray chooses the GPU, so ask for "cuda", not {device!r}')
         if not 0 < num_gpus <= 1:
             raise InvalidArgument(f"num_gpus must be above 0 and at most 1, not {num_gpus}")
@@ -252,7 +253,7 @@ class Pool:
         if initializer:
             call = cloudpickle.dumps(partial(initializer, *initargs))
             self._options |= {"initializer": _initialize, "initargs": (call,)}
-        self._num_gpus = 0 if parse_device(device) == HOST else num_gpus
+        self._num_gpus = 0 if ordinal == HOST else num_gpus
         self._start_timeout = start_timeout
         # Even in chunks of one job, every worker is busy while the next chunks travel.
         self._depth = max(workers, 1) + 2

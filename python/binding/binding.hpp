@@ -19,12 +19,17 @@ namespace nb = nanobind;
 
 void bind_tensor(nb::module_& module);
 void bind_leases(nb::module_& module);
+void bind_regions(nb::module_& module);
+void bind_packing(nb::module_& module);
 void bind_endpoints(nb::module_& module);
 
 /// A function of baton._frameworks, which knows PyTorch, CuPy, NumPy and JAX. Never released.
 nb::handle frameworks(const char* name);
 /// Raises an exception of baton.errors.
 [[noreturn]] void raise(const char* exception, const std::string& message);
+
+/// Lone surrogates, as in a file's name, are spelt out.
+std::string to_utf8(const nb::str& text);
 
 /// None is `forever`.
 using Seconds = std::optional<double>;

@@ -10,8 +10,8 @@ using namespace std::chrono_literals;
 
 [[noreturn]] inline void raise_status(Status status, const std::string& channel,
                                       std::size_t viewed) {
-  constexpr std::array by_status{"Error",        "Timeout",  "Closed", "OwnerLost",
-                                 "CollectFirst", "Finished", "Overdue"};
+  constexpr std::array by_status{"Error",        "Timeout",  "Closed",  "OwnerLost",
+                                 "CollectFirst", "Finished", "Overdue", "ItemLost"};
   const bool blames_views = status == Status::timed_out && viewed != 0;
   raise(by_status.at(static_cast<std::size_t>(status)),
         detail::concat(
@@ -42,33 +42,61 @@ class Endpoint {
     peer.reset();
   }
 
-  /// Makes a Python lease of what `take(peer, timeout)` gives, or raises why it gave none.
+  /// What `take(peer, timeout)` gives. With `lingers`, it may wait even if a job is ready.
   template <class Take>
-  nb::object lease(nb::handle self, Seconds seconds, bool batch, Take take,
-                   Timeout linger = {}) const {
+  auto wait(Seconds seconds, Take take, bool lingers = false) const {
     const auto own = peer();
     // Handing the GIL over costs more than a job that is ready.
-    auto leased = linger > 0s ? Status::timed_out : take(*own, 0s);
+    auto leased = lingers ? Status::timed_out : take(*own, 0s);
+    const Status status = leased.status();
     if (const Timeout timeout = to_timeout(seconds);
-        is_worth_waiting(leased.status(), 0s) && (timeout > 0s || linger > 0s)) {
-      leased = wait_in_slices(
-          timeout, [&](Timeout slice) { return take(*own, slice); },
-          [&](const auto& result, Timeout waited) {
-            static_cast<void>(peer());
-            return !is_worth_waiting(result.status(), waited) ||
-                   (refuse_if_views_block(waited), false);
-          },
-          wait_slice + linger);
+        (status == Status::timed_out || status == Status::collect_first) &&
+        (timeout > 0s || lingers)) {
+      leased = wait_unlocked([&] { return take(*own, timeout); },
+                             [&](Timeout waited) {
+                               static_cast<void>(peer());
+                               refuse_if_views_block<decltype(*std::move(leased))>(waited);
+                             });
     }
+    return leased;
+  }
+
+  /// Makes a Python lease of that, or raises why there is none.
+  template <class Take>
+  nb::object lease(nb::handle self, Seconds seconds, bool batch, Take take,
+                   bool lingers = false) const {
+    auto leased = wait(seconds, take, lingers);
     if (!leased) {
-      raise_status(leased.status(), name, viewed->slots);
+      raise_status(leased.status(), name, viewed->count());
     }
     return wrap(self, std::move(*leased), batch);
   }
 
+  /// For Queue and Pool, which name the streams that they use: a lease on `own_stream` alone, or
+  /// None if the time runs out. Raising costs more than a job.
+  template <class Take>
+  nb::object quiet_lease(nb::handle self, Seconds seconds, Take take) const {
+    auto leased = wait(seconds, take);
+    if (leased) {
+      return wrap(self, std::move(*leased), false, Streams::named);
+    }
+    if (leased.status() != Status::timed_out && leased.status() != Status::collect_first) {
+      raise_status(leased.status(), name, 0);
+    }
+    return nb::none();
+  }
+
+  /// A stream that the program's work never holds up.
+  [[nodiscard]] Stream own_stream() const {
+    const int device = peer()->device();
+    return device < 0 ? nullptr : side_stream(device);
+  }
+
   template <class Leased>
-  [[nodiscard]] nb::object wrap(nb::handle self, Leased leased, bool batch) const {
-    auto tenancy = std::make_shared<Tenancy>(Batch{std::move(leased)}, peer()->device(), viewed);
+  [[nodiscard]] nb::object wrap(nb::handle self, Leased leased, bool batch,
+                                Streams streams = Streams::current) const {
+    auto tenancy =
+        std::make_shared<Tenancy>(Batch{std::move(leased)}, peer()->device(), viewed, streams);
     return make_lease(std::make_shared<Handle>(std::move(tenancy), nb::borrow(self)), batch);
   }
 
@@ -78,35 +106,35 @@ class Endpoint {
   }
 
   std::string name;
-  ViewLoad viewed = std::make_shared<Viewed>();
+  std::shared_ptr<ViewedSlots> viewed = std::make_shared<ViewedSlots>();
   std::size_t max_held = limits::slots;
   Timeout drain_timeout{};
 
  private:
-  /// A slice that ends says `collect_first` too soon for another thread to have shown up.
-  static bool is_worth_waiting(Status status, Timeout waited) {
-    return status == Status::timed_out || (status == Status::collect_first && waited < 500ms);
-  }
-
-  /// Raises if nothing can come until this process drops some of its views.
+  /// Raises if no such lease can come until this process drops some of its views.
+  template <class Leased>
   void refuse_if_views_block(Timeout waited) const {
+    if constexpr (std::is_same_v<Leased, Result> || std::is_same_v<Leased, ResultBatch>) {
+      if (peer()->outstanding() != 0) {
+        return;  // A job comes back whoever views it.
+      }
+    }
     const auto blocked = [&] {
-      if (viewed->slots == 0 || waited < 1s) {
+      if (viewed->count() == 0 || waited < 1s) {
         return false;
       }
       const ChannelStatus status = peer()->status();
       // Other consumers' views may hold the rest, and those consumers may be waiting like this one.
       const SlotCounts& slots = status.slots;
-      return viewed->slots >= std::min(max_held, slots.total) ||
+      return viewed->count() >= std::min(max_held, slots.total) ||
              (waited > 10s && !status.broadcast && slots.published == slots.total);
     };
     if (blocked() && (PyGC_Collect(), blocked())) {
       raise("PoolExhausted",
             detail::concat(
-                "channel \"", name, "\": live views hold ", viewed->slots.load(),
+                "channel \"", name, "\": live views hold ", viewed->count(),
                 " slots, so no more can come; delete arrays made from earlier leases (a loop "
-                "variable "
-                "keeps the last), copy those that you keep, or raise slots or max_held"));
+                "variable keeps the last), copy those that you keep, or raise slots or max_held"));
     }
   }
 

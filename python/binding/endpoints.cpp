@@ -18,8 +18,8 @@ using PyConsumer = Endpoint<Consumer>;
 
 template <class Peer, class Options>
 Endpoint<Peer> attach(const std::string& name, const Options& options, Seconds timeout) {
-  auto peer = wait_in_slices(to_timeout(timeout),
-                             [&](Timeout slice) { return Peer::attach(name, options, slice); });
+  auto peer = wait_unlocked(
+      [&, limit = to_timeout(timeout)] { return Peer::attach(name, options, limit); });
   if (!peer) {
     raise("Timeout", concat("no owner of channel \"", name,
                             "\" answered in time; start it, or check the name"));
@@ -43,9 +43,8 @@ std::size_t drain_and_close(const Endpoint<Peer>& self, Seconds seconds) {
     return 0;
   }
   const auto peer = self.peer();
-  wait_in_slices(seconds ? to_timeout(seconds) : self.drain_timeout,
-                 [&](Timeout slice) { return peer->drain(slice) != Status::timed_out; });
-  return peer->close(0s);
+  const Timeout timeout = seconds ? to_timeout(seconds) : self.drain_timeout;
+  return wait_unlocked([&] { return peer->close(timeout); });
 }
 
 /// What owners and clients have in common.
@@ -85,12 +84,12 @@ void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
           "device", [](const Self& self) { return self.peer()->device(); },
           "The CUDA ordinal, or -1 for the host.")
       .def_prop_ro(
-          "viewed", [](const Self& self) { return self.viewed->slots.load(); },
+          "viewed", [](const Self& self) { return self.viewed->count(); },
           "Slots held back only by live views.")
       .def("flush",
            [](const Self& self) {
              const auto peer = self.peer();
-             wait_in_slices(forever, [&](Timeout slice) { return peer->flush(slice); });
+             wait_unlocked([&] { return peer->flush(); });
            })
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [next](nb::handle self) {
@@ -113,15 +112,14 @@ void def_reading(nb::class_<Endpoint<Peer>>& type) {
       .def(
           "receive",
           [](nb::pointer_and_handle<Self> self, Seconds timeout) {
-            return self.p->lease(self.h, timeout, false, [](Peer& peer, Timeout slice) {
-              return peer.receive(nullptr, slice);
+            return self.p->lease(self.h, timeout, false, [](Peer& peer, Timeout limit) {
+              return peer.receive(nullptr, limit);
             });
           },
           "timeout"_a = nb::none())
       .def(
           "slots", [](const Self& self) { return to_dict(self.peer()->slots()); },
           "The channel's slots by state.")
-      .def("_working", [](const Self& self) { return self.peer()->slots().working; })
       .def("close", &Self::leave, "Leaves the channel, once its leases and views are gone.")
       .def("__enter__", [](nb::handle self) { return self; })
       .def("__exit__", [](Self& self, const nb::args&) { self.leave(); });
@@ -131,9 +129,25 @@ template <class Call>
 auto waits_for_peers(Call call) {
   return [call](const PyProducer& self, std::size_t count, Seconds timeout) {
     const auto peer = self.peer();
-    return wait_in_slices(to_timeout(timeout),
-                          [&](Timeout slice) { return (*peer.*call)(count, slice); });
+    return wait_unlocked([&, limit = to_timeout(timeout)] { return (*peer.*call)(count, limit); });
   };
+}
+
+/// Stores each result under its tag in one step, so that no interrupt can come between the two.
+void collect_into(nb::pointer_and_handle<PyProducer> self, const nb::dict& results,
+                  double timeout) {
+  Stream stream = self.p->own_stream();
+  auto batch = self.p->wait(timeout, [&](Producer& peer, Timeout limit) {
+    return peer.collect_batch(stream, limits::batch, limit);
+  });
+  if (!batch && batch.status() != Status::timed_out) {
+    raise_status(batch.status(), self.p->name, 0);
+  }
+  while (batch && !batch->empty()) {
+    ResultBatch first = std::exchange(*batch, batch->split_off(1));
+    const nb::int_ tag{first[0].tag()};
+    results[tag] = self.p->wrap(self.h, std::move(first), false, Streams::named);
+  }
 }
 
 void bind_producer(nb::module_& module) {
@@ -158,39 +172,45 @@ void bind_producer(nb::module_& module) {
       .def(
           "acquire",
           [](Self self, Seconds timeout, std::size_t nbytes) {
-            return self.p->lease(self.h, timeout, false, [&](Producer& peer, Timeout slice) {
-              return peer.acquire(nullptr, nbytes, slice);
+            return self.p->lease(self.h, timeout, false, [&](Producer& peer, Timeout limit) {
+              return peer.acquire(nullptr, nbytes, limit);
             });
           },
           "timeout"_a = nb::none(), nb::kw_only(), "nbytes"_a = 0,
           "A free slot, or enough adjacent ones for `nbytes`.")
-      // Raising costs more than a job.
-      .def("_acquire_now",
-           [](Self self) {
-             auto slot = self.p->peer()->acquire(nullptr, 0s);
-             return slot ? self.p->wrap(self.h, std::move(*slot), false) : nb::none();
-           })
+      .def(
+          "_acquire_quietly",
+          [](Self self, Seconds timeout) {
+            Stream stream = self.p->own_stream();
+            return self.p->quiet_lease(self.h, timeout, [&](Producer& peer, Timeout limit) {
+              return peer.acquire(stream, limit);
+            });
+          },
+          "timeout"_a.none())
+      .def("_collect_into", collect_into, "results"_a, "timeout"_a)
+      .def("_is_queued",
+           [](const PyProducer& self, std::uint64_t tag) { return self.peer()->is_queued(tag); })
       .def(
           "acquire_batch",
           [](Self self, std::size_t most, Seconds timeout) {
-            return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout slice) {
-              return peer.acquire_batch(nullptr, most, slice);
+            return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout limit) {
+              return peer.acquire_batch(nullptr, most, limit);
             });
           },
           "most"_a = limits::batch, "timeout"_a = nb::none())
       .def(
           "collect",
           [](Self self, Seconds timeout) {
-            return self.p->lease(self.h, timeout, false, [](Producer& peer, Timeout slice) {
-              return peer.collect(nullptr, slice);
+            return self.p->lease(self.h, timeout, false, [](Producer& peer, Timeout limit) {
+              return peer.collect(nullptr, limit);
             });
           },
           "timeout"_a = nb::none())
       .def(
           "collect_batch",
           [](Self self, std::size_t most, Seconds timeout) {
-            return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout slice) {
-              return peer.collect_batch(nullptr, most, slice);
+            return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout limit) {
+              return peer.collect_batch(nullptr, most, limit);
             });
           },
           "most"_a = limits::batch, "timeout"_a = nb::none())
@@ -242,16 +262,29 @@ void bind_consumer(nb::module_& module) {
           "receive_batch",
           [](nb::pointer_and_handle<PyConsumer> self, std::size_t most, Seconds timeout,
              double seconds) {
-            const Timeout linger = std::min<Timeout>(to_timeout(seconds), 1h);
+            const Timeout linger = to_timeout(seconds);
             return self.p->lease(
                 self.h, timeout, true,
-                [&](Consumer& peer, Timeout slice) {
-                  return peer.receive_batch(nullptr, most, slice, linger);
+                [&](Consumer& peer, Timeout limit) {
+                  return peer.receive_batch(nullptr, most, limit, linger);
                 },
-                linger);
+                linger > 0s);
           },
           "most"_a = limits::batch, "timeout"_a = nb::none(), nb::kw_only(), "linger"_a = 0.0,
           "Waits for one job, then up to `linger` seconds for a full batch.")
+      .def(
+          "_receive_quietly",
+          [](nb::pointer_and_handle<PyConsumer> self, Seconds timeout) {
+            Stream stream = self.p->own_stream();
+            nb::object job = self.p->quiet_lease(
+                self.h, timeout,
+                [&](Consumer& peer, Timeout limit) { return peer.receive(stream, limit); });
+            if (!job.is_none()) {
+              handle_of(job).tenancy().requeue_unless_taken(self.p->peer());
+            }
+            return job;
+          },
+          "timeout"_a.none(), "A job that goes back to the queue unless it is marked as taken.")
       .def(
           "complete", [](const PyConsumer&, nb::handle lease) { handle_of(lease).complete(); },
           "lease"_a);
@@ -289,8 +322,8 @@ void bind_subscriber(nb::module_& module) {
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<Self> self, std::size_t most, Seconds timeout) {
-            return self.p->lease(self.h, timeout, true, [&](Subscriber& peer, Timeout slice) {
-              return peer.receive_batch(nullptr, most, slice);
+            return self.p->lease(self.h, timeout, true, [&](Subscriber& peer, Timeout limit) {
+              return peer.receive_batch(nullptr, most, limit);
             });
           },
           "most"_a = limits::batch, "timeout"_a = nb::none());

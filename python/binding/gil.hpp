@@ -4,6 +4,8 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include "shared/scope_exit.hpp"
+
 namespace baton::python {
 
 /// Releases the GIL for a scope. Python ends a daemon thread that asks for it back during shutdown,
@@ -13,7 +15,18 @@ class Unlocked {
   Unlocked() : state_{PyEval_SaveThread()} {}
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() {
+  ~Unlocked() { lock(); }
+
+  /// Runs `action` with the GIL.
+  template <class Action>
+  void with_lock(Action action) const {
+    lock();
+    const detail::ScopeExit unlock{[] { PyEval_SaveThread(); }};
+    action();
+  }
+
+ private:
+  void lock() const noexcept {
     try {
       PyEval_RestoreThread(state_);
     } catch (const abi::__forced_unwind&) {
@@ -23,7 +36,6 @@ class Unlocked {
     }
   }
 
- private:
   PyThreadState* state_;
 };
 

@@ -3,6 +3,18 @@
 
 namespace baton::python {
 
+namespace {
+
+std::string describe(nb::handle exception) {
+  try {
+    return to_utf8(nb::repr(exception));
+  } catch (const nb::python_error&) {
+    return nb::inst_name(exception).c_str();
+  }
+}
+
+}  // namespace
+
 Handle::~Handle() {
   try {
     release();
@@ -27,7 +39,9 @@ Consumer& Handle::consumer() const { return *consumer_of(endpoint_); }
 
 void Handle::submit() {
   tenancy().add_current_streams();
-  tenancy().submit(*producer_of(endpoint_));
+  // The endpoint may be closed by another thread while this one waits for room.
+  const auto producer = producer_of(endpoint_);
+  tenancy().submit(*producer, is_viewed());
   let_go();
 }
 
@@ -37,17 +51,14 @@ void Handle::complete() {
   let_go();
 }
 
-void Handle::complete_later() {
-  tenancy().park_after_fork();
-  tenancy().complete_later(consumer_of(endpoint_));
-  release();
-}
-
 void Handle::release() {
   if (tenancy_) {
     const nb::error_scope pending;  // A lease may be dropped while an exception unwinds.
+    const detail::ScopeExit end{[this] {
+      tenancy_->release(is_viewed());
+      let_go();
+    }};
     tenancy_->add_current_streams();
-    let_go();
   }
 }
 
@@ -57,7 +68,7 @@ void Handle::exit(nb::handle exception) {
   }
   if (const auto* jobs = std::get_if<JobBatch>(&tenancy_->held())) {
     for (std::size_t job = 0; job < jobs->size() && !exception.is_none(); ++job) {
-      (*jobs)[job].fail(nb::repr(exception).c_str());
+      (*jobs)[job].fail(describe(exception));
     }
     complete();
   } else if (std::holds_alternative<SlotBatch>(tenancy_->held()) && exception.is_none()) {
@@ -68,9 +79,6 @@ void Handle::exit(nb::handle exception) {
 }
 
 void Handle::let_go() {
-  if (is_viewed()) {
-    tenancy_->outlive_lease();
-  }
   tenancy_.reset();
   endpoint_.reset();
 }

@@ -1,5 +1,7 @@
 #include "python/binding/leases.hpp"
 
+#include "python/binding/region.hpp"
+
 namespace baton::python {
 
 namespace {
@@ -131,6 +133,11 @@ void bind_item(nb::module_& module) {
             return all;
           },
           "The named tensors, in order.")
+      .def("_region",
+           [](const Item& self) {
+             const ReadView view = self.view();
+             return Region{self.handle, view.data<std::byte>(), view.capacity()};
+           })
       .def_prop_ro("tag", [](const Item& self) { return self.view().tag(); })
       .def_prop_ro("sequence", [](const Item& self) { return self.view().sequence(); })
       .def_prop_ro("capacity", [](const Item& self) { return self.view().capacity(); })
@@ -161,6 +168,11 @@ void bind_item(nb::module_& module) {
           },
           "name"_a, "dtype"_a, "shape"_a, "strides"_a = nb::none(),
           "Places a named tensor after the last, and returns it.")
+      .def("_name_tensor",
+           [](const WritableItem& self, std::string_view name, nb::handle dtype,
+              const Extents& shape, const Extents& strides, std::size_t offset) {
+             self.view<SlotView>().name_tensor(name, to_info(dtype, shape, strides), offset);
+           })
       .def("clear_tensors",
            [](const WritableItem& self) { self.view<SlotView>().clear_tensors(); });
 }
@@ -171,8 +183,8 @@ void bind_job(nb::module_& module) {
   def_complete(job);
   job.def(
          "fail",
-         [](const JobItem& self, std::string_view message) {
-           self.view<JobView>().fail(message);
+         [](const JobItem& self, const nb::str& message) {
+           self.view<JobView>().fail(to_utf8(message));
            if (self.whole) {
              self.handle->complete();
            }
@@ -183,7 +195,10 @@ void bind_job(nb::module_& module) {
           [](const JobItem& self, const nb::bytes& bytes) {
             self.view<JobView>().set_reply(to_span(bytes));
           })
-      .def("_complete_later", [](const JobItem& self) { whole_handle(self).complete_later(); });
+      // Unlike after a call, Python runs no signal handler after an assignment.
+      .def_prop_rw(
+          "_taken", [](const JobItem& self) { return self.handle->tenancy().taken; },
+          [](const JobItem& self, bool taken) { self.handle->tenancy().taken = taken; });
 }
 
 void bind_slot(nb::module_& module) {
@@ -293,7 +308,9 @@ void bind_leases(nb::module_& module) {
           },
           "stream"_a, "Makes its fence cover this CUDA stream too, which must outlive it.")
       .def("_is_viewed", [](const Lease& self) { return self.handle->is_viewed(); })
-      .def("_park_after_fork", [](const Lease& self) { self.handle->tenancy().park_after_fork(); })
+      .def("_has_ended", [](const Lease& self) { return self.handle->has_ended(); })
+      .def("_keep",
+           [](const Lease& self, std::size_t most) { return self.handle->tenancy().keep(most); })
       .def("__enter__", [](nb::handle self) { return self; })
       .def(
           "__exit__",

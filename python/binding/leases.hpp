@@ -13,6 +13,7 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
   ~Handle();
 
+  [[nodiscard]] bool has_ended() const { return !tenancy_; }
   [[nodiscard]] bool is_viewed() const { return tenancy_.use_count() > 1; }
   /// Throws once the lease has ended.
   [[nodiscard]] Tenancy& tenancy() const;
@@ -21,7 +22,6 @@ class Handle {
 
   void submit();
   void complete();
-  void complete_later();
   void release();
   /// Leaves a `with` block.
   void exit(nb::handle exception);

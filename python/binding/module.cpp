@@ -1,3 +1,5 @@
+#include <baton/reference.hpp>
+
 #include "python/binding/tenancy.hpp"
 #include "shared/named_counts.hpp"
 
@@ -100,11 +102,17 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   nb::register_exception_translator(translate);
   module.attr("__version__") = BATON_VERSION;
   bind_tensor(module);
+  bind_regions(module);
+  bind_packing(module);
   bind_leases(module);
   bind_endpoints(module);
   module.def("gpus", gpus, "The GPUs that this process can see. Raises NoDevice if there is none.");
   module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
-  module.def("_note_fork", [] { ++forks_made; });
+  nb::class_<Reference>{module, "Reference", "Says that this process may yet use a channel."}
+      .def(nb::init<std::string_view>())
+      .def("lend", &Reference::lend)
+      .def("redeem", &Reference::redeem);
+  module.def("is_referenced", is_referenced, nb::arg("name"));
   module.def("channels", list_channels, "The names of the channels on this host.");
   module.def(
       "status",

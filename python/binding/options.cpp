@@ -71,6 +71,11 @@ Backend choose_backend(const ChannelOptions& options, const std::optional<std::s
 
 }  // namespace
 
+std::string to_utf8(const nb::str& text) {
+  const nb::bytes bytes{text.attr("encode")("utf-8", "backslashreplace")};
+  return {bytes.c_str(), bytes.size()};
+}
+
 Timeout to_timeout(Seconds seconds) {
   if (seconds && std::isnan(*seconds)) {
     fail(ErrorCode::invalid_argument, "a time must be a number of seconds, or None");

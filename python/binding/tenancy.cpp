@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "python/binding/waiting.hpp"
+
 namespace baton::python {
 
 namespace {
@@ -32,51 +34,76 @@ class Orphans {
   std::vector<PyObject*> objects_;
 };
 
+/// Calls `action(batch)` unless the lease has been handed on.
+template <class HeldOrConst, class Action>
+void if_held(HeldOrConst& held, Action action) {
+  std::visit(
+      [&](auto& leased) {
+        if constexpr (requires { leased.size(); }) {
+          action(leased);
+        }
+      },
+      held);
+}
+
 }  // namespace
 
-Tenancy::~Tenancy() {
-  if (loaded_ && forks_before_ && forks_before_ != forks_made.load()) {
-    const std::lock_guard lock{load_->mutex};
-    load_->parked.push_back(std::move(held_));
-    return;
+void ViewedSlots::add(std::span<const std::size_t> slots) {
+  const std::lock_guard lock{mutex_};
+  for (const std::size_t slot : slots) {
+    ++leases_[slot];
   }
-  try {
-    if (const auto consumer = completer_.lock()) {
-      complete(*consumer, false);
+  count_.store(leases_.size());
+}
+
+void ViewedSlots::remove(std::span<const std::size_t> slots) {
+  const std::lock_guard lock{mutex_};
+  for (const std::size_t slot : slots) {
+    if (--leases_[slot] == 0) {
+      leases_.erase(slot);
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // After a fault or a fork; the consumer's next call reports it.
   }
+  count_.store(leases_.size());
+}
+
+Tenancy::~Tenancy() {
   held_ = {};
   kept_.reset();
-  if (loaded_) {
-    load_->slots -= size_;
+  if (!viewed_slots_.empty()) {
+    viewed_->remove(viewed_slots_);
   }
   if (!stream_owners_.empty()) {
     Orphans::of_process().adopt(stream_owners_);
   }
 }
 
+std::size_t Tenancy::size() const {
+  std::size_t size = 0;
+  if_held(held_, [&](const auto& leased) { size = leased.size(); });
+  return size;
+}
+
 void Tenancy::add_stream(std::intptr_t stream) {
   constexpr std::intptr_t legacy_default = 1;
-  if (stream <= legacy_default) {
-    return;  // Every lease has that one from the start.
+  if (stream < 0) {
+    return;
   }
-  const auto handle = reinterpret_cast<Stream>(stream);  // NOLINT(performance-no-int-to-ptr)
-  std::visit(
-      [&](auto& leased) {
-        if constexpr (requires { leased.add_stream(handle); }) {
-          leased.add_stream(handle);
-        }
-      },
-      held_);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto handle = reinterpret_cast<Stream>(stream == legacy_default ? 0 : stream);
+  if_held(held_, [&](auto& leased) { leased.add_stream(handle); });
   if (kept_) {
     kept_->add_stream(handle);
   }
 }
 
+void Tenancy::follow_current_streams() {
+  if (std::exchange(streams_, Streams::current) == Streams::named) {
+    add_stream(0);
+  }
+}
+
 void Tenancy::add_current_streams() {
-  if (device_ < 0) {
+  if (device_ < 0 || streams_ == Streams::named) {
     return;
   }
   static const nb::handle current_streams = frameworks("current_streams");
@@ -91,13 +118,43 @@ void Tenancy::add_current_streams() {
   }
 }
 
-void Tenancy::submit(Producer& producer) {
-  if (auto* slots = std::get_if<SlotBatch>(&held_)) {
+bool Tenancy::keep(std::size_t most) {
+  if (!kept_) {
+    if_held(held_, [&](const auto& leased) { kept_ = leased.keep(); });
+    // Counted afterwards, so that of several processes that race, the last sees them all.
+    if (kept_ && most < limits::slots && kept_->count_in_channel() > most) {
+      kept_.reset();
+    }
+  }
+  return kept_.has_value();
+}
+
+void Tenancy::count_as_viewed() {
+  if (viewed_slots_.empty()) {
+    if_held(held_, [&](const auto& leased) {
+      for (const auto slot : leased) {
+        viewed_slots_.push_back(slot.index());
+      }
+    });
+    viewed_->add(viewed_slots_);
+  }
+}
+
+void Tenancy::submit(Producer& producer, bool viewed) {
+  auto* slots = std::get_if<SlotBatch>(&held_);
+  auto* results = std::get_if<ResultBatch>(&held_);
+  if (slots == nullptr && results == nullptr) {
+    throw Error{ErrorCode::misuse, "only slots and results can be submitted"};
+  }
+  if (viewed && keep()) {
+    count_as_viewed();
+  }
+  if (slots != nullptr) {
     producer.submit(std::move(*slots));
-  } else if (auto* results = std::get_if<ResultBatch>(&held_)) {
+  } else if (producer.max_queued() == 0) {
     producer.submit(std::move(*results));
   } else {
-    throw Error{ErrorCode::misuse, "only slots and results can be submitted"};
+    wait_unlocked([&] { producer.submit(std::move(*results)); });
   }
   held_ = {};
 }
@@ -107,17 +164,28 @@ void Tenancy::complete(Consumer& consumer, bool viewed) {
   if (jobs == nullptr) {
     throw Error{ErrorCode::misuse, "only jobs can be completed"};
   }
-  if (viewed) {
-    kept_ = consumer.complete_and_keep(std::move(*jobs));
-  } else {
-    consumer.complete(std::move(*jobs));
+  if (viewed && keep()) {
+    count_as_viewed();
   }
+  consumer.complete(std::move(*jobs));
   held_ = {};
 }
 
-void Tenancy::outlive_lease() {
-  if ((kept_ || held_.index() != 0) && !std::exchange(loaded_, true)) {
-    load_->slots += size_;
+void Tenancy::release(bool viewed) {
+  if (viewed) {
+    count_as_viewed();
+  }
+  try {
+    auto* jobs = std::get_if<JobBatch>(&held_);
+    if (const auto consumer = consumer_.lock(); consumer && jobs != nullptr) {
+      taken ? complete(*consumer, viewed) : consumer->requeue(std::move(*jobs));
+      held_ = {};
+    } else if (viewed && std::holds_alternative<SlotBatch>(held_) && keep()) {
+      held_ = {};  // Held on, it would take up room under `max_queued`.
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // After a fault or a fork, or during a capture. The lease is dropped with its last view
+    // instead.
   }
 }
 

@@ -4,6 +4,7 @@
 #include <baton/consumer.hpp>
 #include <baton/producer.hpp>
 #include <mutex>
+#include <unordered_map>
 #include <variant>
 
 #include "python/binding/binding.hpp"
@@ -12,16 +13,24 @@ namespace baton::python {
 
 using Held = std::variant<std::monostate, SlotBatch, ResultBatch, JobBatch, SampleBatch>;
 
-/// An endpoint's slots that are held back only because views of them are alive.
-struct Viewed {
-  std::atomic<std::size_t> slots{0};
-  std::mutex mutex;
-  std::vector<Held> parked;  ///< Their views live on in a forked child, for all that we can tell.
-};
-using ViewLoad = std::shared_ptr<Viewed>;
+/// An endpoint's slots that are held back only because views of them are alive. Thread-safe.
+class ViewedSlots {
+ public:
+  void add(std::span<const std::size_t> slots);
+  void remove(std::span<const std::size_t> slots);
+  [[nodiscard]] std::size_t count() const { return count_.load(); }
 
-/// Counts Python's own forks, which do not exec.
-inline std::atomic<std::uint64_t> forks_made{0};
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::size_t, std::size_t> leases_;  ///< By slot, which several may view.
+  std::atomic<std::size_t> count_{0};
+};
+
+/// Which streams a lease's fence covers.
+enum class Streams {
+  current,  ///< The default one, and the frameworks' current ones at each view and at its end.
+  named,    ///< Only those that are added to it, until it is first viewed.
+};
 
 /// A C++ lease, shared by its Python lease and by every view of its memory. The slots are given
 /// back when the last of them goes, which may be on any thread and without the GIL; all else needs
@@ -29,17 +38,17 @@ inline std::atomic<std::uint64_t> forks_made{0};
 class Tenancy {
  public:
   template <class View>
-  Tenancy(Batch<View> batch, int device, ViewLoad load)
-      : size_{batch.size()},
-        device_{device},
-        load_{std::move(load)},
+  Tenancy(Batch<View> batch, int device, std::shared_ptr<ViewedSlots> viewed, Streams streams)
+      : device_{device},
+        streams_{streams},
+        viewed_{std::move(viewed)},
         mapping_{batch.mapping()},
         held_{std::move(batch)} {}
   Tenancy(const Tenancy&) = delete;
   Tenancy& operator=(const Tenancy&) = delete;
   ~Tenancy();
 
-  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t size() const;
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] Held& held() { return held_; }
 
@@ -61,29 +70,32 @@ class Tenancy {
   void add_stream(std::intptr_t stream);
   /// Adds the current stream of each framework that this process uses.
   void add_current_streams();
+  /// Call before a framework views the memory, as the program may then use it on any stream.
+  void follow_current_streams();
 
-  void submit(Producer& producer);
-  /// If views are alive, the slots are kept from being acquired again.
+  /// Keeps the slots from being acquired again while views of them live, unless the channel would
+  /// then have more than `most` kept slots. Says whether it does.
+  bool keep(std::size_t most = limits::slots);
+  /// Each of these three keeps the slots if they are `viewed`.
+  void submit(Producer& producer, bool viewed);
   void complete(Consumer& consumer, bool viewed);
-  /// Makes the jobs end as done, rather than as dropped, when the last view goes.
-  void complete_later(const std::shared_ptr<Consumer>& consumer) { completer_ = consumer; }
-  /// If the process forks while views of host memory are alive, the slots are not given back.
-  void park_after_fork() {
-    forks_before_ = device_ < 0 ? std::optional{forks_made.load()} : std::nullopt;
-  }
-  /// Call when the Python lease lets go while views are alive.
-  void outlive_lease();
+  void release(bool viewed);
+
+  /// Makes a job that is released go back to the queue or, once `taken` is set, end as done.
+  void requeue_unless_taken(const std::shared_ptr<Consumer>& consumer) { consumer_ = consumer; }
+  bool taken = false;
 
  private:
-  std::size_t size_;
+  void count_as_viewed();
+
   int device_;
-  ViewLoad load_;
-  bool loaded_ = false;
-  std::optional<std::uint64_t> forks_before_;
+  Streams streams_;
+  std::shared_ptr<ViewedSlots> viewed_;
+  std::vector<std::size_t> viewed_slots_;
   std::shared_ptr<const void> mapping_;
   Held held_;
   std::optional<Kept> kept_;
-  std::weak_ptr<Consumer> completer_;
+  std::weak_ptr<Consumer> consumer_;
   std::vector<PyObject*> stream_owners_;  ///< CuPy destroys a stream with its object.
 };
 

@@ -1,6 +1,5 @@
 #include "python/binding/tensor.hpp"
 
-#include <cstring>
 #include <functional>
 
 #include "python/binding/dlpack.hpp"
@@ -84,28 +83,6 @@ nb::dict array_interface(const Tensor& self) {
   return facts;
 }
 
-void copy_bytes(void* target, const void* source, std::size_t bytes, int gpu,
-                std::optional<std::intptr_t> stream) {
-  if (bytes == 0) {
-    return;
-  }
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto handle = reinterpret_cast<Stream>(stream.value_or(0));
-  constexpr std::size_t quick = 256 << 10;
-  std::optional<Unlocked> unlocked;
-  if (!stream && (gpu >= 0 || bytes > quick)) {
-    unlocked.emplace();
-  }
-  if (gpu < 0) {
-    std::memcpy(target, source, bytes);
-    return;
-  }
-  copy_async(target, source, bytes, gpu, handle);
-  if (!stream) {
-    synchronize(gpu, handle);
-  }
-}
-
 }  // namespace
 
 nb::object Tensor::capsule(std::optional<std::intptr_t> stream, bool versioned) const {
@@ -144,20 +121,6 @@ nb::object Tensor::dlpack(std::optional<std::intptr_t> stream, nb::handle max_ve
   return capsule(stream, !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1);
 }
 
-// NOLINTBEGIN(performance-no-int-to-ptr)
-void Tensor::copy_from(std::uintptr_t source, int gpu, std::optional<std::intptr_t> stream) const {
-  if (tenancy != nullptr) {
-    tenancy->add_stream(stream.value_or(0));
-  }
-  copy_bytes(const_cast<void*>(data), reinterpret_cast<const void*>(source), info.bytes(), gpu,
-             stream);
-}
-
-void Tensor::copy_to(std::uintptr_t target) const {
-  copy_bytes(reinterpret_cast<void*>(target), data, info.bytes(), device, std::nullopt);
-}
-// NOLINTEND(performance-no-int-to-ptr)
-
 void bind_tensor(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Tensor> type{
@@ -174,19 +137,7 @@ void bind_tensor(nb::module_& module) {
                    [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data); })
       .def_ro("device", &Tensor::device, "The CUDA ordinal, or -1 for host memory.")
       .def_ro("read_only", &Tensor::read_only)
-      .def_prop_ro("__array_interface__", array_interface)
-      .def("_copy_from", &Tensor::copy_from, "source"_a, "gpu"_a, "stream"_a.none())
-      .def("_copy_to", &Tensor::copy_to)
-      .def("_write_bytes",
-           [](const Tensor& self, const nb::bytes& bytes) {
-             copy_bytes(const_cast<void*>(self.data), bytes.data(),
-                        std::min(bytes.size(), self.info.bytes()), self.device, std::nullopt);
-           })
-      .def("_read_bytes", [](const Tensor& self) {
-        std::string bytes(self.info.bytes(), '\0');
-        copy_bytes(bytes.data(), self.data, bytes.size(), self.device, std::nullopt);
-        return nb::bytes{bytes.data(), bytes.size()};
-      });
+      .def_prop_ro("__array_interface__", array_interface);
 }
 
 }  // namespace baton::python

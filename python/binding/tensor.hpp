@@ -6,8 +6,8 @@ namespace baton::python {
 
 /// Memory of a slot or a constant, for a framework to view.
 struct Tensor {
-  std::shared_ptr<const void> owner;  ///< Its Tenancy, or its Constant.
-  Tenancy* tenancy;                   ///< Null for a constant.
+  std::shared_ptr<const void> owner;  ///< Its Tenancy, its Constant or its Stash.
+  Tenancy* tenancy;                   ///< Null unless it is in a slot.
   const void* data;
   TensorInfo info;
   int device;  ///< -1 for host memory.
@@ -20,10 +20,6 @@ struct Tensor {
   [[nodiscard]] nb::tuple dlpack_device() const;
   [[nodiscard]] nb::object dlpack(std::optional<std::intptr_t> stream, nb::handle max_version,
                                   nb::handle dl_device, std::optional<bool> copy) const;
-  /// For a dense tensor. `gpu` is the one that either memory is on, or -1 if both are the host's.
-  /// Without a stream it waits for the copy.
-  void copy_from(std::uintptr_t source, int gpu, std::optional<std::intptr_t> stream) const;
-  void copy_to(std::uintptr_t target) const;
 };
 
 /// Makes a class viewable by frameworks, through `get(self)`, which gives a Tensor.

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,20 +19,6 @@ def torch():
     return pytest.importorskip("torch")
 
 
-def side_stream(kit):
-    """A stream that the default one does not wait for, and a way to keep it busy for 0.2 s."""
-    cycles = 400_000_000
-    if kit.name == "torch":
-        return kit.module.cuda.stream(kit.module.cuda.Stream()), lambda: kit.module.cuda._sleep(
-            cycles
-        )
-    source = (
-        f'extern "C" __global__ void f() {{ for (auto t = clock64(); clock64() - t < {cycles};); }}'
-    )
-    kernel = kit.module.RawKernel(source, "f")
-    return kit.module.cuda.Stream(non_blocking=True), lambda: kernel((1,), (1,), ())
-
-
 @pytest.mark.parametrize("framework", ["torch", "cupy"])
 def test_the_current_stream_is_honoured_both_ways(name, framework):
     pytest.importorskip(framework)
@@ -43,46 +28,18 @@ def test_the_current_stream_is_honoured_both_ways(name, framework):
         for lap in (10, 20):
             slot = producer.acquire(10)
             early_view = kit.view(slot.describe("int32", (4,)))
-            stream, stall = side_stream(kit)
-            with stream, slot:
-                stall()
+            with kit.new_stream(), slot:
+                kit.stall(200)
                 early_view.fill_(lap) if framework == "torch" else early_view.fill(lap)
+            del early_view
             job = consumer.receive(10)
             assert kit.view(job).tolist() == [lap] * 4
-            stream, stall = side_stream(kit)
-            with stream:
-                stall()
+            with kit.new_stream():
+                kit.stall(200)
                 kit.view(job).__iadd__(1)
-            del stream
             job.complete()
             with producer.collect(10) as result:
                 assert kit.view(result).tolist() == [lap + 1] * 4
-
-
-def test_torch_types_layouts_and_kinds_survive_a_queue(torch):
-    base = torch.arange(24, device="cuda").reshape(4, 6)
-    item = {
-        "narrow": [
-            base.to(t) for t in (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.bool)
-        ],
-        "layouts": [
-            base.T,
-            base[1:, ::2],
-            base[:1].expand(3, 6),
-            base[:0],
-            base[2, 3],
-            (base * 1j).conj(),
-        ],
-        "others": [base.cpu(), torch.nn.Parameter(base.float()), base.float().requires_grad_()],
-    }
-    for device in ("cuda", "cpu"):
-        with baton.Queue(device=device) as queue:
-            queue.put(item)
-            out = queue.get(timeout=10)
-        for got, sent in zip(chain(*out.values()), chain(*item.values()), strict=True):
-            assert (type(got), got.dtype, got.device) == (type(sent), sent.dtype, sent.device)
-            assert got.requires_grad == sent.requires_grad
-            assert got.tolist() == sent.tolist()
 
 
 def test_a_tensor_saved_for_backward_does_not_change(torch):
@@ -109,6 +66,14 @@ def test_jax_reads_a_lease_and_comes_out_of_a_queue_as_jax(name):
     for step, (array, plain) in enumerate(kept):
         assert isinstance(array, jax.Array) and array.tolist() == (values + step).tolist()
         assert isinstance(plain, np.ndarray) and plain.tolist() == [0, 1]
+
+
+def test_a_broadcast_is_read_only_in_hardware(torch, name):
+    with baton.share(name, {"w": torch.ones(4, device="cuda")}):
+        script = f"import baton; baton.load({name!r})['w'].zero_().tolist()"
+        with pytest.raises(AssertionError, match="illegal memory access"):
+            run_python("-c", script)
+        assert baton.load(name)["w"].tolist() == [1] * 4
 
 
 def run_python(*arguments, **variables):

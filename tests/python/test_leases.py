@@ -98,6 +98,86 @@ def test_a_view_of_a_completed_job_is_not_refilled_under_its_owner(name):
         assert len(producer.acquire_batch(timeout=5)) == 2
 
 
+def test_each_live_view_of_a_slot_keeps_it_from_being_acquired(name):
+    with host(name, slots=1) as producer:
+        with producer.acquire() as slot:
+            views = [slot.numpy()]
+        for consumer in (baton.Consumer(name), baton.Consumer(name)):
+            with consumer.receive(5) as job:
+                views.append(job.numpy())
+            result = producer.collect(5)
+            result.submit() if len(views) == 2 else result.release()
+        while views:
+            with pytest.raises(baton.Timeout):
+                producer.acquire(0.02)
+            views.pop()
+        producer.acquire(5)
+
+
+def test_a_producer_that_views_every_slot_can_wait_for_a_slow_job(name):
+    with host(name, slots=1) as producer, baton.Consumer(name) as consumer:
+        with producer.acquire() as slot:
+            view = slot.numpy()
+        threading.Timer(1.2, lambda: consumer.receive(5).complete()).start()
+        assert producer.collect().numpy().ctypes.data == view.ctypes.data
+
+
+def test_a_gathered_batch_keeps_what_was_written_straight_to_its_jobs(name, kit):
+    with baton.Producer(name, slots=3, slot_bytes=512, device=kit.device) as producer:
+        for slot in [producer.acquire() for _ in range(3)][::-1]:
+            kit.view(slot.add_tensor("input", "uint8", (4,)))[...] = 1
+            slot.submit()
+        with baton.Consumer(name) as consumer, consumer.receive_batch(3, 5, linger=5) as jobs:
+            kit.view(jobs.stack())[:, :4] += 1
+            for job in jobs:
+                kit.view(job.add_tensor("sum", "int32", ()))[...] = 1000
+        for result in producer.collect_batch(3, 5):
+            assert [kit.view(each).tolist() for each in result.tensors().values()] == [
+                [2] * 4,
+                1000,
+            ]
+
+
+def test_described_and_named_tensors_never_overlap(name):
+    with host(name) as producer:
+        slot = producer.acquire()
+        assert (
+            slot.describe("int8", (300,)).address + 512
+            == slot.add_tensor("a", "int8", (1,)).address
+        )
+        with pytest.raises(ValueError, match='overlap tensor "a"'):
+            slot.describe("int8", (513,))
+
+
+class Unspeakable(Exception):
+    def __repr__(self):
+        return self.args[0]
+
+
+@pytest.mark.parametrize(("text", "message"), [("a\udce9", "a\\udce9"), (None, "Unspeakable")])
+def test_any_exception_fails_its_job(name, text, message):
+    with host(name) as producer, baton.Consumer(name) as consumer:
+        send(producer, 1)
+        with pytest.raises(Unspeakable), consumer.receive(5):
+            raise Unspeakable(text)
+        result = producer.collect(5)
+        assert result.outcome == "failed" and result.message.endswith(message)
+
+
+def test_a_producer_refuses_new_jobs_while_it_drains(name):
+    with host(name) as producer, baton.Consumer(name) as consumer:
+        send(producer, 1)
+        late = producer.acquire()
+        closing = threading.Thread(target=producer.close, args=(30,))
+        closing.start()
+        with pytest.raises(baton.Closed):
+            producer.acquire(10)
+        with pytest.raises(baton.Misuse, match="closed"):
+            late.submit()
+        consumer.receive(5).complete()
+        closing.join()
+
+
 def test_views_that_use_up_the_pool_are_named_as_the_cause(name):
     with host(name) as producer, baton.Consumer(name) as consumer:
         views = []

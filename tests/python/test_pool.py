@@ -1,13 +1,19 @@
 import concurrent.futures
-import dataclasses
 import json
+import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 
 import numpy as np
 import pytest
+from waiting import wait_for
 
 import baton
 
@@ -22,6 +28,7 @@ def set_offset(value):
 
 def add_offset(x):
     x += offset
+    return x
 
 
 def summarise(x, scale=1):
@@ -45,6 +52,7 @@ def crash_on_seven(x, step):
     if step == 7:
         os._exit(3)
     x += 1
+    return x
 
 
 def fault_on_seven(x, step):
@@ -55,6 +63,7 @@ def fault_on_seven(x, step):
             (1,), (1,), ()
         )
     x += 1
+    return x
 
 
 def grow(x):
@@ -96,7 +105,8 @@ def assert_only_seven_is_lost(pool, function, kit):
 
 
 def test_a_crashed_worker_fails_only_its_own_job(kit):
-    with baton.Pool(1, 64, kit.device) as pool:
+    # On a GPU, the jobs before it may still have had kernels running.
+    with baton.Pool(1, 64, kit.device, retries=int(kit.device == "cuda")) as pool:
         assert_only_seven_is_lost(pool, crash_on_seven, kit)
 
 
@@ -105,7 +115,7 @@ def test_a_faulting_kernel_fails_only_its_own_job():
     from kits import Kit
 
     pytest.importorskip("cupy")
-    with baton.Pool(1, 64) as pool:
+    with baton.Pool(1, 64, retries=1) as pool:
         assert_only_seven_is_lost(pool, fault_on_seven, Kit("cupy"))
 
 
@@ -150,32 +160,172 @@ def accumulate(x):
     return hoard[0]
 
 
-def test_a_result_does_not_change_when_the_function_has_kept_it():
+@pytest.mark.parametrize("slot_bytes", [8, 1024])
+def test_a_result_does_not_change_when_the_function_has_kept_it(kit, slot_bytes):
+    with baton.Pool(1, slot_bytes, kit.device) as pool:
+        futures = [pool.submit(accumulate, kit.array([1.0])) for _ in range(3)]
+        concurrent.futures.wait(futures)
+        assert [future.result().tolist() for future in futures] == [[1], [2], [3]]
+        assert not list(Path("/dev/shm").glob("baton-result.*"))
+
+
+def test_a_function_that_returns_none_gives_none():
     with baton.Pool(1, 1024, "cpu") as pool:
-        assert [total.tolist() for total in list(pool.map(accumulate, np.ones((3, 1))))] == [
-            [1],
-            [2],
-            [3],
-        ]
-    with baton.Pool(1, 8, "cpu") as pool, pytest.raises(ValueError, match="keeps an argument"):
-        pool.submit(accumulate, np.ones(1)).result()
+        assert pool.submit(set_offset, np.ones(3)).result() is None
 
 
-@dataclasses.dataclass
-class Holder:
-    x: np.ndarray
+class NeedsTwo(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
 
 
-def bump(holder, _flag=None):
-    holder.x += 1
+def raise_one(kind, *arguments):
+    raise kind(*arguments)
 
 
-def test_a_change_in_place_comes_back_from_any_holder_of_arrays():
+def raise_with_a_lock():
+    raise KeyError(threading.Lock())
+
+
+class ExitsWhenUnpickled:
+    def __reduce__(self):
+        return sys.exit, (3,)
+
+
+def test_whatever_cannot_travel_fails_its_own_future_alone():
     with baton.Pool(1, 1 << 16, "cpu") as pool:
-        for array in (np.zeros(2), np.zeros(2, ">f4")):
-            assert pool.submit(bump, Holder(array), False).result().x.tolist() == [1, 1]
-        assert pool.submit(set_offset, False).result() is None
-        assert isinstance(pool.submit(json.loads, "x" * 20_000).exception(), json.JSONDecodeError)
+        for call, kind, words in (
+            ((id, threading.Lock()), TypeError, "pickle"),
+            ((threading.Lock,), TypeError, "pickle"),
+            ((id, ExitsWhenUnpickled()), SystemExit, "3"),
+            ((ExitsWhenUnpickled,), SystemExit, "3"),
+            ((raise_one, NeedsTwo, "first", 2), RuntimeError, "NeedsTwo: first"),
+            ((raise_with_a_lock,), TypeError, "pickle"),
+            ((json.loads, "x" * 20_000), json.JSONDecodeError, "Expecting"),
+        ):
+            error = pool.submit(*call).exception()
+            assert isinstance(error, kind) and words in str(error)
+
+
+def wait_for_file(path, value=None):
+    wait_for(path.exists)
+    return value
+
+
+def test_submit_never_blocks_and_jobs_get_their_arguments_as_they_were(kit, tmp_path):
+    with baton.Pool(1, 1 << 20, kit.device) as pool:
+        first = pool.submit(wait_for_file, tmp_path / "go")
+        array, futures = kit.array([0]), []
+        for _ in range(400):
+            futures.append(pool.submit(add_offset, array))
+            array += 1
+        wait_for(first.running)
+        assert not (futures[0].running() or first.cancel()) and futures.pop().cancel()
+        with pytest.raises(concurrent.futures.TimeoutError):
+            next(pool.map(abs, range(400), timeout=0.01))
+        (tmp_path / "go").touch()
+    assert [future.result().tolist() for future in futures] == [[n] for n in range(399)]
+
+
+def test_submit_blocks_at_max_pending(tmp_path):
+    with baton.Pool(1, 64, "cpu", max_pending=2) as pool, ThreadPoolExecutor() as threads:
+        for _ in range(2):
+            pool.submit(wait_for_file, tmp_path / "go")
+        third = threads.submit(pool.submit, abs, -1)
+        assert concurrent.futures.wait([third], 0.3).not_done
+        (tmp_path / "go").touch()
+        assert third.result().result() == 1
+
+
+def change_and_die(x, log, deaths):
+    with log.open("a") as lines:
+        lines.write(f"{x.tolist()}\n")
+    x += 1
+    if len(log.read_text().split()) <= deaths:
+        x.tolist()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return x
+
+
+@pytest.mark.parametrize(("retries", "deaths"), [(0, 1), (2, 2), (1, 2)])
+def test_a_job_runs_again_only_if_asked_and_then_on_its_own_arguments(
+    kit, tmp_path, retries, deaths
+):
+    with baton.Pool(1, 64, kit.device, retries=retries) as pool:
+        x = kit.array([5])
+        future = pool.submit(change_and_die, x, tmp_path / "log", deaths)
+        x += 100
+        if deaths > retries:
+            assert isinstance(future.exception(), baton.WorkerLost)
+            assert isinstance(future.exception(), BrokenProcessPool)
+        else:
+            assert future.result().tolist() == [6]
+    assert (tmp_path / "log").read_text().split() == ["[5]"] * (retries + 1)
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])
+def test_workers_start_by_any_method_and_share_out_the_cores(method, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    share = max(len(os.sched_getaffinity(0)) // 2, 1)
+    context = multiprocessing.get_context(method)
+    with baton.Pool(max_workers=2, slot_bytes=64, device="cpu", mp_context=context) as pool:
+        assert pool.submit(os.getenv, "OMP_NUM_THREADS").result() == str(share)
+    assert "OMP_NUM_THREADS" not in os.environ
+
+
+def test_the_thread_count_is_set_before_the_main_module_is_imported(tmp_path, monkeypatch):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import baton, ctypes\n"
+        "getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p\n"
+        "AT_IMPORT = getenv(b'OMP_NUM_THREADS')\n"
+        "def report(): return int(AT_IMPORT)\n"
+        "if __name__ == '__main__':\n"
+        "    print(baton.Pool(1, 64, 'cpu').submit(report).result())\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path(baton.__file__).parents[1]))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert int(subprocess.check_output([sys.executable, script])) == len(os.sched_getaffinity(0))
+    monkeypatch.setenv("OMP_NUM_THREADS", "999")
+    assert int(subprocess.check_output([sys.executable, script])) == 999
+
+
+def test_a_worker_is_replaced_after_max_tasks_per_child():
+    with baton.Pool(1, 64, "cpu", max_tasks_per_child=2) as pool:
+        pids = [future.result() for future in [pool.submit(os.getpid) for _ in range(4)]]
+    assert pids[0] == pids[1] != pids[2] == pids[3]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"max_workers": 0}, ValueError, "greater than 0"),
+        ({"workers": 1, "max_workers": 1}, TypeError, "not both"),
+        ({"initializer": 1}, TypeError, "callable"),
+        ({"retries": -1}, ValueError, "retries"),
+        ({"max_tasks_per_child": 1.5}, TypeError, "integer"),
+        ({"slot_bytes": multiprocessing.get_context("spawn")}, TypeError, "mp_context"),
+        ({"device": "cuda", "mp_context": multiprocessing.get_context("fork")}, ValueError, "CUDA"),
+    ],
+)
+def test_bad_arguments_are_refused_by_name(options, error, words):
+    with pytest.raises(error, match=words):
+        baton.Pool(**{"device": "cpu"} | options)
+
+
+def leave_inherited(pool, future):
+    with pool:
+        for call in (future.result, lambda: pool.submit(abs, 1)):
+            with pytest.raises(baton.Misuse, match="fork"):
+                call()
+
+
+def test_a_forked_child_neither_waits_for_the_pool_nor_ends_it(spawn, tmp_path):
+    with baton.Pool(1, 64, "cpu") as pool:
+        future = pool.submit(wait_for_file, tmp_path / "go", 5)
+        spawn(leave_inherited, pool, future, method="fork").join()
+        (tmp_path / "go").touch()
+        assert future.result() == 5
 
 
 def test_callbacks_never_run_inside_the_callers_own_calls():
@@ -191,14 +341,6 @@ def test_callbacks_never_run_inside_the_callers_own_calls():
                 future = pool.submit(abs, step)
             future.add_done_callback(note)
     assert sorted(seen) == list(range(30))
-
-
-def test_ctrl_c_ends_a_pool_with_a_stuck_job():
-    with pytest.raises(KeyboardInterrupt), baton.Pool(1, 64, "cpu") as pool:
-        pool.submit(abs, 1).result()
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        stuck = pool.submit(time.sleep, 1000)
-    assert isinstance(stuck.exception(0), RuntimeError)
 
 
 def test_a_worker_that_is_always_killed_as_it_starts_breaks_the_pool():

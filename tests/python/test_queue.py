@@ -1,14 +1,18 @@
 import collections
+import contextlib
 import multiprocessing
+import pickle
 import queue
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from waiting import wait_for
 
 import baton
 
@@ -40,18 +44,148 @@ def test_a_forked_child_can_use_a_host_queue(spawn):
     with baton.Queue(device="cpu") as there, baton.Queue(device="cpu") as back:
         there.put({"x": np.ones(2)})
         there.put(None)
-        spawn(double_until_none, there, back, method="fork")
+        spawn(double_until_none, there, back, method="fork").join()
         assert back.get(timeout=30)["x"].tolist() == [2, 2]
 
 
-def test_get_gives_views_while_there_is_room_and_keeping_them_all_changes_none(kit):
+def test_items_that_are_kept_hold_no_slot_and_never_change(kit):
     with baton.Queue(2, 64, kit.device) as line:
         kept = []
         for step in range(30):
             line.put(kit.array([step] * 4), timeout=10)
             kept.append(line.get(timeout=10))
         assert [array.tolist() for array in kept] == [[step] * 4 for step in range(30)]
-        assert baton.status(line._name)["slots"]["working"] == 2
+        wait_for(lambda: baton.status(line._name)["slots"]["free"] == 5)
+
+
+def test_reserve_and_borrow_make_no_copy(kit):
+    dtype = kit.array(np.zeros(0, "int32")).dtype
+    with baton.Queue(1, 64, kit.device) as line:
+        addresses = set()
+        for step in range(20):
+            with line.reserve((2, 3), dtype) as out:
+                assert line.full() and line.empty()
+                out[...] = step
+                addresses.add(kit.address(out))
+            with line.borrow(timeout=10) as item:
+                assert type(item) is type(kit.array([0])) and item.tolist() == [[step] * 3] * 2
+                out[0] = -1
+                assert item[0].tolist() == [-1] * 3
+        assert len(addresses) <= 3
+
+
+def test_views_that_outlive_their_blocks_stay_intact_and_never_fill_the_queue(kit):
+    dtype = kit.array(np.zeros(0, "int64")).dtype
+    with baton.Queue(2, 64, kit.device) as line:
+        kept = []
+        for step in range(0, 20, 2):
+            for value in (step, step + 1):
+                with line.reserve(4, dtype, timeout=10) as out:
+                    out[...] = value
+                kept.append((value, out))
+            for value in (step, step + 1):
+                with line.borrow(timeout=10) as item:
+                    kept.append((value, item))
+    assert [array.tolist() for _, array in kept] == [[value] * 4 for value, _ in kept]
+
+
+def test_a_reserve_that_raises_puts_nothing_and_frees_its_room():
+    with baton.Queue(1, 64, "cpu") as line:
+        with pytest.raises(KeyError), line.reserve(2, "float32") as out:
+            raise KeyError
+        line.put_nowait(out.dtype)
+        assert line.get_nowait() == np.float32
+        for shape, dtype, words in (
+            (17, "float32", "slot_bytes=68"),
+            (-1, "int8", "negative"),
+            (1, "floaty", "no element type"),
+            (1, object, "shared memory"),
+        ):
+            with pytest.raises(ValueError, match=words), line.reserve(shape, dtype):
+                pass
+
+
+class Fails:
+    """Raises the first `times` that it is unpickled."""
+
+    raised = 0
+
+    def __init__(self, kind, times):
+        self.arguments = kind, times
+
+    def __reduce__(self):
+        return Fails.load, self.arguments
+
+    @staticmethod
+    def load(kind, times):
+        if Fails.raised < times:
+            Fails.raised += 1
+            raise kind
+        return "loaded"
+
+
+@pytest.mark.parametrize(
+    ("kind", "times", "then"),
+    [(MemoryError, 1, "loaded"), (TimeoutError, 1, "loaded"), (KeyError, 9, "next")],
+)
+def test_a_get_that_fails_takes_the_item_only_if_it_can_never_be_loaded(kind, times, then):
+    Fails.raised = 0
+    with baton.Queue(2, 64, "cpu") as line:
+        line.put(Fails(kind, times))
+        line.put("next")
+        with pytest.raises(kind):
+            line.get()
+        assert line.get_nowait() == then
+
+
+def test_threads_that_race_fill_the_queue_exactly():
+    barrier = threading.Barrier(6)
+
+    def put(line):
+        barrier.wait()
+        with contextlib.suppress(queue.Full):
+            line.put_nowait(np.ones(1 << 20, "uint8"))
+            return 1
+        return 0
+
+    with baton.Queue(2, 1 << 20, "cpu") as line, ThreadPoolExecutor(6) as threads:
+        for _ in range(20):
+            assert sum(threads.map(put, [line] * 6)) == 2
+            line.get_nowait(), line.get_nowait()
+
+
+def put_one(line):
+    line.put(1)
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
+def test_a_queue_is_freed_once_no_process_can_use_it(spawn, method):
+    line = baton.Queue(1, 64, "cpu")
+    name = line._name
+    spawn(put_one, line, method=method).join()
+    assert line.get(timeout=10) == 1
+    line.close()
+    wait_for(lambda: name not in baton.channels())
+
+
+def test_a_queue_stays_for_a_process_that_has_yet_to_unpickle_it():
+    line = baton.Queue(1, 64, "cpu")
+    line.put("hello")
+    name, pickled = line._name, pickle.dumps(line)
+    del line
+    assert pickle.loads(pickled).get_nowait() == "hello"
+    wait_for(lambda: name not in baton.channels())
+
+
+def use_own_queue_late(report):
+    line = baton.Queue(1, 64, "cpu")
+    threading.Timer(0.2, lambda: (line.put(7), report.send(line.get(timeout=5)))).start()
+
+
+def test_a_childs_own_queue_stays_open_for_its_last_thread(spawn):
+    ours, theirs = multiprocessing.Pipe()
+    spawn(use_own_queue_late, theirs).join()
+    assert ours.poll() and ours.recv() == 7
 
 
 def test_maxsize_and_timeouts_behave_as_in_the_standard_library():
@@ -66,8 +200,10 @@ def test_maxsize_and_timeouts_behave_as_in_the_standard_library():
             line.put(3, timeout=0.01)
         assert line.get_nowait() == 1
         line.put_nowait(3)
-    with pytest.raises(baton.Closed):
-        line.get()
+    for kind in (baton.Closed, ValueError):
+        for call in (line.get, lambda: line.put(obj=1)):
+            with pytest.raises(kind):
+                call()
 
 
 def test_too_large_an_item_names_the_size_to_ask_for():

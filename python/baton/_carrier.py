@@ -1,0 +1,95 @@
+"""What a framework supplies so that its arrays can travel outside the pickle of a value."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+from baton import _core
+from baton._frameworks import HOST
+
+Source: TypeAlias = tuple[int, int, int, Sequence[int], Sequence[int], int | None, bool]
+"""An array for `_core.Packing`: its address, device, item size, shape, strides and stream, and
+whether it keeps its layout."""
+Place: TypeAlias = tuple[int, int, bool, int, list[int], int]
+"""A packed array: its block's offset and size, whether it is alone there, its own offset and
+strides in elements, and the device that it came from."""
+Spec: TypeAlias = tuple[Any, ...]
+"""What else its carrier needs to rebuild it."""
+
+
+class Delivery(enum.Enum):
+    COPIES = enum.auto()
+    """Ordinary arrays, each on the device that it came from."""
+    VIEWS = enum.auto()
+    """Views, but for arrays that came from another device than the channel's."""
+    ALL_VIEWS = enum.auto()
+    """Views of every array whose framework can use the channel's device."""
+
+
+class Reader:
+    """The state of one value's unpacking."""
+
+    __slots__ = ("blocks", "delivery", "home", "on_gpu", "places", "region")
+
+    def __init__(
+        self, region: _core.Region, delivery: Delivery, home: int, places: list[Place]
+    ) -> None:
+        self.region = region
+        self.delivery = delivery
+        self.home = home
+        """The channel's device, as the sender numbers it."""
+        self.places = places
+        self.blocks: dict[int, Any] = {}
+        """By offset, the memory that several arrays share."""
+        self.on_gpu: list[tuple[Carrier, Any, int, int]] = []
+        """Each copy that a stream is making: its carrier, array, device and stream."""
+
+    def destination(self, came_from: int, any_device: bool) -> tuple[int, bool]:
+        """The device for an array, and whether it is a view. `any_device` is for its framework."""
+        here = self.region.device
+        if self.delivery is Delivery.ALL_VIEWS and (any_device or HOST not in (came_from, here)):
+            return here, True
+        device = here if came_from == self.home != HOST else came_from
+        return device, device == here and self.delivery is not Delivery.COPIES
+
+    def view(self, place: Place) -> _core.Tensor:
+        """The array's block, as bytes."""
+        return self.region.view(place[0], "uint8", (place[1],))
+
+
+class Carrier:
+    """How one framework's arrays get into a region and out of it."""
+
+    name: ClassVar[str]
+
+    @cached_property
+    def module(self) -> Any:
+        return importlib.import_module(self.name)
+
+    def describe(self, value: Any) -> tuple[Source, Spec] | None:
+        """None unless the value is a plain array that `build` can make again in full."""
+        raise NotImplementedError
+
+    def reduce(self, value: Any) -> Any:
+        """How to pickle any other value of the framework."""
+        return NotImplemented
+
+    def protect(self, array: Any, device: int, stream: int) -> None:
+        """Keeps the array's memory from reuse, even once freed, until the stream has read it."""
+
+    def share(self, array: Any, device: int) -> None:
+        """Tells the array's allocator that the current stream will use it too."""
+
+    def current_stream(self, device: int) -> int:
+        raise NotImplementedError
+
+    def describe_new(self, shape: Sequence[int], dtype: Any) -> tuple[int, Spec]:
+        """The item size and the spec of a row-major array that is yet to be made."""
+        raise NotImplementedError
+
+    def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,198 @@
+"""The future of a Pool's job, which stays sound if Ctrl-C strikes at any instant."""
+
+from __future__ import annotations
+
+import _thread
+import time
+from concurrent.futures import CancelledError, Future
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
+from concurrent.futures.process import _RemoteTraceback
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from baton import _core
+from baton._carrier import Carrier, Delivery
+from baton._parcel import is_the_values_fault, unpack
+from baton._pool_reply import Kind
+
+if TYPE_CHECKING:
+    from baton._pool_dispatch import Dispatch
+
+RemoteTraceback: type[Exception] = _RemoteTraceback
+ENDED = (FINISHED, CANCELLED_AND_NOTIFIED)
+LOST_LOCK_SECONDS = 2
+"""An interrupt in `concurrent.futures.wait` can leave a future locked for good."""
+
+
+class Sealed(NamedTuple):
+    """A reply that has not been unpacked. Its arrays are made on the stream that asks for them."""
+
+    kind: int
+    note: bytes
+    region: _core.Region
+
+
+class _Condition(_thread.RLock):  # type: ignore[misc]
+    """What Future needs of a threading.Condition. No interrupt can come between this one's
+    `__enter__` and its `with` block, and it is ten times as quick to make."""
+
+    sleepers: tuple[Any, ...] = ()
+
+    def notify_all(self) -> None:
+        sleepers, self.sleepers = self.sleepers, ()
+        for sleeper in sleepers:
+            sleeper.release()
+
+
+class Task(Future[Any]):
+    _condition: Any
+    _state = PENDING
+    _result: Any = None
+    _exception: BaseException | None = None
+    _locked_out_since: float | None = None
+    _on_gpu: tuple[tuple[Carrier, Any, int, set[int], _core.Completion], ...] = ()
+    """Each array of the result that a stream has made, with its streams and its copy."""
+
+    call: tuple[bytes, _core.Region] | None = None
+    """The note and the arguments, while the job waits for a slot or may be run again."""
+    slot: _core.Slot | None = None
+    """While it is being sent from the backlog."""
+    is_sent = False
+    runs_lost = 0
+
+    def __init__(self, dispatch: Dispatch, tag: int) -> None:
+        self._condition = _Condition()
+        self._waiters: list[Any] = []
+        self._done_callbacks: list[Any] = []
+        self._dispatch = dispatch
+        self.tag = tag
+
+    def has_ended(self) -> bool:
+        return self._state in ENDED
+
+    def is_watched(self) -> bool:
+        return bool(self._waiters or self._done_callbacks)
+
+    def running(self) -> bool:
+        if self._state == PENDING and self._dispatch.is_running(self):
+            with self._condition:
+                self._state = RUNNING if self._state == PENDING else self._state
+        return self._state == RUNNING
+
+    def cancel(self) -> bool:
+        if self._state == PENDING:
+            with self._dispatch.lock, self._condition:
+                if withdrawn := self._state == PENDING and self._dispatch.withdraw(self):
+                    self._end(CANCELLED_AND_NOTIFIED, None, None)
+                    self._dispatch.tasks.pop(self.tag, None)
+            if withdrawn:
+                self._invoke_callbacks()  # type: ignore[attr-defined]
+        return self.cancelled()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._state not in ENDED:
+            self._dispatch.wait_for(self, timeout)
+        if self._state == CANCELLED_AND_NOTIFIED:
+            raise CancelledError
+        with self._condition:
+            if type(self._result) is Sealed:
+                self._result, self._exception = self.open(self._result)
+                self._dispatch.unopened.pop(self.tag, None)
+            elif self._on_gpu:
+                self._share_with_current_streams()
+        return self._exception
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            if self.exception(timeout) is not None:
+                raise self._exception  # type: ignore[misc]
+            return self._result
+        finally:
+            del self  # The exception's traceback would otherwise keep the future in a cycle.
+
+    def open(self, sealed: Sealed) -> tuple[Any, BaseException | None]:
+        """The job's result and its exception."""
+        load = partial(unpack, sealed.note, sealed.region, Delivery.COPIES)
+        try:
+            value, reader = load()
+        except BaseException as error:
+            if not is_the_values_fault(error, load):
+                raise
+            return None, error.with_traceback(None)  # Its frames would hold on to the slot.
+        if reader.on_gpu:
+            done = {key: _core.Completion(*key) for key in {each[2:] for each in reader.on_gpu}}
+            self._on_gpu = tuple(
+                (carrier, array, device, {stream}, done[device, stream])
+                for carrier, array, device, stream in reader.on_gpu
+            )
+        if sealed.kind != Kind.RAISED:
+            return value, None
+        raised, text = value
+        raised.__cause__ = RemoteTraceback(f'\n"""\n{text}"""')
+        return None, raised
+
+    def _share_with_current_streams(self) -> None:
+        for carrier, array, device, streams, copy in self._on_gpu:
+            if (stream := carrier.current_stream(device)) not in streams:
+                copy.wait()
+                carrier.share(array, device)
+                streams.add(stream)
+
+    def _end(self, state: str, result: Any, error: BaseException | None) -> None:
+        self._result, self._exception, self._state = result, error, state
+        self.call = self.slot = None
+        for waiter in self._waiters:
+            if state != FINISHED:
+                waiter.add_cancelled(self)
+            elif error is None:
+                waiter.add_result(self)
+            else:
+                waiter.add_exception(self)
+        self._condition.notify_all()
+
+    def try_to_end(
+        self, state: str, result: Any, error: BaseException | None, *, if_watched: bool
+    ) -> bool:
+        """Ends it unless another thread has its lock, and says whether it has ended."""
+        lock = self._condition
+        try:
+            if not lock.acquire(False):
+                self._locked_out_since = self._locked_out_since or time.monotonic()
+                if time.monotonic() - self._locked_out_since < LOST_LOCK_SECONDS:
+                    return False
+            if self._state not in ENDED and (if_watched or not self.is_watched()):
+                self._end(state, result, error)
+                if self._done_callbacks:
+                    self._dispatch.callbacks.put(self)
+            return self._state in ENDED
+        finally:
+            if lock._is_owned():
+                lock.release()
+
+    def leave_slot(self) -> bool:
+        """Moves an unopened result into a stash, unless another thread has its lock."""
+        lock = self._condition
+        try:
+            if not lock.acquire(False):
+                return False
+            if type(sealed := self._result) is Sealed:
+                stash = _core.Region(sealed.region.nbytes, sealed.region.device)
+                stash.copy_in(sealed.region)
+                self._result = sealed._replace(region=stash)
+            return True
+        finally:
+            if lock._is_owned():
+                lock.release()
+
+    def sleep(self, seconds: float) -> None:
+        """Until it ends, or for that long."""
+        sleeper = _thread.allocate_lock()
+        sleeper.acquire()
+        with self._condition:
+            if self.has_ended():
+                return
+            self._condition.sleepers += (sleeper,)
+        if not sleeper.acquire(timeout=seconds):
+            with self._condition:
+                others = (each for each in self._condition.sleepers if each is not sleeper)
+                self._condition.sleepers = tuple(others)

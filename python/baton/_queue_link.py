@@ -1,0 +1,178 @@
+"""One process's link to a Queue's channel, and when the channel ends."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import threading
+import time
+import weakref
+from functools import partial
+from multiprocessing.util import Finalize, is_exiting
+
+from baton import _core
+from baton._carrier_ndarray import CUPY
+from baton._lifetime import ATTACH_SECONDS, finalizer, track
+from baton.errors import QueueClosed
+
+POLL_SECONDS = 0.1
+
+
+class Owned:
+    """A channel that this process made. It ends with this process, or once none can use it."""
+
+    def __init__(self, channel: _core.Channel) -> None:
+        self._name = channel.name
+        untrack = track(channel.name)
+
+        def close() -> None:
+            channel.close(0)
+            channel._leave()
+            untrack()
+
+        self.end = finalizer(None, close, late=True)
+
+    def end_when_unused(self) -> None:
+        if not self._end_if_unused():
+            # This may run inside the garbage collector, where `threading` could deadlock.
+            _thread.start_new_thread(self._watch, ())
+
+    def _end_if_unused(self) -> bool:
+        if self.end.still_active() and not _core.is_referenced(self._name):
+            self.end()
+        return not self.end.still_active()
+
+    def _watch(self) -> None:
+        while not self._end_if_unused():
+            time.sleep(POLL_SECONDS)
+
+
+class Ends:
+    """A process's seats in the channel, each taken when it is first needed."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.RLock()
+        self._closed = False
+        self.producer: _core.Producer | None = None
+        self.consumer: _core.Consumer | None = None
+
+    def _require_open(self) -> None:
+        status = None if self._closed else _core.status(self._name)
+        if status is None or not status["owner_alive"]:
+            raise QueueClosed("the queue is closed, or the process that made it has ended")
+
+    def attach_producer(self) -> _core.Producer:
+        with self._lock:
+            if self.producer is None:
+                self._require_open()
+                self.producer = _core.Producer.attach(self._name, timeout=ATTACH_SECONDS)
+            return self.producer
+
+    def attach_consumer(self) -> _core.Consumer:
+        with self._lock:
+            if self.consumer is None:
+                self._require_open()
+                self.consumer = _core.Consumer(self._name, timeout=ATTACH_SECONDS)
+            return self.consumer
+
+    def flush(self) -> None:
+        """Waits for this process's copies, without which its last items would be lost."""
+        if producer := self.producer:
+            producer.flush()
+            CUPY.let_go_of_read_arrays()
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            with self._lock:
+                self._closed = True
+                producer, self.producer = self.producer, None
+                consumer, self.consumer = self.consumer, None
+            if producer:
+                producer._leave()
+            if consumer:
+                consumer.close()
+
+
+def _leave(ends: Ends, references: list[_core.Reference], owned: Owned | None) -> None:
+    if is_exiting():
+        ends.flush()  # An exit handler may still use the queue.
+        return
+    try:
+        ends.close()
+    finally:
+        references.clear()
+        if owned:
+            owned.end_when_unused()
+
+
+class Link:
+    """Shared by a process's Queue objects for one channel, so that its items stay in order."""
+
+    def __init__(self, name: str, owned: Owned | None) -> None:
+        self.name = name
+        self.owned = owned
+        self.users: weakref.WeakSet[object] = weakref.WeakSet()
+        self._references = [_core.Reference(name)]
+        self._start()
+
+    def _start(self) -> None:
+        self.ends = Ends(self.name)
+        self._finalizer: Finalize | None = None
+
+    def own_ends(self) -> Ends:
+        """The ends, for a caller that is about to attach one."""
+        # A forked multiprocessing child forgets the finalizers that it had before its target ran.
+        if not (self._finalizer and self._finalizer.still_active()):
+            leave = partial(_leave, self.ends, self._references, self.owned)
+            self._finalizer = finalizer(self, leave, late=True)
+        return self.ends
+
+    def restart_after_fork(self) -> None:
+        self.owned = None
+        self._start()
+
+    def lend(self) -> None:
+        for reference in self._references:
+            reference.lend()
+
+    def redeem(self) -> None:
+        for reference in self._references:
+            reference.redeem()
+
+    def drop(self, user: object) -> None:
+        with _lock:
+            self.users.discard(user)
+            if self.users:
+                return
+            if _links.get(self.name) is self:
+                del _links[self.name]
+        self.own_ends()
+        if self._finalizer:
+            self._finalizer()
+
+
+_lock = threading.RLock()
+_links: weakref.WeakValueDictionary[str, Link] = weakref.WeakValueDictionary()
+
+
+def link_to(name: str, user: object, channel: _core.Channel | None = None) -> Link:
+    """This process's link to the channel, which it gives as `channel` if it has just made it."""
+    with _lock:
+        if (link := _links.get(name)) is None:
+            link = _links[name] = Link(name, Owned(channel) if channel else None)
+            link.own_ends()
+        link.users.add(user)
+        return link
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for link in list(_links.values()):
+        link.restart_after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

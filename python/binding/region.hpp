@@ -1,0 +1,49 @@
+#pragma once
+
+#include <baton/packing.hpp>
+#include <baton/stash.hpp>
+
+#include "python/binding/leases.hpp"
+
+namespace baton::python {
+
+/// Bytes of a slot or of a stash, which a value is packed into or read from. It keeps a slot's
+/// lease from being dropped, but is no view: it is of no use once the lease has ended.
+class Region {
+ public:
+  Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes);
+  /// A new stash.
+  Region(std::size_t bytes, int device);
+
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] int device() const { return location_.device; }
+  /// Throws if that range lies outside it, or if its lease has ended.
+  [[nodiscard]] Location at(std::size_t offset, std::size_t bytes) const;
+  [[nodiscard]] Region part(std::size_t offset, std::size_t bytes) const;
+  [[nodiscard]] Tensor view(std::size_t offset, const TensorInfo& info) const;
+
+  /// Whether a stash's copies have finished. A slot's always have, by the time that it is leased.
+  [[nodiscard]] bool is_ready() const;
+  void wait_until_ready() const;
+  /// Call after queueing work on its memory.
+  void add_stream(Stream stream) const;
+
+ private:
+  std::shared_ptr<Handle> lease_;
+  std::shared_ptr<Stash> stash_;
+  Location location_;
+  std::size_t bytes_;
+};
+
+/// Releases the GIL for a copy that takes long or waits for a GPU. For any other, that would cost
+/// more than the copy.
+std::optional<Unlocked> unlock_for_copy(std::size_t bytes, bool waits_for_gpu);
+
+// NOLINTBEGIN(performance-no-int-to-ptr)
+inline Stream to_stream(std::intptr_t handle) { return reinterpret_cast<Stream>(handle); }
+inline std::byte* to_pointer(std::uintptr_t address) {
+  return reinterpret_cast<std::byte*>(address);
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+}  // namespace baton::python
