@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -27,12 +27,9 @@ class Torch(Carrier):
         return {self.module.Tensor: False, self.module.nn.Parameter: True}
 
     @cached_property
-    def _raw_stream(self) -> Any:
-        return self.module._C._cuda_getCurrentRawStream
-
-    def current_stream(self, device: int) -> int:
+    def current_stream(self) -> Callable[[int], int]:
         self.module.cuda.init()
-        return int(self._raw_stream(device))
+        return self.module._C._cuda_getCurrentRawStream  # type: ignore[no-any-return]
 
     def describe(self, value: Any) -> tuple[Source, Spec] | None:
         is_parameter = self._plain_types.get(type(value))
@@ -51,7 +48,7 @@ class Torch(Carrier):
         ):
             return None
         device = value.get_device()
-        stream = self._raw_stream(device) if on_gpu else None
+        stream = self.current_stream(device) if on_gpu else None
         shape = tuple(value.shape)
         source = address, device, value.element_size(), shape, value.stride(), stream, True
         return source, (dtype_name(value.dtype), shape, requires_grad, is_parameter)
@@ -79,7 +76,7 @@ class Torch(Carrier):
         array.record_stream(_stream_object(device, stream))
 
     def share(self, array: Any, device: int) -> None:
-        self.protect(array, device, self._raw_stream(device))
+        self.protect(array, device, self.current_stream(device))
 
     def describe_new(self, shape: Sequence[int], dtype: Any) -> tuple[int, Spec]:
         found = getattr(self.module, dtype_name(dtype), None)

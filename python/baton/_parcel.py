@@ -88,18 +88,19 @@ class Parcel:
 
     __slots__ = ("_body", "_device", "_long_note", "arrays", "nbytes", "note", "packing")
 
-    def __init__(self, value: Any, device: int) -> None:
+    def __init__(self, value: Any, device: int, function: object = None) -> None:
+        """With a `function`, what arrives is the call `(function, (value,), {})`."""
         carrier = _carrier_of(type(value))
-        self._body: bytes | tuple[str, Spec]
+        self._body: bytes | tuple[str, Spec, bytes]
         # A lone array needs no pickle, unless its type does.
         if carrier and (found := carrier.describe(value)) and isinstance(found[1][0], str):
             self.arrays = [(carrier, value, found[0])]
-            self._body = carrier.name, found[1]
+            self._body = carrier.name, found[1], pickle.dumps(function) if function else b""
         else:
             stream = io.BytesIO()
             pickler = _Pickler(stream, 5, buffer_callback=_stays_in_band)
             self.arrays = pickler.arrays = []
-            pickler.dump(value)
+            pickler.dump((function, (value,), {}) if function else value)
             self._body = stream.getvalue()
         self._device = device
         self.packing = _core.Packing([array[2] for array in self.arrays])
@@ -157,12 +158,16 @@ def unpack(note: bytes, region: _core.Region, delivery: Delivery) -> tuple[Any, 
         parts = marshal.loads(region.part(parts[0] - parts[1], parts[1]).read_bytes())
     _, home, places, body = parts
     reader = Reader(region, delivery, home, places)
-    if type(body) is tuple:
-        return _build(reader, 0, *body), reader
-    return pickle.loads(body, buffers=itertools.repeat(reader)), reader
+    if type(body) is bytes:
+        return pickle.loads(body, buffers=itertools.repeat(reader)), reader
+    carrier, spec, function = body
+    array = CARRIERS[carrier].build(reader, places[0], spec)
+    return (pickle.loads(function), (array,), {}) if function else array, reader
 
 
-def is_the_values_fault(error: BaseException, load: Callable[[], object]) -> bool:
+def is_the_values_fault(
+    error: BaseException, load: Callable[..., object], *arguments: object
+) -> bool:
     """Whether a value whose loading raised `error` can never be loaded here.
 
     Not if memory was short or a graph was being captured. Nor if the error came from a signal
@@ -172,7 +177,7 @@ def is_the_values_fault(error: BaseException, load: Callable[[], object]) -> boo
     if isinstance(error, passing) or type(error).__name__ == "OutOfMemoryError":
         return False
     try:
-        load()
+        load(*arguments)
     except type(error):
         return True
     return False

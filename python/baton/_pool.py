@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from multiprocessing.context import BaseContext
+from types import FunctionType
 from typing import Any
 
 from baton import _core
@@ -113,10 +114,13 @@ class Pool(Executor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Schedules `fn(*args, **kwargs)`, and copies its arrays now, on the current stream."""
         self._dispatch.require_open()
+        # A plain function of one array, the commonest call, is quicker to pack apart.
+        plain = type(fn) is FunctionType and len(args) == 1 and not kwargs
+        call = (args[0], self._device, fn) if plain else ((fn, args, kwargs), self._device, None)
         try:
-            parcel = Parcel((fn, args, kwargs), self._device)
+            parcel = Parcel(*call)
         except Exception as error:
-            if not is_the_values_fault(error, lambda: Parcel((fn, args, kwargs), self._device)):
+            if not is_the_values_fault(error, Parcel, *call):
                 raise
             failed: Future[Any] = Future()
             failed.set_exception(error)

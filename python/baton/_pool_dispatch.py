@@ -64,6 +64,7 @@ class Dispatch:
         """What has been collected, and has not reached its future."""
         self._admitting = threading.RLock()
         self._collector: object = None
+        self._collected_at = 0.0
 
     def require_open(self) -> None:
         if self.refusal:
@@ -179,21 +180,30 @@ class Dispatch:
             elif self._arrived or (self._backlog and self._has_few_in_flight()):
                 seconds = min(seconds, SHORTEST_WAIT)
             self.producer._collect_into(self._arrived, seconds)
+            self._collected_at = time.monotonic()
             return True
         finally:
             if self._collector is turn:
                 self._collector = None
 
+    def needs_manager(self) -> bool:
+        """Whether the helpers have left something undone, or have not collected lately."""
+        waited = time.monotonic() - self._collected_at
+        return bool(self._arrived or self._backlog) or waited > LONGEST_WAIT / 2
+
     def _has_few_in_flight(self) -> bool:
         return bool(self.producer.outstanding < self._most_unopened)
 
     def advance(self, as_manager: bool) -> bool:
-        """Ends the jobs that have arrived, and sends those that wait. True if one was watched."""
+        """Ends the jobs that have arrived, and sends those that wait.
+
+        Tells the manager whether one of them was watched.
+        """
         watched = False
         with self.lock:
             for tag in list(self._arrived):
                 task = self.tasks.get(tag & ~ISOLATED)
-                watched = watched or (task is not None and task.is_watched())
+                watched = watched or (as_manager and task is not None and task.is_watched())
                 if task is None or self._settle(task, self._arrived[tag], as_manager):
                     del self._arrived[tag]
             while self._backlog and self._send_first():

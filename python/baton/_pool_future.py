@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import _thread
 import time
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
 from concurrent.futures.process import _RemoteTraceback
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from itertools import starmap
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 from baton import _core
 from baton._carrier import Carrier, Delivery
@@ -20,11 +23,13 @@ if TYPE_CHECKING:
 
 RemoteTraceback: type[Exception] = _RemoteTraceback
 ENDED = (FINISHED, CANCELLED_AND_NOTIFIED)
+_DEVICE_AND_STREAM = itemgetter(2, 3)
 LOST_LOCK_SECONDS = 2
 """An interrupt in `concurrent.futures.wait` can leave a future locked for good."""
 
 
-class Sealed(NamedTuple):
+@dataclass(slots=True)
+class Sealed:
     """A reply that has not been unpacked. Its arrays are made on the stream that asks for them."""
 
     kind: int
@@ -50,8 +55,9 @@ class Task(Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _locked_out_since: float | None = None
-    _on_gpu: tuple[tuple[Carrier, Any, int, set[int], _core.Completion], ...] = ()
-    """Each array of the result that a stream has made, with its streams and its copy."""
+    _on_gpu: Sequence[tuple[Carrier, Any, int, int]] = ()
+    """As in Reader, for the result."""
+    _copies: Sequence[_core.Completion] = ()
 
     call: tuple[bytes, _core.Region] | None = None
     """The note and the arguments, while the job waits for a slot or may be run again."""
@@ -112,19 +118,16 @@ class Task(Future[Any]):
 
     def open(self, sealed: Sealed) -> tuple[Any, BaseException | None]:
         """The job's result and its exception."""
-        load = partial(unpack, sealed.note, sealed.region, Delivery.COPIES)
+        arguments = sealed.note, sealed.region, Delivery.COPIES
         try:
-            value, reader = load()
+            value, reader = unpack(*arguments)
         except BaseException as error:
-            if not is_the_values_fault(error, load):
+            if not is_the_values_fault(error, unpack, *arguments):
                 raise
             return None, error.with_traceback(None)  # Its frames would hold on to the slot.
         if reader.on_gpu:
-            done = {key: _core.Completion(*key) for key in {each[2:] for each in reader.on_gpu}}
-            self._on_gpu = tuple(
-                (carrier, array, device, {stream}, done[device, stream])
-                for carrier, array, device, stream in reader.on_gpu
-            )
+            self._on_gpu = reader.on_gpu
+            self._copies = [*starmap(_core.Completion, set(map(_DEVICE_AND_STREAM, reader.on_gpu)))]
         if sealed.kind != Kind.RAISED:
             return value, None
         raised, text = value
@@ -132,11 +135,12 @@ class Task(Future[Any]):
         return None, raised
 
     def _share_with_current_streams(self) -> None:
-        for carrier, array, device, streams, copy in self._on_gpu:
-            if (stream := carrier.current_stream(device)) not in streams:
-                copy.wait()
+        for carrier, array, device, stream in self._on_gpu:
+            if carrier.current_stream(device) != stream:
+                for copy in self._copies:
+                    copy.wait()
+                self._copies = ()
                 carrier.share(array, device)
-                streams.add(stream)
 
     def _end(self, state: str, result: Any, error: BaseException | None) -> None:
         self._result, self._exception, self._state = result, error, state
@@ -178,7 +182,7 @@ class Task(Future[Any]):
             if type(sealed := self._result) is Sealed:
                 stash = _core.Region(sealed.region.nbytes, sealed.region.device)
                 stash.copy_in(sealed.region)
-                self._result = sealed._replace(region=stash)
+                sealed.region = stash
             return True
         finally:
             if lock._is_owned():

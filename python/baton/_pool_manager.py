@@ -126,8 +126,9 @@ class Manager:
             dispatch.is_helped = False
             if stands_back or not dispatch.collect(LONGEST_WAIT):
                 self._nap(STAND_BACK_SECONDS)
+            if not stands_back or dispatch.needs_manager():
                 dispatch.collect(0)
-            watched = dispatch.advance(as_manager=True)
+                watched = dispatch.advance(as_manager=True)
             if time.monotonic() > check_at and not self._aborted:
                 check_at = time.monotonic() + CHECK_SECONDS
                 self._workers.replace_the_ended()

@@ -151,13 +151,10 @@ class Queue:
 
     @staticmethod
     def _unpack(job: _core.Job, delivery: Delivery) -> Any:
-        def load() -> Any:
-            return unpack(job.user_bytes, job._region(), delivery)[0]
-
         try:
-            return load()
+            return unpack(job.user_bytes, job._region(), delivery)[0]
         except BaseException as error:
-            job._taken = is_the_values_fault(error, load)
+            job._taken = is_the_values_fault(error, unpack, job.user_bytes, job._region(), delivery)
             raise
 
     def _delivery_for(self, lease: _core.Lease) -> Delivery:
