@@ -51,7 +51,8 @@ require_python() {
   fi
   [[ -x $python ]] || python3 -m venv "$build/venv"
   local lists=(-r "$root/scripts/requirements.txt")
-  # Ray is large, and lags behind new Pythons, so only its own tests ask for it.
+  # These are large, and lag behind new Pythons, so only their own tests ask for them.
+  [[ " $* " != *" torch "* ]] || lists+=(-r "$root/scripts/requirements-frameworks.txt")
   [[ " $* " != *" ray "* ]] || lists+=(-r "$root/scripts/requirements-ray.txt")
   "$python" -m pip install -q --disable-pip-version-check "${lists[@]}" >&2
 }

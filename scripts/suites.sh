@@ -37,16 +37,38 @@ test_cluster() {
   run_pytest tests/cluster -m gpu
 }
 
+test_frameworks() {
+  require_python numpy pytest hypothesis torch jax
+  run_pytest tests/python/test_values.py -m 'not gpu' --no-skips
+}
+
+# build_sanitized SANITIZERS [CMAKE OPTIONS]: builds for the host, and sets $folder.
+build_sanitized() {
+  folder=$build/${1%,*}
+  configure "$folder" -DBATON_DEVELOP=ON -DBATON_CUDA=OFF -DCMAKE_BUILD_TYPE=None \
+    -DCMAKE_CXX_FLAGS=-O1 -DBATON_SANITIZE="$1" "${@:2}"
+  cmake --build "$folder" >&2
+}
+
+test_asan() {
+  local folder
+  build_sanitized address,undefined -DBATON_PYTHON=ON -DPython_EXECUTABLE="$python"
+  BATON_CHAOS_FAULTS=100 run_ctest "$folder" -E gpu -j 2
+  cp "$root"/python/baton/*.py "$folder/python/baton"
+  # Python is not built with the sanitizer, so it preloads it. It frees little at exit, on purpose.
+  LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
+    ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc BATON_PROGRAMS=$folder/bin \
+    run_pytest -m 'not gpu' -o pythonpath="$folder/python tests" tests/python \
+    --ignore tests/python/test_values.py
+}
+
 test_sanitized() {
-  local sanitizers
-  for sanitizers in address,undefined thread; do
-    local folder=$build/${sanitizers%,*}
-    configure "$folder" -DBATON_DEVELOP=ON -DBATON_CUDA=OFF -DBATON_PYTHON=OFF \
-      -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 -DBATON_SANITIZE="$sanitizers"
-    cmake --build "$folder"
-    BATON_CHAOS_FAULTS=300 run_ctest "$folder" -E gpu -j 2
-    BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu' tests/command
-  done
+  local folder
+  test_asan
+  BATON_PROGRAMS=$build/address/bin run_pytest -m 'not gpu' tests/command
+  build_sanitized thread
+  BATON_CHAOS_FAULTS=300 run_ctest "$folder" -E gpu -j 2
+  BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu' tests/command
 }
 
 test_fuzzed() {
@@ -66,7 +88,8 @@ run_suites() {
   local suite=${1:-all}
   case $suite in
     all | systemd) require_systemd || [[ $suite == all ]] ;;
-    unit | channel | chaos | command | python | cluster | install | gpu | sanitize | fuzz) ;;
+    unit | channel | chaos | command | python | frameworks | cluster | install | gpu) ;;
+    asan | sanitize | fuzz) ;;
     *) echo "There is no suite '$suite'; ./dev lists them" >&2 && return 2 ;;
   esac
   case $suite in
@@ -92,8 +115,10 @@ run_suites() {
       run_pytest tests/systemd -m 'not gpu' --no-skips
       run_pytest tests/systemd -m gpu
       ;;
+    frameworks) test_frameworks ;;
     cluster) test_cluster ;;
     gpu) test_gpu ;;
+    asan) test_asan ;;
     sanitize) test_sanitized ;;
     fuzz) test_fuzzed ;;
   esac

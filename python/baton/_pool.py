@@ -111,6 +111,11 @@ class Pool(Executor):
         self._manager = Manager(self._dispatch, context, workers, setup)
         weakref.finalize(self, self._manager.shut_down, wait=False).atexit = False
 
+    @property
+    def _processes(self) -> dict[int, Any]:
+        """Programs use this of a ProcessPoolExecutor, which has no other way to its workers."""
+        return self._manager.workers.by_pid()
+
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Schedules `fn(*args, **kwargs)`, and copies its arrays now, on the current stream."""
         self._dispatch.require_open()

@@ -26,7 +26,8 @@ ABORT_SECONDS = 10
 class Manager:
     def __init__(self, dispatch: Dispatch, context: Any, count: int, setup: WorkerSetup) -> None:
         self._dispatch = dispatch
-        self._workers = Workers(context, count, setup)
+        self._count = count
+        self.workers = Workers(context, count, setup)
         self._aborted = False
         self._has_ended = False
         self._untrack = track(setup.channel)
@@ -38,7 +39,7 @@ class Manager:
         )
         thread = threading.Thread(target=self._manage, name="baton.Pool", daemon=True)
         try:
-            self._workers.start()
+            self.workers.start()
             self._at_exit = finalizer(self, self._shut_down_at_exit, late=False)
             thread.start()
         except BaseException:
@@ -65,7 +66,9 @@ class Manager:
             return
         try:
             self._refuse_after_shutdown()
-            for task in reversed(list(self._dispatch.tasks.values())) if cancel else ():
+            # As in the standard library, a job that has a worker to itself counts as begun.
+            waiting = list(self._dispatch.tasks.values())[self._count :] if cancel else []
+            for task in reversed(waiting):
                 task.cancel()
             if wait and threading.current_thread() is not self._caller:
                 with self._working:
@@ -79,7 +82,7 @@ class Manager:
             return
         self._aborted = True
         self._refuse_after_shutdown()
-        self._workers.kill()
+        self.workers.kill()
         deadline = time.monotonic() + ABORT_SECONDS
         while not self._has_ended and time.monotonic() < deadline:
             time.sleep(SHORTEST_WAIT)
@@ -131,7 +134,7 @@ class Manager:
                 watched = dispatch.advance(as_manager=True)
             if time.monotonic() > check_at and not self._aborted:
                 check_at = time.monotonic() + CHECK_SECONDS
-                self._workers.replace_the_ended()
+                self.workers.replace_the_ended()
 
     def _nap(self, seconds: float) -> None:
         with suppress(queue.Empty):
@@ -144,13 +147,13 @@ class Manager:
             # Workers leave when they hear of this. One that has run none of the user's set-up yet
             # is not worth waiting for.
             producer.finish()
-            self._workers.kill(Stage.SERVING if self._aborted else Stage.IMPORTING)
+            self.workers.kill(Stage.SERVING if self._aborted else Stage.IMPORTING)
             dispatch.fail_all(cause)
             # A result that finds no room, or that is being opened, keeps the pool's memory instead.
             with dispatch.lock, suppress(Error):
                 dispatch.stash_results(keep=0)
             dispatch.unopened.clear()
-            self._workers.join()
+            self.workers.join()
         finally:
             with suppress(Error):
                 producer.close(0)

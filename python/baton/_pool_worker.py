@@ -163,6 +163,9 @@ class Workers:
                 raise BrokenProcessPool(f"a worker keeps dying as it starts: {cause}")
             self._start(index)
 
+    def by_pid(self) -> dict[int, Any]:
+        return {process.pid: process for process, _ in self._running}
+
     def kill(self, up_to: Stage = Stage.SERVING) -> None:
         for process, stage in self._running:
             if stage.value <= up_to:

@@ -100,7 +100,7 @@ def test_ctrl_c_ends_a_pool_with_a_stuck_job_and_tells_all_waiters():
 
 def test_workers_survive_a_ctrl_c_that_comes_as_they_start():
     with baton.Pool(2, 64, "cpu") as pool:
-        pids = {process.pid for process, _ in pool._manager._workers._running}
+        pids = set(pool._processes)
         future = pool.submit(os.getpid)
         while not future.done():
             for pid in pids:
