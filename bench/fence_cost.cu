@@ -52,7 +52,7 @@ int main(int argc, char** argv) {
     const Kernels kernels{settings, pool.get()};
     const OwnedEvent event = make_event(cudaEventInterprocess | cudaEventDisableTiming);
     const PinnedMemory word = allocate_pinned(sizeof(std::uint32_t));
-    remove_own_driver_files_at_exit();
+    claim_own_driver_files();
     std::printf("{");
     measure("no fence", kernels, [] {});
     std::printf(", ");

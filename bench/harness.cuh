@@ -181,7 +181,7 @@ int run_baseline(int argc, char** argv, Produce produce, Consume consume) {
     shared.prepare(settings);
     start_children(settings.consumers, settings.time,
                    [&](std::size_t rank) { consume(settings, shared, rank); });
-    detail::remove_own_driver_files_at_exit();
+    detail::claim_own_driver_files();
     return produce(settings, shared);
   });
 }

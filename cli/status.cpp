@@ -10,6 +10,7 @@
 #include "cli/suggestions.hpp"
 #include "shared/clock.hpp"
 #include "shared/fail.hpp"
+#include "shared/process.hpp"
 #include "shared/segment_file.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
@@ -110,6 +111,7 @@ int status(const StatusOptions& options) {
 
 int clean(const std::optional<std::string>& name) {
   detail::remove_abandoned_segments();
+  detail::remove_abandoned_driver_files();
   int code = 0;
   for (const std::string& channel : name ? std::vector{*name} : list_channels()) {
     try {

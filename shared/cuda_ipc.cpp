@@ -126,7 +126,7 @@ std::shared_ptr<GpuPool> create_ipc_pool(const Segment& segment, const Gpu& gpu)
   cudaIpcMemHandle_t handle{};
   check_cuda(cudaIpcGetMemHandle(&handle, pool->memory()), "export the pool");
 
-  remove_own_driver_files_at_exit();
+  claim_own_driver_files();
   Charter& charter = segment.header().charter;
   charter.pool = std::bit_cast<IpcHandle>(handle);
   charter.cuda_runtime = cuda_version(cudaRuntimeGetVersion);

@@ -54,8 +54,13 @@ std::uint64_t own_pid_namespace() {
   return info.st_ino;
 }
 
+std::string driver_file_prefix() { return concat("cuda.shm.", std::hex, geteuid(), '.'); }
+
+/// Ends the name of an empty file that says that a process's driver files are Baton's.
+std::string claim_suffix() { return concat(".baton-", own_pid_namespace()); }
+
 void unlink_driver_files(std::int64_t pid) {
-  const std::string prefix = concat("cuda.shm.", std::hex, geteuid(), '.', pid, '.');
+  const std::string prefix = concat(driver_file_prefix(), std::hex, pid, '.');
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator{"/dev/shm", ignored}) {
     const std::string name = entry.path().filename();
@@ -117,7 +122,23 @@ void remove_driver_files(std::int64_t pid) {
   }
 }
 
-void remove_own_driver_files_at_exit() {
+void remove_abandoned_driver_files() {
+  const std::string prefix = driver_file_prefix();
+  const std::string suffix = claim_suffix();
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator{"/dev/shm", ignored}) {
+    if (const std::string name = entry.path().filename();
+        name.starts_with(prefix) && name.ends_with(suffix)) {
+      remove_driver_files(std::strtoll(name.c_str() + prefix.size(), nullptr, 16));
+    }
+  }
+}
+
+void claim_own_driver_files() {
+  remove_abandoned_driver_files();
+  const std::string claim =
+      concat("/dev/shm/", driver_file_prefix(), std::hex, getpid(), claim_suffix());
+  mknod(claim.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0);
   [[maybe_unused]] static const int registered = std::atexit([] { unlink_driver_files(getpid()); });
 }
 

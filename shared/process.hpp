@@ -48,7 +48,9 @@ class ExitWatch {
 /// Removes the files that the CUDA driver keeps in /dev/shm for the IPC events that a process made,
 /// if that process has ended and no other has its number.
 void remove_driver_files(std::int64_t pid);
-/// The driver leaves them behind even after a clean exit.
-void remove_own_driver_files_at_exit();
+/// Has them removed when this process exits, which the driver does not do. If it is killed instead,
+/// even after closing its channels, `remove_abandoned_driver_files` knows them for Baton's.
+void claim_own_driver_files();
+void remove_abandoned_driver_files();
 
 }  // namespace baton::detail

@@ -8,23 +8,39 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import resource_tracker
+from pathlib import Path
 
 from baton import _core
 from baton.errors import Error
 
 ATTACH_SECONDS = 10
+SHARED_MEMORY = Path("/dev/shm")
 
 _joining_threads: dict[int, multiprocessing.util.Finalize] = {}
 """By process id."""
 
 
+def overflow_file(channel: str, tag: int | str) -> Path:
+    """Where a Pool's worker leaves a result for which its slot has no room."""
+    return SHARED_MEMORY / f"baton-result.{channel}.{tag}"
+
+
 def private_name(kind: str) -> str:
-    """No later owner takes over such a name, so this also removes those whose owner was killed."""
+    """No later owner takes over such a name, so this also clears up after killed ones."""
     for name in _core.channels():
         if re.fullmatch(r"(queue|pool)-\d+-[0-9a-f]{8}", name):
             with suppress(Error):  # It may be another user's.
                 _core.remove_if_dead(name)
+    remove_overflow_files()
     return f"{kind}-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def remove_overflow_files() -> None:
+    """Those of pools that have ended."""
+    for path in SHARED_MEMORY.glob(overflow_file("pool-*", "*").name):
+        with suppress(Error, OSError):
+            if _core.status(path.name.split(".")[1]) is None:
+                path.unlink()
 
 
 def track(name: str) -> Callable[[], None]:

@@ -12,8 +12,9 @@ from typing import Any
 from baton import _core
 from baton._carrier import Delivery
 from baton._frameworks import HOST
+from baton._lifetime import overflow_file
 from baton._parcel import LONGEST_NOTE, Parcel, padded, parcel_bytes, unpack
-from baton._pool_reply import HEADER, Kind, overflow_file
+from baton._pool_reply import HEADER, Kind
 
 
 def _call(job: _core.Job, delivery: Delivery) -> Any:

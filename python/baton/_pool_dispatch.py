@@ -24,9 +24,10 @@ from contextlib import suppress
 from typing import Any
 
 from baton import _core
+from baton._lifetime import overflow_file
 from baton._parcel import Parcel
 from baton._pool_future import Sealed, Task
-from baton._pool_reply import HEADER, Kind, overflow_file
+from baton._pool_reply import HEADER, Kind
 from baton._pool_worker import ISOLATED
 from baton.errors import Closed, Error, Misuse, WorkerLost
 

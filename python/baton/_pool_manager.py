@@ -12,9 +12,8 @@ from contextlib import suppress
 from multiprocessing.util import is_exiting
 from typing import Any
 
-from baton._lifetime import finalizer, track
+from baton._lifetime import finalizer, remove_overflow_files, track
 from baton._pool_dispatch import LONGEST_WAIT, SHORTEST_WAIT, Dispatch
-from baton._pool_reply import overflow_file
 from baton._pool_worker import Stage, Workers, WorkerSetup
 from baton.errors import Error
 
@@ -159,6 +158,4 @@ class Manager:
                 producer.close(0)
             producer._leave()
             self._untrack()
-            pattern = overflow_file(producer.name, "*")
-            for path in pattern.parent.glob(pattern.name):
-                path.unlink()
+            remove_overflow_files()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import struct
-from pathlib import Path
 
 HEADER = struct.Struct("<BQQ")
 """The kind of reply, and the offset and size of its parcel in the slot."""
@@ -16,7 +15,3 @@ class Kind(enum.IntEnum):
     """The parcel holds the exception and the text of its traceback."""
     IN_FILE = 2
     """A result for which the slot had no room, as the function has kept an argument."""
-
-
-def overflow_file(channel: str, tag: int | str) -> Path:
-    return Path("/dev/shm", f"baton-result.{channel}.{tag}")

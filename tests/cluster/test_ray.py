@@ -122,6 +122,7 @@ def test_an_input_may_use_one_buffer_and_a_function_may_change_its_copy(pool, el
 
     def double(array):
         array *= 2
+        return array
 
     bounds = [(result.min(), result.max()) for result in pool.map(double, refill())]
     assert bounds == [(2 * index, 2 * index) for index in range(200)]

@@ -1,10 +1,12 @@
-// An ordinary file stands in for the driver's device.
+// Ordinary files stand in for the driver's device, and for those that it leaves in /dev/shm.
 #include "shared/driver_lock.hpp"
 
 #include <fcntl.h>
 
 #include <filesystem>
 
+#include "shared/fail.hpp"
+#include "shared/process.hpp"
 #include "tests/support/processes.hpp"
 
 namespace baton::test {
@@ -34,6 +36,26 @@ TEST(DriverLock, outlasts_its_process_for_as_long_as_a_child_that_was_forked_bef
   looked.raise();
   EXPECT_TRUE(eventually([&] { return !is_driver_locked(probe, *byte); }));
   std::filesystem::remove(device);
+}
+
+TEST(DriverFiles, of_a_killed_process_are_removed_only_if_it_had_claimed_them) {
+  for (const bool claims : {true, false}) {
+    Process killed{[&] {
+      const auto file = concat("/dev/shm/cuda.shm.", std::hex, geteuid(), '.', getpid(), ".1");
+      const Descriptor made{open(file.c_str(), O_CREAT | O_WRONLY, 0600)};
+      if (claims) {
+        claim_own_driver_files();
+      }
+      remove_abandoned_driver_files();
+      if (std::filesystem::exists(file)) {
+        die();
+      }
+    }};
+    EXPECT_TRUE(killed.join());
+    remove_abandoned_driver_files();
+    EXPECT_EQ(count_driver_files(killed.pid()), claims ? 0U : 1U);
+    remove_driver_files(killed.pid());
+  }
 }
 
 }  // namespace
