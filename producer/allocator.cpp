@@ -107,6 +107,10 @@ std::size_t Allocator::admit_again(Slots results, Instant now) {
   };
   for (;;) {
     const Slots first = results.first(share_.room_in_queue(results.size()));
+    if (first.empty() && share_.is_blocked_by_own_slots()) {
+      layout_.header.admitted.fetch_add(1);
+      return 1;
+    }
     hold_as(first, SlotState::writing);
     if (first.empty() || share_.admit(first.size())) {
       return first.size();

@@ -58,6 +58,18 @@ bool Share::admit(std::size_t count) {
   return false;
 }
 
+bool Share::is_blocked_by_own_slots() const {
+  bool writing = false;
+  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+    const SlotWord word = seat_.board().word(slot);
+    if (word.lane() == LaneId{SlotState::queued}) {
+      return false;
+    }
+    writing = writing || (word.state == SlotState::writing && word.seat == seat_.index());
+  }
+  return writing;
+}
+
 void Share::note_acquired(Slots slots) {
   // The whole pool needs no counting, and stays the share for good.
   for (const std::uint32_t slot : size() == layout_.slots() ? Slots{} : slots) {

@@ -20,6 +20,9 @@ class Share {
   std::size_t room_in_queue(std::size_t wanted);
   /// Takes that room for slots that are now held as `writing`. False if others took it first.
   bool admit(std::size_t count);
+  /// Whether nothing is queued, and this producer is writing slots that take up room. A result that
+  /// waited for that room could then wait for ever.
+  [[nodiscard]] bool is_blocked_by_own_slots() const;
   void note_acquired(Slots slots);
 
  private:

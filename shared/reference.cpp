@@ -22,6 +22,8 @@ Reference::Reference(std::string_view name) {
   }
 }
 
+int Reference::descriptor() const { return parts_ ? parts_->lock.get() : -1; }
+
 void Reference::lend() const {
   if (parts_) {
     ++parts_->segment->header().references_lent;
@@ -30,7 +32,12 @@ void Reference::lend() const {
 
 void Reference::redeem() const {
   if (parts_) {
-    ++parts_->segment->header().references_redeemed;
+    // A loan that is redeemed twice must not pay for one that is yet to be made.
+    Header& header = parts_->segment->header();
+    std::uint64_t redeemed = header.references_redeemed.load();
+    while (redeemed < header.references_lent.load() &&
+           !header.references_redeemed.compare_exchange_weak(redeemed, redeemed + 1)) {
+    }
   }
 }
 

@@ -96,7 +96,10 @@ void SlotView::describe(const TensorInfo& tensor) const {
          "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
          "; raise slot_bytes, or acquire that many bytes");
   }
-  for (const NamedTensor& named : tensors()) {
+  // A job or a result may be described anew over the tensors that it came with.
+  const bool is_new =
+      address().seat->board().word(address().slot).state == detail::SlotState::writing;
+  for (const NamedTensor& named : is_new ? tensors() : std::vector<NamedTensor>{}) {
     if (named.offset < tensor.bytes() && named.tensor.bytes() != 0) {
       fail(ErrorCode::invalid_argument, "the described tensor would overlap tensor \"", named.name,
            "\"; describe the slot before adding named tensors, or call clear_tensors");

@@ -19,6 +19,8 @@ Place: TypeAlias = tuple[int, int, bool, int, list[int], int]
 strides in elements, and the device that it came from."""
 Spec: TypeAlias = tuple[Any, ...]
 """What else its carrier needs to rebuild it."""
+Described: TypeAlias = tuple[Source, Spec, object]
+"""Those two, and what keeps its memory alive even if the array is given other memory."""
 
 
 class Delivery(enum.Enum):
@@ -33,15 +35,17 @@ class Delivery(enum.Enum):
 class Reader:
     """The state of one value's unpacking."""
 
-    __slots__ = ("blocks", "delivery", "home", "on_gpu", "places", "region")
+    __slots__ = ("blocks", "delivery", "here", "home", "on_gpu", "places", "region")
 
     def __init__(
-        self, region: _core.Region, delivery: Delivery, home: int, places: list[Place]
+        self, region: _core.Region, delivery: Delivery, here: int, home: int, places: list[Place]
     ) -> None:
         self.region = region
         self.delivery = delivery
+        self.here = here
+        """The channel's device."""
         self.home = home
-        """The channel's device, as the sender numbers it."""
+        """The same, as the sender numbers it."""
         self.places = places
         self.blocks: dict[int, Any] = {}
         """By offset, the memory that several arrays share."""
@@ -50,7 +54,7 @@ class Reader:
 
     def destination(self, came_from: int, any_device: bool) -> tuple[int, bool]:
         """The device for an array, and whether it is a view. `any_device` is for its framework."""
-        here = self.region.device
+        here = self.here
         if self.delivery is Delivery.ALL_VIEWS and (any_device or HOST not in (came_from, here)):
             return here, True
         device = here if came_from == self.home != HOST else came_from
@@ -70,7 +74,7 @@ class Carrier:
     def module(self) -> Any:
         return importlib.import_module(self.name)
 
-    def describe(self, value: Any) -> tuple[Source, Spec] | None:
+    def describe(self, value: Any) -> Described | None:
         """None unless the value is a plain array that `build` can make again in full."""
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from baton import _core
-from baton._carrier import Carrier, Place, Reader, Source, Spec
+from baton._carrier import Carrier, Described, Place, Reader, Spec
 from baton._frameworks import HOST, has_description, view_in
 from baton.errors import InvalidArgument
 
@@ -24,7 +24,7 @@ class _Ndarray(Carrier):
 
     def _describe(
         self, array: Any, address: int, device: int, stream: int | None
-    ) -> tuple[Source, Spec] | None:
+    ) -> Described | None:
         dtype, shape = array.dtype, array.shape
         if dtype.hasobject or not dtype.itemsize:
             return None
@@ -39,7 +39,7 @@ class _Ndarray(Carrier):
             stream,
             False,
         )
-        return source, (self._spell(dtype), shape, "F" if fortran else "C")
+        return source, (self._spell(dtype), shape, "F" if fortran else "C"), None
 
     @staticmethod
     def _spell(dtype: Any) -> Any:
@@ -58,7 +58,7 @@ class _Ndarray(Carrier):
 class NumPy(_Ndarray):
     name = "numpy"
 
-    def describe(self, value: Any) -> tuple[Source, Spec] | None:
+    def describe(self, value: Any) -> Described | None:
         return self._describe(value, _core.address_of(value), HOST, None)
 
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
@@ -80,7 +80,7 @@ class CuPy(_Ndarray):
     def current_stream(self, device: int) -> int:
         return int(self.module.cuda.get_current_stream(device).ptr)
 
-    def describe(self, value: Any) -> tuple[Source, Spec] | None:
+    def describe(self, value: Any) -> Described | None:
         device = value.device.id
         return self._describe(value, value.data.ptr, device, self.current_stream(device))
 
@@ -117,7 +117,7 @@ class Jax(Carrier):
 
     name = "jax"
 
-    def describe(self, value: Any) -> tuple[Source, Spec] | None:
+    def describe(self, value: Any) -> Described | None:
         place, *others = value.devices()
         layout = getattr(getattr(value, "format", None), "layout", None)
         if (
@@ -135,13 +135,15 @@ class Jax(Carrier):
         address = value.block_until_ready().unsafe_buffer_pointer()
         item = value.dtype.itemsize
         source = address, device, item, (value.size,), (item,), None, False
-        return source, (value.dtype.name, value.shape)
+        return source, (value.dtype.name, value.shape), None
 
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         name, shape = spec
         device, as_view = reader.destination(place[5], any_device=True)
         if place[1] and (as_view or device == reader.region.device != HOST):
             view = view_in("jax", reader.region.view(place[0], name, shape))
+            # As from pickle, it is tied to no device, and so can meet arrays that are.
+            view = type(view)(view.aval, view.sharding, [view], committed=False)
             return view if as_view else view.copy().block_until_ready()
         on_host = NUMPY.module.empty(shape, self.module.numpy.dtype(name))
         reader.region.copy_out(place[0], place[1], _core.address_of(on_host), HOST, None)

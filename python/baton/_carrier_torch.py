@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from baton import _core
-from baton._carrier import Carrier, Place, Reader, Source, Spec
+from baton._carrier import Carrier, Described, Place, Reader, Spec
 from baton._frameworks import HOST, dtype_name
 from baton.errors import InvalidArgument
 
@@ -31,7 +32,14 @@ class Torch(Carrier):
         self.module.cuda.init()
         return self.module._C._cuda_getCurrentRawStream  # type: ignore[no-any-return]
 
-    def describe(self, value: Any) -> tuple[Source, Spec] | None:
+    def outside_inference_mode(self, function: Callable[..., Any], *arguments: object) -> Any:
+        is_on = getattr(sys.modules.get("torch"), "is_inference_mode_enabled", None)
+        if not (is_on and is_on()):
+            return function(*arguments)
+        with self.module.inference_mode(False):
+            return function(*arguments)
+
+    def describe(self, value: Any) -> Described | None:
         is_parameter = self._plain_types.get(type(value))
         if (
             is_parameter is None
@@ -43,15 +51,16 @@ class Torch(Carrier):
             or value.is_neg()
             or ((requires_grad := value.requires_grad) and not value.is_leaf)
             or not ((on_gpu := value.is_cuda) or value.is_cpu)
-            or (not (address := value.data_ptr()) and value.numel())
+            or (not (storage := value.untyped_storage()).nbytes() and value.numel())
+            or value._is_zerotensor()
             or any(getattr(value, "names", ()))
         ):
             return None
         device = value.get_device()
         stream = self.current_stream(device) if on_gpu else None
         shape = tuple(value.shape)
-        source = address, device, value.element_size(), shape, value.stride(), stream, True
-        return source, (dtype_name(value.dtype), shape, requires_grad, is_parameter)
+        source = value.data_ptr(), device, value.element_size(), shape, value.stride(), stream, True
+        return source, (dtype_name(value.dtype), shape, requires_grad, is_parameter), storage
 
     def reduce(self, value: Any) -> Any:
         torch = self.module

@@ -60,18 +60,20 @@ def _build(reader: Reader, index: int, carrier: str, spec: Spec) -> Any:
 
 
 class _Pickler(pickle.Pickler):
-    arrays: list[tuple[Carrier, Any, Source]]
+    arrays: list[tuple[Carrier, Any, Source, object]]
+    has_descriptors = False
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         # Pipes and sockets travel as through multiprocessing, but never PyTorch's own sharing.
         if (registered := _REGISTERED.get(kind)) and not _is_torch_sharing(registered):
+            self.has_descriptors = self.has_descriptors or hasattr(value, "fileno")
             return registered(value)
         if (carrier := _carrier_of(kind)) is None or kind in copyreg.dispatch_table:
             return NotImplemented
         if (described := carrier.describe(value)) is None:
             return carrier.reduce(value)
-        self.arrays.append((carrier, value, described[0]))
+        self.arrays.append((carrier, value, described[0], described[2]))
         return _build, (_READER, len(self.arrays) - 1, carrier.name, described[1])
 
 
@@ -86,7 +88,16 @@ def _stays_in_band(buffer: pickle.PickleBuffer) -> bool:
 class Parcel:
     """A value that is ready to be written to a channel on `device`."""
 
-    __slots__ = ("_body", "_device", "_long_note", "arrays", "nbytes", "note", "packing")
+    __slots__ = (
+        "_body",
+        "_device",
+        "_long_note",
+        "arrays",
+        "has_descriptors",
+        "nbytes",
+        "note",
+        "packing",
+    )
 
     def __init__(self, value: Any, device: int, function: object = None) -> None:
         """With a `function`, what arrives is the call `(function, (value,), {})`."""
@@ -94,7 +105,8 @@ class Parcel:
         self._body: bytes | tuple[str, Spec, bytes]
         # A lone array needs no pickle, unless its type does.
         if carrier and (found := carrier.describe(value)) and isinstance(found[1][0], str):
-            self.arrays = [(carrier, value, found[0])]
+            self.arrays = [(carrier, value, found[0], found[2])]
+            self.has_descriptors = False
             self._body = carrier.name, found[1], pickle.dumps(function) if function else b""
         else:
             stream = io.BytesIO()
@@ -102,6 +114,7 @@ class Parcel:
             self.arrays = pickler.arrays = []
             pickler.dump((function, (value,), {}) if function else value)
             self._body = stream.getvalue()
+            self.has_descriptors = pickler.has_descriptors
         self._device = device
         self.packing = _core.Packing([array[2] for array in self.arrays])
         self.nbytes = self.packing.nbytes
@@ -113,13 +126,16 @@ class Parcel:
             self.nbytes = padded(self.nbytes) + len(self.note)
             self.note = marshal.dumps((self.nbytes, len(self._long_note)))
 
+    def is_on_gpu(self) -> bool:
+        return any(array[2][1] != HOST for array in self.arrays)
+
     def require_room(self, slot_bytes: int, what: str) -> None:
         require_room(self.nbytes, slot_bytes, what)
 
     def write(self, region: _core.Region) -> None:
         """Copies the arrays, each on its framework's current stream."""
         self.packing.write(region)
-        for carrier, array, source in self.arrays:
+        for carrier, array, source, _ in self.arrays:
             if source[5] is not None:
                 carrier.protect(array, source[1], source[5])
         if size := len(self._long_note):
@@ -151,13 +167,18 @@ def parcel_bytes(note: bytes) -> int:
     return int(marshal.loads(note)[0])
 
 
-def unpack(note: bytes, region: _core.Region, delivery: Delivery) -> tuple[Any, Reader]:
-    """The value, whose arrays are ready on their frameworks' current streams."""
+def unpack(
+    note: bytes, region: _core.Region, delivery: Delivery, device: int | None = None
+) -> tuple[Any, Reader]:
+    """The value, whose arrays are ready on their frameworks' current streams.
+
+    `device` is the channel's, for a region that may lie elsewhere.
+    """
     parts = marshal.loads(note)
     if len(parts) == 2:
         parts = marshal.loads(region.part(parts[0] - parts[1], parts[1]).read_bytes())
     _, home, places, body = parts
-    reader = Reader(region, delivery, home, places)
+    reader = Reader(region, delivery, region.device if device is None else device, home, places)
     if type(body) is bytes:
         return pickle.loads(body, buffers=itertools.repeat(reader)), reader
     carrier, spec, function = body
@@ -198,7 +219,7 @@ class Blank:
         self._place: Place = 0, self.nbytes, True, 0, strides, device
 
     def make(self, region: _core.Region, delivery: Delivery) -> Any:
-        reader = Reader(region, delivery, region.device, [])
+        reader = Reader(region, delivery, region.device, region.device, [])
         return self._carrier.build(reader, self._place, self._spec)
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import multiprocessing
+import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from functools import partial
 from multiprocessing.context import BaseContext
 from types import FunctionType
-from typing import Any
+from typing import Any, SupportsIndex
 
 from baton import _core
 from baton._frameworks import HOST, parse_device
@@ -40,14 +42,15 @@ def _count_workers(workers: int | None, max_workers: int | None, on_host: bool) 
         raise InvalidArgument(f"max_workers must be greater than 0, not {workers}")
     if workers > MOST_WORKERS:
         raise InvalidArgument(f"a pool has at most {MOST_WORKERS} workers, not {workers}")
-    return workers
+    return operator.index(workers)
 
 
-def _require_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int):
+def _count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, SupportsIndex):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    if value < least:
+    if (count := operator.index(value)) < least:
         raise InvalidArgument(f"{name} must be >= {least}, not {value}")
+    return count
 
 
 class Pool(Executor):
@@ -79,13 +82,13 @@ class Pool(Executor):
             raise TypeError("the second argument is slot_bytes; give mp_context by keyword")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        _require_count("retries", retries, 0)
+        retries = _count("retries", retries, 0)
         if max_pending is not None:
-            _require_count("max_pending", max_pending, 1)
+            max_pending = _count("max_pending", max_pending, 1)
         context = mp_context or multiprocessing.get_context("spawn")
         forks = context.get_start_method() == "fork"
         if max_tasks_per_child is not None:
-            _require_count("max_tasks_per_child", max_tasks_per_child, 1)
+            max_tasks_per_child = _count("max_tasks_per_child", max_tasks_per_child, 1)
         if forks and max_tasks_per_child is not None:
             raise InvalidArgument(
                 "max_tasks_per_child is incompatible with the 'fork' start method"
@@ -106,7 +109,7 @@ class Pool(Executor):
             description_bytes=0,
             drain_timeout=0,
         )
-        self._dispatch = Dispatch(producer, max_pending and max(max_pending, workers), retries)
+        self._dispatch = Dispatch(producer, workers, max_pending, retries)
         setup = WorkerSetup(producer.name, initializer, tuple(initargs), max_tasks_per_child)
         self._manager = Manager(self._dispatch, context, workers, setup)
         weakref.finalize(self, self._manager.shut_down, wait=False).atexit = False
@@ -119,6 +122,12 @@ class Pool(Executor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Schedules `fn(*args, **kwargs)`, and copies its arrays now, on the current stream."""
         self._dispatch.require_open()
+        if self._manager.forks_later:
+            self._manager.fork_workers()
+        # The arguments are looked at only after any wait, during which they could have moved.
+        return self._dispatch.with_room(partial(self._submit, fn, args, kwargs))
+
+    def _submit(self, fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
         # A plain function of one array, the commonest call, is quicker to pack apart.
         plain = type(fn) is FunctionType and len(args) == 1 and not kwargs
         call = (args[0], self._device, fn) if plain else ((fn, args, kwargs), self._device, None)
@@ -142,7 +151,7 @@ class Pool(Executor):
         **options: Any,
     ) -> Iterator[Any]:
         """The results in order. Each call is a job of its own, whatever the `chunksize`."""
-        _require_count("chunksize", chunksize, 1)
+        _count("chunksize", chunksize, 1)
         return super().map(fn, *iterables, timeout=timeout, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -39,15 +39,17 @@ def _return(job: _core.Job, parcel: Parcel, channel: str) -> bytes:
     """The parcel holds the last references to the result, which may view the job's arguments."""
     parcel.require_room(job.capacity, "the result")
     region = job._region()
+    # A pipe or a socket must be fetched from this process while it lives.
+    kind = Kind.ON_GPU if parcel.is_on_gpu() and not parcel.has_descriptors else Kind.RETURNED
     in_place = parcel.note_in_place(region) if parcel.nbytes else None
     if in_place:
         parcel.forget_arrays()
     # A function that has kept an argument could change it before the result is read.
     viewed = job._is_viewed()
     if in_place and not viewed:
-        return HEADER.pack(Kind.RETURNED, 0, in_place[1]) + in_place[0]
+        return HEADER.pack(kind, 0, in_place[1]) + in_place[0]
     if (start := _free_start(job, parcel, viewed)) is not None:
-        return _write(job, parcel, Kind.RETURNED, start)
+        return _write(job, parcel, kind, start)
 
     stash = _core.Region(parcel.nbytes, region.device)
     parcel.write(stash)
@@ -56,7 +58,7 @@ def _return(job: _core.Job, parcel: Parcel, channel: str) -> bytes:
         gc.collect()
     if not job._is_viewed():
         region.copy_in(stash)
-        return HEADER.pack(Kind.RETURNED, 0, parcel.nbytes) + parcel.note
+        return HEADER.pack(kind, 0, parcel.nbytes) + parcel.note
     # This happens once at most while the argument is kept, as later jobs then get copies.
     path = overflow_file(channel, job.tag)
     path.unlink(missing_ok=True)

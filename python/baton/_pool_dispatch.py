@@ -16,17 +16,19 @@ import os
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FuturesTimeout
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED
 from contextlib import suppress
 from typing import Any
 
 from baton import _core
+from baton._frameworks import HOST
 from baton._lifetime import overflow_file
 from baton._parcel import Parcel
-from baton._pool_future import Sealed, Task
+from baton._pool_backlog import Backlog
+from baton._pool_future import Sealed, Task, new_stash
 from baton._pool_reply import HEADER, Kind
 from baton._pool_worker import ISOLATED
 from baton.errors import Closed, Error, Misuse, WorkerLost
@@ -41,58 +43,64 @@ STREAM_OF_JOBS = 4
 class Dispatch:
     """Holds no reference to the Pool, so that one which is dropped can shut itself down."""
 
-    def __init__(self, producer: _core.Producer, most_pending: int | None, retries: int) -> None:
+    def __init__(
+        self, producer: _core.Producer, workers: int, max_pending: int | None, retries: int
+    ) -> None:
         self.producer = producer
         self.tasks: dict[int, Task] = {}
         """The jobs that have not ended."""
-        self.unopened: dict[int, Task] = {}
-        """Those whose result still lies in its slot."""
+        self.backlog = Backlog(producer, self.tasks, workers, retries)
         self.callbacks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self.callbacks_due: set[int] = set()
         self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         """Wakes the manager."""
         self.refusal: Exception | None = None
         self.is_helped = False
         self.lock = threading.RLock()
         self.pid = os.getpid()
-        self._device = producer.device
-        self._most_unopened = producer.status()["slots"]["total"] // 2
-        self._most_pending = most_pending
+        self.device = producer.device
+        self._most_pending = max_pending and max(max_pending, workers)
         self._retries = retries
         self._tags = itertools.count()
-        self._backlog: deque[Task] = deque()
-        """The jobs that wait for a slot."""
+        self._waiting = self.backlog.waiting
         self._arrived: dict[int, _core.Result] = {}
         """What has been collected, and has not reached its future."""
         self._admitting = threading.RLock()
-        self._collector: object = None
+        self._turn_ends_at = 0.0
+        """When the thread that is collecting, if any, should be back."""
         self._collected_at = 0.0
 
     def require_open(self) -> None:
         if self.refusal:
             raise type(self.refusal)(*self.refusal.args)
 
-    def submit(self, parcel: Parcel) -> Task:
+    def is_within_a_step(self) -> bool:
+        """Whether this is a signal handler that has interrupted its thread's work on the pool."""
+        return self.lock._is_owned()  # type: ignore[attr-defined, no-any-return]
+
+    def with_room(self, submit: Callable[[], Future[Any]]) -> Future[Any]:
+        """Calls `submit` once `max_pending` allows another job."""
         if self._most_pending is None:
-            return self._submit(parcel)
+            return submit()
         with self._admitting:
             while not self._has_room():
                 self.require_open()
                 if not self._help(self._has_room, LONGEST_WAIT):
-                    self._require_own_process()
+                    self._require_progress()
                     time.sleep(SHORTEST_WAIT)
-            return self._submit(parcel)
+            return submit()
 
     def _has_room(self) -> bool:
         return self._most_pending is None or len(self.tasks) < self._most_pending
 
-    def _submit(self, parcel: Parcel) -> Task:
+    def submit(self, parcel: Parcel) -> Task:
         task = Task(self, next(self._tags))
         slot = None
         try:
-            slot = None if self._backlog else self.producer._acquire_quietly(0)
+            slot = None if self._waiting else self.producer._acquire_quietly(0)
             if slot is None or self._retries:
                 self._require_own_process()
-                task.call = parcel.note, _core.Region(parcel.nbytes, self._device)
+                task.call = parcel.note, new_stash(parcel.nbytes, self.device)
                 parcel.write(task.call[1])
             if slot is not None:
                 slot.tag = task.tag
@@ -101,7 +109,7 @@ class Dispatch:
             with self.lock:
                 self.require_open()
                 if slot is None:
-                    self._backlog.append(task)
+                    self._waiting.append(task)
                 else:
                     slot.submit()
                     task.is_sent = True
@@ -122,6 +130,12 @@ class Dispatch:
     def _require_own_process(self) -> None:
         if self.pid != os.getpid():
             raise Misuse("this pool was made before a fork, and cannot be used in the child")
+
+    def _require_progress(self) -> None:
+        """Raises if a wait could never end."""
+        self._require_own_process()
+        if self.is_within_a_step():
+            raise Misuse("a signal handler cannot wait for a pool whose call it has interrupted")
 
     def is_running(self, task: Task) -> bool:
         with suppress(Error):
@@ -144,7 +158,7 @@ class Dispatch:
         while True:
             left = max(deadline - time.monotonic(), 0)
             if not self._help(task.has_ended, min(left, LONGEST_WAIT)):
-                self._require_own_process()
+                self._require_progress()
                 task.sleep(min(left, nap))
                 nap = min(2 * nap, LONGEST_WAIT)
             if task.has_ended():
@@ -154,46 +168,44 @@ class Dispatch:
 
     def _help(self, is_over: Callable[[], bool], seconds: float) -> bool:
         """Takes a turn at the work. False if it is for the manager, or another thread is at it."""
+        if self.is_within_a_step():
+            return False
         self.is_helped = True
         try:
             collected = self.collect(seconds, is_over)
-            if self._arrived or self._backlog:
+            if self._arrived or self._waiting:
                 self.advance(as_manager=False)
-        except Error:
-            return False  # The manager meets it too, and fails every job with it.
-        if self._arrived:
+        except (Error, MemoryError):
+            return False  # The manager meets it too, and knows which jobs to fail with it.
+        if self._arrived and self.alarm.empty():
             self.alarm.put(None)
         return collected and not self._arrived
 
     def collect(self, seconds: float, is_over: Callable[[], bool] = bool) -> bool:
         """Waits for results, unless `is_over()` by now, and says whether it could.
 
-        One thread does so at a time, as a second could sleep on while its own result was taken.
+        Threads take turns, as a second could sleep on while its own result was taken. A turn runs
+        out by itself, since a signal handler may keep its thread away for good.
         """
-        turn = object()
+        now = time.monotonic()
+        if now < self._turn_ends_at:
+            return False
         try:
-            if self._collector is None:
-                self._collector = turn
-            if self._collector is not turn:
-                return False
+            self._turn_ends_at = now + 2 * LONGEST_WAIT
             if is_over():
                 seconds = 0
-            elif self._arrived or (self._backlog and self._has_few_in_flight()):
+            elif self._arrived or (self._waiting and self.backlog.may_move_soon()):
                 seconds = min(seconds, SHORTEST_WAIT)
             self.producer._collect_into(self._arrived, seconds)
             self._collected_at = time.monotonic()
-            return True
         finally:
-            if self._collector is turn:
-                self._collector = None
+            self._turn_ends_at = 0.0
+        return True
 
     def needs_manager(self) -> bool:
         """Whether the helpers have left something undone, or have not collected lately."""
         waited = time.monotonic() - self._collected_at
-        return bool(self._arrived or self._backlog) or waited > LONGEST_WAIT / 2
-
-    def _has_few_in_flight(self) -> bool:
-        return bool(self.producer.outstanding < self._most_unopened)
+        return bool(self._arrived or self._waiting) or waited > LONGEST_WAIT / 2
 
     def advance(self, as_manager: bool) -> bool:
         """Ends the jobs that have arrived, and sends those that wait.
@@ -207,13 +219,14 @@ class Dispatch:
                 watched = watched or (as_manager and task is not None and task.is_watched())
                 if task is None or self._settle(task, self._arrived[tag], as_manager):
                     del self._arrived[tag]
-            while self._backlog and self._send_first():
-                self._backlog.popleft()
+            if self._waiting:
+                self.backlog.send(as_manager)
         return watched
 
     def _settle(self, task: Task, result: _core.Result, as_manager: bool) -> bool:
         """Passes a result on to its future, and says whether it has."""
         outcome = result.outcome
+        kind = None
         value: Any = None
         error: BaseException | None = None
         if task.has_ended():
@@ -221,22 +234,22 @@ class Dispatch:
         elif outcome == "done":
             reply = result.reply
             kind, start, nbytes = HEADER.unpack_from(reply)
-            if not as_manager and (kind != Kind.RETURNED or task.is_watched()):
+            if not as_manager and (kind >= Kind.RAISED or task.is_watched()):
                 return False
             if kind == Kind.IN_FILE:
                 value = Sealed(kind, reply[HEADER.size :], self._read_overflow(result.tag))
             else:
                 value = Sealed(kind, reply[HEADER.size :], result._region().part(start, nbytes))
-            if kind == Kind.RAISED or not nbytes:
+            if kind == Kind.ON_GPU:
+                self.backlog.unopened[task.tag] = task
+            else:
                 value, error = self._open_now(task, value, as_manager)
-            elif kind == Kind.RETURNED:
-                self.unopened[task.tag] = task
         elif not as_manager:
             return False
         elif outcome == "lost" and task.call and task.runs_lost < self._retries:
             task.runs_lost += 1
             task.slot = None
-            self._backlog.appendleft(task)
+            self._waiting.appendleft(task)
             return True
         elif outcome != "cancelled":
             error = WorkerLost(result.message)
@@ -244,7 +257,7 @@ class Dispatch:
         if not task.try_to_end(state, value, error, if_watched=as_manager):
             return False
         self.tasks.pop(task.tag, None)
-        if type(value) is Sealed and value.kind == Kind.IN_FILE:
+        if kind == Kind.IN_FILE:
             overflow_file(self.producer.name, result.tag).unlink()
         return True
 
@@ -259,48 +272,14 @@ class Dispatch:
 
     def _read_overflow(self, tag: int) -> _core.Region:
         contents = overflow_file(self.producer.name, tag).read_bytes()
-        stash = _core.Region(len(contents), self._device)
+        stash = _core.Region(len(contents), HOST)
         stash.write_bytes(contents)
         return stash
-
-    def _send_first(self) -> bool:
-        """Sends the first job of the backlog, and says whether it has left it."""
-        task = self._backlog[0]
-        if task.has_ended():
-            self.tasks.pop(task.tag, None)
-        elif task.call is not None and task.tag in self.tasks:
-            note, arguments = task.call
-            if task.slot is None:
-                if not arguments.is_ready() or (slot := self._free_slot()) is None:
-                    return False
-                task.slot = slot
-            if not task.slot._has_ended():
-                # A lost job may only have shared a worker with the culprit. Run alone, it shows.
-                task.slot.tag = task.tag | (ISOLATED if task.runs_lost else 0)
-                task.slot.user_bytes = note
-                task.slot._region().copy_in(arguments)
-                task.slot.submit()
-            task.is_sent = True
-            if not self._retries:
-                task.call = None
-        return True
-
-    def _free_slot(self) -> _core.Slot | None:
-        if (slot := self.producer._acquire_quietly(0)) is None:
-            self.stash_results(keep=self._most_unopened if self.producer.outstanding else 0)
-            slot = self.producer._acquire_quietly(0)
-        return slot
-
-    def stash_results(self, keep: int) -> None:
-        """Frees the slots of the newest unopened results, which will be wanted last."""
-        for tag, task in list(self.unopened.items())[keep:] if len(self.unopened) > keep else ():
-            if task.has_ended() and task.leave_slot():
-                self.unopened.pop(tag, None)
 
     def fail_all(self, error: Exception) -> None:
         """Ends every job that is left, for the manager."""
         with self.lock:
-            self._backlog.clear()
+            self._waiting.clear()
             self._arrived.clear()
         while self.tasks:
             for tag, task in list(self.tasks.items()):

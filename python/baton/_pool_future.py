@@ -15,8 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from baton import _core
 from baton._carrier import Carrier, Delivery
+from baton._carrier_torch import TORCH
+from baton._frameworks import HOST
 from baton._parcel import is_the_values_fault, unpack
 from baton._pool_reply import Kind
+from baton.errors import OutOfMemory
 
 if TYPE_CHECKING:
     from baton._pool_dispatch import Dispatch
@@ -26,6 +29,14 @@ ENDED = (FINISHED, CANCELLED_AND_NOTIFIED)
 _DEVICE_AND_STREAM = itemgetter(2, 3)
 LOST_LOCK_SECONDS = 2
 """An interrupt in `concurrent.futures.wait` can leave a future locked for good."""
+
+
+def new_stash(nbytes: int, device: int) -> _core.Region:
+    """On the host if the GPU is full, as it may well be with memory that a framework has cached."""
+    try:
+        return _core.Region(nbytes, device)
+    except OutOfMemory:
+        return _core.Region(nbytes, HOST)
 
 
 @dataclass(slots=True)
@@ -103,7 +114,7 @@ class Task(Future[Any]):
         with self._condition:
             if type(self._result) is Sealed:
                 self._result, self._exception = self.open(self._result)
-                self._dispatch.unopened.pop(self.tag, None)
+                self._dispatch.backlog.unopened.pop(self.tag, None)
             elif self._on_gpu:
                 self._share_with_current_streams()
         return self._exception
@@ -118,9 +129,10 @@ class Task(Future[Any]):
 
     def open(self, sealed: Sealed) -> tuple[Any, BaseException | None]:
         """The job's result and its exception."""
-        arguments = sealed.note, sealed.region, Delivery.COPIES
+        arguments = sealed.note, sealed.region, Delivery.COPIES, self._dispatch.device
         try:
-            value, reader = unpack(*arguments)
+            # The mode of whichever thread comes first must not stick to the result.
+            value, reader = TORCH.outside_inference_mode(unpack, *arguments)
         except BaseException as error:
             if not is_the_values_fault(error, unpack, *arguments):
                 raise
@@ -167,6 +179,7 @@ class Task(Future[Any]):
             if self._state not in ENDED and (if_watched or not self.is_watched()):
                 self._end(state, result, error)
                 if self._done_callbacks:
+                    self._dispatch.callbacks_due.add(self.tag)
                     self._dispatch.callbacks.put(self)
             return self._state in ENDED
         finally:
@@ -180,7 +193,7 @@ class Task(Future[Any]):
             if not lock.acquire(False):
                 return False
             if type(sealed := self._result) is Sealed:
-                stash = _core.Region(sealed.region.nbytes, sealed.region.device)
+                stash = new_stash(sealed.region.nbytes, sealed.region.device)
                 stash.copy_in(sealed.region)
                 sealed.region = stash
             return True

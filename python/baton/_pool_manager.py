@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from multiprocessing.util import is_exiting
@@ -21,6 +22,23 @@ CHECK_SECONDS = 0.02
 STAND_BACK_SECONDS = 0.002
 ABORT_SECONDS = 10
 
+_managers: weakref.WeakSet[Manager] = weakref.WeakSet()
+
+
+def _ends_by_interrupt() -> bool:
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
+
+def _finish_all_pending() -> None:
+    for manager in list(_managers):
+        manager.finish_pending()
+
+
+# As the standard library's, this runs before the program's own exit handlers, which may use the
+# results or remove the jobs' files. It is refused once they have begun.
+with suppress(RuntimeError):
+    threading._register_atexit(_finish_all_pending)  # type: ignore[attr-defined]
+
 
 class Manager:
     def __init__(self, dispatch: Dispatch, context: Any, count: int, setup: WorkerSetup) -> None:
@@ -28,6 +46,7 @@ class Manager:
         self._count = count
         self.workers = Workers(context, count, setup)
         self._aborted = False
+        self._cancels = False
         self._has_ended = False
         self._untrack = track(setup.channel)
         # Held until the last callback has run. An interrupted Thread.join would spoil later ones.
@@ -37,8 +56,12 @@ class Manager:
             target=self._call_back, name="baton.Pool callbacks", daemon=True
         )
         thread = threading.Thread(target=self._manage, name="baton.Pool", daemon=True)
+        self.forks_later = context.get_start_method() == "fork"
+        """As in the standard library, forked workers see the program as it is at the first job."""
         try:
-            self.workers.start()
+            if not self.forks_later:
+                self.workers.start()
+            _managers.add(self)
             self._at_exit = finalizer(self, self._shut_down_at_exit, late=False)
             thread.start()
         except BaseException:
@@ -47,6 +70,13 @@ class Manager:
                 self._has_ended = True
                 self._end(BrokenProcessPool())
             raise
+
+    def fork_workers(self) -> None:
+        with self._dispatch.lock:
+            self._dispatch.require_open()
+            if self._dispatch.pid == os.getpid():
+                self.workers.start()
+            self.forks_later = False
 
     def _refuse(self, error: Exception) -> None:
         with self._dispatch.lock:
@@ -65,10 +95,11 @@ class Manager:
             return
         try:
             self._refuse_after_shutdown()
-            # As in the standard library, a job that has a worker to itself counts as begun.
-            waiting = list(self._dispatch.tasks.values())[self._count :] if cancel else []
-            for task in reversed(waiting):
-                task.cancel()
+            self._cancels = self._cancels or cancel
+            # A signal handler cannot wait for the step that it has interrupted. The exit will.
+            if self._dispatch.is_within_a_step():
+                return
+            self._cancel_if_asked()
             if wait and threading.current_thread() is not self._caller:
                 with self._working:
                     pass
@@ -76,19 +107,40 @@ class Manager:
             self.abort()
             raise
 
+    def _cancel_if_asked(self) -> None:
+        if self._cancels:
+            self._cancels = False
+            # As in the standard library, a job that has a worker to itself counts as begun.
+            for task in reversed(list(self._dispatch.tasks.values())[self._count :]):
+                task.cancel()
+
     def abort(self) -> None:
         if self._dispatch.pid != os.getpid():
             return
         self._aborted = True
         self._refuse_after_shutdown()
         self.workers.kill()
-        deadline = time.monotonic() + ABORT_SECONDS
+        deadline = time.monotonic() + (0 if self._dispatch.is_within_a_step() else ABORT_SECONDS)
         while not self._has_ended and time.monotonic() < deadline:
             time.sleep(SHORTEST_WAIT)
 
+    def finish_pending(self) -> None:
+        """Waits for the jobs that there are now, and for their callbacks."""
+        dispatch = self._dispatch
+        if dispatch.pid != os.getpid() or _ends_by_interrupt():
+            return
+        try:
+            for tag in [*dispatch.tasks, *dispatch.callbacks_due]:
+                while not self._aborted and (
+                    tag in dispatch.tasks or tag in dispatch.callbacks_due
+                ):
+                    time.sleep(STAND_BACK_SECONDS)
+        except KeyboardInterrupt:
+            self.abort()
+            raise
+
     def _shut_down_at_exit(self) -> None:
-        interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-        self.abort() if interrupted or self._aborted else self.shut_down()
+        self.abort() if _ends_by_interrupt() or self._aborted else self.shut_down()
 
     def _call_back(self) -> None:
         try:
@@ -96,6 +148,7 @@ class Manager:
                 # Only SystemExit and the like get past it, and later callbacks must still run.
                 with suppress(BaseException):
                     task._invoke_callbacks()  # type: ignore[attr-defined]
+                self._dispatch.callbacks_due.discard(task.tag)
                 del task
         finally:
             self._at_exit.cancel()
@@ -131,6 +184,7 @@ class Manager:
             if not stands_back or dispatch.needs_manager():
                 dispatch.collect(0)
                 watched = dispatch.advance(as_manager=True)
+            self._cancel_if_asked()
             if time.monotonic() > check_at and not self._aborted:
                 check_at = time.monotonic() + CHECK_SECONDS
                 self.workers.replace_the_ended()
@@ -150,8 +204,8 @@ class Manager:
             dispatch.fail_all(cause)
             # A result that finds no room, or that is being opened, keeps the pool's memory instead.
             with dispatch.lock, suppress(Error):
-                dispatch.stash_results(keep=0)
-            dispatch.unopened.clear()
+                dispatch.backlog.stash_results(keep=0)
+            dispatch.backlog.unopened.clear()
             self.workers.join()
         finally:
             with suppress(Error):

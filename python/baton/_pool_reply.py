@@ -11,7 +11,9 @@ HEADER = struct.Struct("<BQQ")
 
 class Kind(enum.IntEnum):
     RETURNED = 0
-    RAISED = 1
+    ON_GPU = 1
+    """A result that waits to be unpacked until it is asked for, on that caller's stream."""
+    RAISED = 2
     """The parcel holds the exception and the text of its traceback."""
-    IN_FILE = 2
+    IN_FILE = 3
     """A result for which the slot had no room, as the function has kept an argument."""

@@ -122,6 +122,7 @@ class Workers:
         self._setup = setup
         share = max(len(os.sched_getaffinity(0)) // count, 1)
         self._threads = None if THREADS_VARIABLE in os.environ else share
+        self._main_file = getattr(sys.modules["__main__"], "__file__", None)
         self._early_deaths = [0] * count
         self._running: list[tuple[Any, Any]] = []
 
@@ -131,11 +132,14 @@ class Workers:
 
     def _start(self, index: int) -> None:
         method = self._context.get_start_method()
+        if self._main_file:
+            # Python deletes it after the script's last line, and a new worker imports that file.
+            vars(sys.modules["__main__"]).setdefault("__file__", self._main_file)
         stage = self._context.RawValue("b", Stage.IMPORTING)
         process = self._context.Process(
             target=work, args=(self._setup, stage, self._threads, method != "spawn")
         )
-        if self._threads:
+        if self._threads and method != "fork":
             process.name = _NameThatLimitsThreads(process.name)
             process.name.threads = self._threads
         # Starting the tracker unblocks the signal, and a fork server would hand the mask on to all.

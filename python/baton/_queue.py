@@ -22,20 +22,11 @@ from baton._parcel import (
     unpack,
 )
 from baton._queue_link import link_to
-from baton.errors import Closed, InvalidArgument, ItemLost, OwnerLost, QueueClosed
+from baton.errors import Closed, InvalidArgument, ItemLost, Misuse, OwnerLost, QueueClosed
 
 MOST_PROCESSES = 254
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
-
-
-def _raise_ended(error: Closed | OwnerLost) -> NoReturn:
-    # A daemon thread should not report that its own process, in exiting, closed the queue.
-    if is_exiting() and threading.current_thread().daemon:
-        threading.Event().wait()
-    if isinstance(error, OwnerLost | QueueClosed):
-        raise error
-    raise QueueClosed("the queue is closed") from None
 
 
 class Queue:
@@ -76,13 +67,12 @@ class Queue:
         self._made_it = channel is not None
         self._link = link_to(name, self, channel)
 
-    def __getstate__(self) -> tuple[str, int, int]:
-        self._link.lend()
-        return self._name, self.maxsize, self.slot_bytes
+    def __getstate__(self) -> tuple[str, int, int, object]:
+        return self._name, self.maxsize, self.slot_bytes, self._link.lend()
 
-    def __setstate__(self, state: tuple[str, int, int]) -> None:
-        self._open(*state)
-        self._link.redeem()
+    def __setstate__(self, state: tuple[str, int, int, object]) -> None:
+        self._open(*state[:3])
+        self._link.redeem(state[3])
 
     def _producer(self) -> _core.Producer:
         if self._closed:
@@ -93,6 +83,17 @@ class Queue:
         if self._closed:
             raise QueueClosed("the queue is closed")
         return self._link.ends.consumer or self._link.own_ends().attach_consumer()
+
+    def _raise(self, error: Closed | OwnerLost | Misuse) -> NoReturn:
+        """Raises what the channel's error means for the queue."""
+        if isinstance(error, Misuse) and _core.status(self._name) is not None:
+            raise error
+        # A daemon thread should not report that its own process, in exiting, closed the queue.
+        if is_exiting() and threading.current_thread().daemon:
+            threading.Event().wait()
+        if isinstance(error, OwnerLost | QueueClosed):
+            raise error
+        raise QueueClosed("the queue is closed") from None
 
     def _acquire(self, producer: _core.Producer, block: bool, timeout: float | None) -> _core.Slot:
         slot = producer._acquire_quietly(timeout if block else 0)
@@ -110,7 +111,7 @@ class Queue:
             if job is None and not block and consumer.slots()["queued"]:
                 job = consumer._receive_quietly(FENCE_SECONDS)
         except (Closed, OwnerLost) as error:
-            _raise_ended(error)
+            self._raise(error)
         except ItemLost:
             raise ItemLost(
                 "the next item was lost: the process that put it died, or one of its kernels "
@@ -124,15 +125,18 @@ class Queue:
         """Copies the item in, on the current stream, once there is room. Raises queue.Full."""
         try:
             producer = self._producer()
-            parcel = Parcel(obj, producer.device)
-            parcel.require_room(self.slot_bytes, "the item")
+            # The item is looked at only after the wait, during which its arrays could have moved.
             with self._acquire(producer, block, timeout) as slot:
-                parcel.write(slot._region())
-                slot.user_bytes = parcel.note
+                self._write(Parcel(obj, producer.device), slot)
             if is_exiting():
                 producer.flush()
-        except (Closed, OwnerLost) as error:
-            _raise_ended(error)
+        except (Closed, OwnerLost, Misuse) as error:
+            self._raise(error)
+
+    def _write(self, parcel: Parcel, slot: _core.Slot) -> None:
+        parcel.require_room(self.slot_bytes, "the item")
+        parcel.write(slot._region())
+        slot.user_bytes = parcel.note
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """The oldest item, with ordinary arrays that are ready on the current stream.
@@ -169,8 +173,11 @@ class Queue:
         """
         job = self._receive(block, timeout)
         try:
-            items = [self._unpack(job, self._delivery_for(job))]
+            delivery = self._delivery_for(job)
+            items = [self._unpack(job, delivery)]
             job._taken = True
+            if delivery is Delivery.COPIES:
+                job.release()
             yield items.pop()
         finally:
             job.release()
@@ -194,8 +201,8 @@ class Queue:
             require_room(blank.nbytes, self.slot_bytes, "the item")
             slot = self._acquire(producer, block, timeout)
         except (Closed, OwnerLost) as error:
-            _raise_ended(error)
-        with slot:
+            self._raise(error)
+        try:
             region = slot._region()
             out = blank.make(region, self._delivery_for(slot))
             yield out
@@ -203,9 +210,13 @@ class Queue:
             if in_place := parcel.note_in_place(region):
                 slot.user_bytes = in_place[0]
             else:
-                parcel.require_room(self.slot_bytes, "the item")
-                parcel.write(region)
-                slot.user_bytes = parcel.note
+                self._write(parcel, slot)
+            try:
+                slot.submit()
+            except (Closed, Misuse) as error:
+                self._raise(error)
+        finally:
+            slot.release()
 
     def put_nowait(self, obj: object) -> None:
         self.put(obj, block=False)

@@ -8,7 +8,10 @@ import threading
 import time
 import weakref
 from functools import partial
+from multiprocessing import reduction
+from multiprocessing.context import get_spawning_popen
 from multiprocessing.util import Finalize, is_exiting
+from typing import Any
 
 from baton import _core
 from baton._carrier_ndarray import CUPY
@@ -96,6 +99,25 @@ class Ends:
                 consumer.close()
 
 
+class _Inherited:
+    """A descriptor that a new process got from its parent, and keeps while it unpickles."""
+
+    def __init__(self, duplicate: Any) -> None:
+        self._fd = duplicate.detach()
+
+    def __del__(self) -> None:
+        os.close(self._fd)
+
+
+class _HandedDown:
+    """Becomes that. There is one for each link, as a descriptor can be handed down only once."""
+
+    fd = -1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Inherited, (reduction.DupFd(self.fd),)
+
+
 def _leave(ends: Ends, references: list[_core.Reference], owned: Owned | None) -> None:
     if is_exiting():
         ends.flush()  # An exit handler may still use the queue.
@@ -116,6 +138,7 @@ class Link:
         self.owned = owned
         self.users: weakref.WeakSet[object] = weakref.WeakSet()
         self._references = [_core.Reference(name)]
+        self._handed_down = _HandedDown()
         self._start()
 
     def _start(self) -> None:
@@ -134,12 +157,19 @@ class Link:
         self.owned = None
         self._start()
 
-    def lend(self) -> None:
+    def lend(self) -> object:
+        """Keeps the channel open for a process that has yet to link to it. That gives the result
+        to `redeem`."""
         for reference in self._references:
+            if get_spawning_popen() is not None and reference.fileno() >= 0:
+                # The kernel then counts the new process, even if it dies as it starts.
+                self._handed_down.fd = reference.fileno()
+                return self._handed_down
             reference.lend()
+        return None
 
-    def redeem(self) -> None:
-        for reference in self._references:
+    def redeem(self, loan: object) -> None:
+        for reference in self._references if loan is None else ():
             reference.redeem()
 
     def drop(self, user: object) -> None:

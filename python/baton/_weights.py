@@ -39,7 +39,7 @@ class _Version:
         """Also names the tensors, for readers that know nothing of Python."""
         self.parcel.write(slot._region())
         slot.user_bytes = self.parcel.note
-        arrays = (id(array) for _, array, _ in self.parcel.arrays)
+        arrays = (id(array) for _, array, _, _ in self.parcel.arrays)
         places = dict(zip(arrays, self.parcel.packing.places(), strict=True))
         for key, array in self.entries.items():
             if id(array) in places and has_description(array):
@@ -64,7 +64,7 @@ def _own_channel(
     parcel = version.parcel
     names = sum(len(str(key).encode()) + DESCRIPTION_BYTES_EACH for key in version.entries)
     if device is None:
-        device = max((source[1] for _, _, source in parcel.arrays), default=HOST)
+        device = max((source[1] for _, _, source, _ in parcel.arrays), default=HOST)
         device = "cpu" if device == HOST else device
     return _core.Producer(
         name,

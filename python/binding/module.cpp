@@ -110,6 +110,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
   nb::class_<Reference>{module, "Reference", "Says that this process may yet use a channel."}
       .def(nb::init<std::string_view>())
+      .def("fileno", &Reference::descriptor)
       .def("lend", &Reference::lend)
       .def("redeem", &Reference::redeem);
   module.def("is_referenced", is_referenced, nb::arg("name"));

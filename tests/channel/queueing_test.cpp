@@ -73,6 +73,20 @@ TEST_P(Queueing, results_that_are_submitted_again_wait_for_room_under_max_queued
   }};
 }
 
+TEST_P(Queueing, a_result_does_not_wait_for_room_that_its_own_producer_is_writing) {
+  const Process process{[&] {
+    auto given = options(4);
+    given.max_queued = 1;
+    Sender sender{name(), given};
+    Consumer taker = attach();
+    sender.send(1);
+    taker.complete(*taker.receive(nullptr, patience));
+    const Slot next = sender.prepare(2);
+    sender.producer.submit(sender.collect());
+    EXPECT_EQ(taker.receive(nullptr, patience)->tag(), 1U);
+  }};
+}
+
 TEST_P(Queueing, a_producers_jobs_arrive_in_order_and_hold_up_no_other_producer) {
   const Process process{[&] {
     const Channel channel{name(), in_order(options(8))};

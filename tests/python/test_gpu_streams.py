@@ -135,6 +135,21 @@ def test_a_pool_is_right_under_random_streams_stalls_and_early_frees(framework):
     assert [ends.tolist() for ends in seen] == [[2 * number] * 2 for number in range(len(seen))]
 
 
+def test_jobs_and_results_wait_on_the_host_when_the_gpu_is_full(torch, monkeypatch):
+    def region_on_a_full_gpu(nbytes, device, make=baton._core.Region):
+        if device >= 0:
+            raise baton.OutOfMemory
+        return make(nbytes, device)
+
+    monkeypatch.setattr(baton._core, "Region", region_on_a_full_gpu)
+    with baton.Pool(1, 64 << 20) as pool:
+        futures = [pool.submit(abs, TORCH.array([-number] * 4)[::2]) for number in range(40)]
+    results = [future.result() for future in futures]
+    assert [(each.is_cuda, each.tolist()) for each in results] == [
+        (True, [n] * 2) for n in range(40)
+    ]
+
+
 def put_and_die(line):
     for value in range(3):
         line.put(TORCH.array([value]))

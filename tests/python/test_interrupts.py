@@ -73,12 +73,28 @@ def test_interrupted_calls_lose_no_result_and_run_no_job_twice():
         with contextlib.suppress(concurrent.futures.CancelledError):
             latest[-1].result()
 
-    # So few slots that most jobs pass through the backlog, and most results through a stash.
+    # So few slots that many jobs pass through the backlog.
     with baton.Pool(1, 64 << 20, "cpu") as pool:
         pool.submit(abs, 1).result()
         interrupt_again_and_again(work, 1000)
     done = [(number, future) for number, future in jobs if not future.cancelled()]
     assert [future.result(0)[0] for _, future in done] == [2 * number for number, _ in done] != []
+
+
+@pytest.mark.parametrize("within_a_step", [False, True])
+def test_a_signal_handler_can_shut_down_the_pool_that_its_thread_waits_for(within_a_step):
+    with baton.Pool(1, 64, "cpu") as pool:
+        before = signal.signal(signal.SIGTERM, lambda *_: pool.shutdown(cancel_futures=True))
+        futures = [pool.submit(time.sleep, 0.3) for _ in range(3)]
+        wait_for(futures[0].running)
+        if within_a_step:
+            with pool._dispatch.lock:
+                signal.raise_signal(signal.SIGTERM)
+        else:
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        assert futures[0].result() is None
+    signal.signal(signal.SIGTERM, before)
+    assert futures[-1].cancelled()
 
 
 def test_a_future_that_an_interrupted_wait_left_locked_still_ends():

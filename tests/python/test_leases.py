@@ -147,6 +147,9 @@ def test_described_and_named_tensors_never_overlap(name):
         )
         with pytest.raises(ValueError, match='overlap tensor "a"'):
             slot.describe("int8", (513,))
+        slot.submit()
+        with baton.Consumer(name).receive(5) as job:
+            assert job.describe("int8", (513,)).shape == (513,)
 
 
 class Unspeakable(Exception):

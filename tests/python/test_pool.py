@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -273,21 +274,68 @@ def test_workers_start_by_any_method_and_share_out_the_cores(method, monkeypatch
     assert "OMP_NUM_THREADS" not in os.environ
 
 
-def test_the_thread_count_is_set_before_the_main_module_is_imported(tmp_path, monkeypatch):
-    script = tmp_path / "script.py"
-    script.write_text(
-        "import baton, ctypes\n"
-        "getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p\n"
-        "AT_IMPORT = getenv(b'OMP_NUM_THREADS')\n"
-        "def report(): return int(AT_IMPORT)\n"
-        "if __name__ == '__main__':\n"
-        "    print(baton.Pool(1, 64, 'cpu').submit(report).result())\n"
-    )
+@pytest.fixture
+def run_script(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(baton.__file__).parents[1]))
+
+    def run(text):
+        (tmp_path / "script.py").write_text(textwrap.dedent(text))
+        return subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True).strip()
+
+    return run
+
+
+def test_the_thread_count_is_set_before_the_main_module_is_imported(run_script, monkeypatch):
+    script = """
+        import baton, ctypes
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        AT_IMPORT = getenv(b"OMP_NUM_THREADS")
+        def report():
+            return int(AT_IMPORT)
+        if __name__ == "__main__":
+            print(baton.Pool(1, 64, "cpu").submit(report).result())
+    """
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert int(subprocess.check_output([sys.executable, script])) == len(os.sched_getaffinity(0))
+    assert int(run_script(script)) == len(os.sched_getaffinity(0))
     monkeypatch.setenv("OMP_NUM_THREADS", "999")
-    assert int(subprocess.check_output([sys.executable, script])) == 999
+    assert run_script(script) == "999"
+
+
+def test_pending_jobs_finish_in_replaced_workers_before_the_programs_exit_handlers(run_script):
+    script = """
+        import atexit, baton
+        def double(x):
+            return 2 * x
+        if __name__ == "__main__":
+            pool, seen = baton.Pool(1, 64, "cpu", max_tasks_per_child=1), []
+            atexit.register(lambda: print(seen))
+            for x in range(3):
+                pool.submit(double, x).add_done_callback(lambda done: seen.append(done.result()))
+    """
+    assert run_script(script) == "[0, 2, 4]"
+
+
+def get_offset():
+    return offset
+
+
+def test_forked_workers_see_the_program_as_it_is_at_the_first_job(monkeypatch):
+    with baton.Pool(1, 64, "cpu", mp_context=multiprocessing.get_context("fork")) as pool:
+        monkeypatch.setattr(sys.modules[__name__], "offset", 5)
+        assert pool.submit(get_offset).result() == 5
+
+
+def array_and_pipe(kit):
+    ours, theirs = multiprocessing.Pipe()
+    ours.send("hello")
+    return kit.array([1]), theirs
+
+
+def test_a_result_with_a_pipe_can_be_read_after_its_worker_has_gone(kit):
+    with baton.Pool(1, 64, kit.device) as pool:
+        future = pool.submit(array_and_pipe, kit)
+    assert future.result()[1].recv() == "hello"
 
 
 def test_a_worker_is_replaced_after_max_tasks_per_child():
@@ -313,7 +361,8 @@ def test_bad_arguments_are_refused_by_name(options, error, words):
         baton.Pool(**{"device": "cpu"} | options)
 
 
-def leave_inherited(pool, future):
+def leave_inherited(pool, future, finished):
+    assert finished.result().tolist() == [7]
     with pool:
         for call in (future.result, lambda: pool.submit(abs, 1)):
             with pytest.raises(baton.Misuse, match="fork"):
@@ -322,8 +371,9 @@ def leave_inherited(pool, future):
 
 def test_a_forked_child_neither_waits_for_the_pool_nor_ends_it(spawn, tmp_path):
     with baton.Pool(1, 64, "cpu") as pool:
+        concurrent.futures.wait([finished := pool.submit(np.full, 1, 7)])
         future = pool.submit(wait_for_file, tmp_path / "go", 5)
-        spawn(leave_inherited, pool, future, method="fork").join()
+        spawn(leave_inherited, pool, future, finished, method="fork").join()
         (tmp_path / "go").touch()
         assert future.result() == 5
 

@@ -1,5 +1,6 @@
 import collections
 import contextlib
+import copy
 import multiprocessing
 import pickle
 import queue
@@ -89,6 +90,21 @@ def test_views_that_outlive_their_blocks_stay_intact_and_never_fill_the_queue(ki
     assert [array.tolist() for _, array in kept] == [[value] * 4 for value, _ in kept]
 
 
+def test_any_number_of_items_can_be_borrowed_at_once():
+    with baton.Queue(1, 64, "cpu") as line, contextlib.ExitStack() as stack:
+        items = []
+        for value in range(9):
+            line.put(np.full(2, value), timeout=5)
+            items.append(stack.enter_context(line.borrow(timeout=5)))
+        assert [item[0] for item in items] == list(range(9))
+
+
+def test_a_reserve_that_outlasts_the_queue_says_that_it_is_closed():
+    owner = baton.Queue(1, 64, "cpu")
+    with pytest.raises(baton.QueueClosed), copy.copy(owner).reserve(1, "int8"), owner:
+        pass
+
+
 def test_a_reserve_that_raises_puts_nothing_and_frees_its_room():
     with baton.Queue(1, 64, "cpu") as line:
         with pytest.raises(KeyError), line.reserve(2, "float32") as out:
@@ -154,7 +170,7 @@ def test_threads_that_race_fill_the_queue_exactly():
             line.get_nowait(), line.get_nowait()
 
 
-def put_one(line):
+def put_one(line, _same_queue):
     line.put(1)
 
 
@@ -162,7 +178,9 @@ def put_one(line):
 def test_a_queue_is_freed_once_no_process_can_use_it(spawn, method):
     line = baton.Queue(1, 64, "cpu")
     name = line._name
-    spawn(put_one, line, method=method).join()
+    spawn(put_one, line, copy.copy(line), method=method).join()
+    (killed_as_it_starts := spawn(put_one, line, None, method=method)).kill()
+    killed_as_it_starts.join()
     assert line.get(timeout=10) == 1
     line.close()
     wait_for(lambda: name not in baton.channels())

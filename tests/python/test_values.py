@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import pickle
+import threading
 import weakref
 
 import numpy as np
@@ -166,6 +167,36 @@ def test_an_autograd_history_is_refused():
     with baton.Pool(1, device="cpu") as pool:
         assert "detach" in str(pool.submit(abs, computed).exception())
         assert "detach" in str(pool.submit(abs, computed.detach().requires_grad_()).exception())
+
+
+def test_a_put_that_waits_sends_the_tensor_as_it_is_when_there_is_room():
+    tensor = torch.ones(1 << 20)
+    with baton.Queue(1, device="cpu") as queue:
+        queue.put(None)
+        waiting = threading.Thread(target=queue.put, args=(tensor,))
+        waiting.start()
+        waiting.join(0.1)
+        tensor.data = torch.zeros(2)
+        assert queue.get() is None and queue.get(timeout=10).tolist() == [0, 0]
+
+
+def test_a_view_whose_storage_was_freed_is_not_read():
+    view = torch.ones(8)[4:]
+    view.untyped_storage().resize_(0)
+    assert carried(view, slot_bytes=1).shape == (4,)
+
+
+def is_committed(array):
+    return array.committed
+
+
+def test_a_pools_values_take_on_no_mode_and_no_device_on_the_way():
+    import jax
+
+    with baton.Pool(1, device="cpu") as pool, torch.inference_mode():
+        assert not pool.submit(torch.ones, 2).result().is_inference()
+        on_host = jax.device_put(np.ones(2), jax.devices("cpu")[0])
+        assert not pool.submit(is_committed, on_host).result()
 
 
 def test_a_pipe_travels_as_through_multiprocessing():

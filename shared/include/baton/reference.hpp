@@ -13,6 +13,8 @@ class Reference {
   /// Refers to nothing if there is no such channel.
   explicit Reference(std::string_view name);
 
+  /// Any process that inherits this descriptor counts too; -1 if it refers to nothing.
+  [[nodiscard]] int descriptor() const;
   /// Counts one more reference, for a process that has yet to make its own.
   void lend() const;
   /// That process calls this once it has.

@@ -97,8 +97,8 @@ class SlotView : public ReadView {
     return const_cast<T*>(ReadView::data<T>(name));
   }
 
-  /// Describes the start of the slot as one tensor. Throws if it does not fit, or would overlap a
-  /// named tensor.
+  /// Describes the start of the slot as one tensor. Throws if it does not fit, or if the slot is
+  /// newly acquired and it would overlap a named tensor.
   void describe(const TensorInfo& tensor) const;
   /// Places a named tensor after the described one and those named so far, and returns its memory.
   /// Throws if it does not fit.

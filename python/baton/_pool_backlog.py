@@ -1,0 +1,81 @@
+"""The jobs of a Pool that wait for a slot, and the results that can give one up."""
+
+from __future__ import annotations
+
+from collections import deque
+from concurrent.futures._base import FINISHED
+
+from baton import _core
+from baton._pool_future import Task
+from baton._pool_worker import ISOLATED
+from baton.errors import OutOfMemory
+
+
+class Backlog:
+    """Call it with the Dispatch's lock. As there, each step can be repeated after an interrupt."""
+
+    def __init__(
+        self, producer: _core.Producer, tasks: dict[int, Task], workers: int, retries: int
+    ) -> None:
+        self.waiting: deque[Task] = deque()
+        self.unopened: dict[int, Task] = {}
+        """The finished jobs whose result still lies in its slot."""
+        self._producer = producer
+        self._tasks = tasks
+        self._workers = workers
+        self._retries = retries
+        self._half_the_slots: int = producer.status()["slots"]["total"] // 2
+
+    def may_move_soon(self) -> bool:
+        """Whether it waits for a copy to finish, rather than for a result."""
+        return bool(self.waiting) and self._producer.outstanding < self._half_the_slots
+
+    def send(self, as_manager: bool) -> None:
+        """Sends the jobs that there are slots for."""
+        while self.waiting:
+            task = self.waiting[0]
+            try:
+                if not self._send(task):
+                    return
+            except OutOfMemory as error:
+                # While any job runs, its slot may yet do.
+                hopeless = as_manager and not self._producer.outstanding
+                if not (hopeless and task.try_to_end(FINISHED, None, error, if_watched=True)):
+                    return
+            if task.has_ended():
+                self._tasks.pop(task.tag, None)
+            self.waiting.popleft()
+
+    def _send(self, task: Task) -> bool:
+        """Says whether the job is done with waiting."""
+        call, slot = task.call, task.slot
+        if call is None or task.tag not in self._tasks:
+            return True
+        note, arguments = call
+        if slot is None:
+            if not arguments.is_ready() or (slot := self._free_slot()) is None:
+                return False
+            task.slot = slot
+        if not slot._has_ended():
+            # A lost job may only have shared a worker with the culprit. Run alone, it shows.
+            slot.tag = task.tag | (ISOLATED if task.runs_lost else 0)
+            slot.user_bytes = note
+            slot._region().copy_in(arguments)
+            slot.submit()
+        task.is_sent = True
+        if not self._retries:
+            task.call = None
+        return True
+
+    def _free_slot(self) -> _core.Slot | None:
+        if (slot := self._producer._acquire_quietly(0)) is None and self.unopened:
+            all_are_busy = self._producer.outstanding >= self._workers
+            self.stash_results(keep=self._half_the_slots if all_are_busy else 0)
+            slot = self._producer._acquire_quietly(0)
+        return slot
+
+    def stash_results(self, keep: int) -> None:
+        """Frees the slots of the newest unopened results, which will be wanted last."""
+        for tag, task in list(self.unopened.items())[keep:]:
+            if task.has_ended() and task.leave_slot():
+                self.unopened.pop(tag, None)
