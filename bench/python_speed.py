@@ -224,15 +224,48 @@ def serve_queue(there: baton.Queue, back: baton.Queue) -> None:
             back.put(array)
 
 
+def end_server(there: baton.Queue) -> None:
+    there.put(None)
+    while not there.empty():
+        time.sleep(0.01)
+
+
 def queues(peer: Peer, load: Load, meter: Meter) -> float:
     size = (load.in_flight, 4 * load.elements)
     with baton.Queue(*size) as there, baton.Queue(*size) as back:
         peer.start(serve_queue, there, back)
         rate = circulate(load, meter, there.put, back.get)
-        there.put(None)
-        while not there.empty():
-            time.sleep(0.01)
+        end_server(there)
         return rate
+
+
+def serve_in_place(there: baton.Queue, back: baton.Queue) -> None:
+    with there, back:
+        while True:
+            with there.borrow() as array:
+                if array is None:
+                    return
+                with back.reserve(array.shape, array.dtype) as out:
+                    torch.add(array, addend(len(array)), out=out)
+
+
+def queues_in_place(peer: Peer, load: Load, meter: Meter) -> float:
+    """Each add reads one queue's memory and writes the other's, so nothing is copied."""
+    size = (load.in_flight, 4 * load.elements)
+    with baton.Queue(*size) as there, baton.Queue(*size) as back:
+        peer.start(serve_in_place, there, back)
+        for array in load.zeros():
+            there.put(array.add_(1))
+        finished: list[torch.Tensor] = []
+        while len(finished) < load.in_flight:
+            with back.borrow() as array:
+                if meter.goes_on():
+                    with there.reserve(array.shape, array.dtype) as out:
+                        torch.add(array, 1, out=out)
+                else:
+                    finished.append(array[[0, -1]])
+        end_server(there)
+        return meter.check(finished)
 
 
 def pool(_: Peer, load: Load, meter: Meter) -> float:
@@ -254,6 +287,7 @@ WAYS: dict[str, Callable[[Peer, Load, Meter], float]] = {
     "single calls, cuda-vmm": partial(leases, batched=False, backend="cuda-vmm"),
     "PyTorch sending": torch_sending,
     "`Queue`": queues,
+    "`reserve` and `borrow`": queues_in_place,
     "`Pool`": pool,
 }
 

@@ -178,6 +178,7 @@ PYTHON_TARGETS = {
     "batch calls": ("PyTorch ring", 5),
     "single calls": ("PyTorch ring", 2),
     "`Queue`": ("PyTorch sending", 5),
+    "`reserve` and `borrow`": ("PyTorch sending", 1),
     "`Pool`": ("PyTorch sending", 5),
 }
 

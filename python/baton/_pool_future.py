@@ -50,7 +50,7 @@ class Sealed:
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
     """What Future needs of a threading.Condition. No interrupt can come between this one's
-    `__enter__` and its `with` block, and it is ten times as quick to make."""
+    `__enter__` and its `with` block, and it is much quicker to make."""
 
     sleepers: tuple[Any, ...] = ()
 

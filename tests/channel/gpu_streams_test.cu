@@ -1,6 +1,4 @@
-// Baton beside the program's own CUDA work: graph captures, per-thread streams and early forks.
-#include <unistd.h>
-
+// Baton beside the program's own CUDA work: graph captures and per-thread streams.
 #include <future>
 
 #include "shared/cuda_support.hpp"
@@ -82,37 +80,6 @@ TEST_P(GpuStreams, a_capture_survives_waits_refusals_drops_and_an_unmapping) {
     refused.set_tag(2);  // NOLINT(bugprone-use-after-move): it stayed with the caller
     sender.producer.submit(std::move(refused));
     EXPECT_EQ(taker.receive(nullptr, patience)->tag(), 2U);
-  }};
-}
-
-TEST_P(GpuStreams, a_child_forked_before_attaching_keeps_the_slot_quarantined) {
-  const Flag scribbling;
-  const Flag child_ending;
-  const Process victim{[&] {
-    Work work{GetParam()};
-    if (fork() == 0) {
-      scribbling.await();
-      std::this_thread::sleep_for(1500ms);
-      child_ending.raise();
-      _exit(0);
-    }
-    Consumer taker = attach();
-    const Job job = *taker.receive(work.stream(), patience);
-    work.scribble(job, 666, 5s);
-    scribbling.raise();
-    linger();
-  }};
-  const Process producer{[&] {
-    Sender sender{name(), options(1)};
-    sender.send(1);
-    scribbling.await();
-    victim.signal(SIGKILL);
-    EXPECT_EQ(sender.collect().outcome(), Outcome::lost);
-    const Slot slot = sender.prepare(2);
-    EXPECT_EQ(child_ending.count(), 1);
-    sender.work.finish();
-    std::this_thread::sleep_for(100ms);
-    EXPECT_EQ(sender.work.value(slot), 2U);
   }};
 }
 

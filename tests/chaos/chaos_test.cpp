@@ -181,24 +181,39 @@ TEST_P(Chaos, in_a_broadcast) {
       .rage(faults_for(on_gpu(), 10));
 }
 
-TEST_P(Chaos, a_slot_stays_quarantined_while_a_forked_child_keeps_its_kernel_alive) {
+class ForkedChild : public OnBackend {
+ protected:
+  void expect_quarantine_while_it_lives(bool forks_before_attaching);
+};
+BATON_RUN_ON(ForkedChild, on_host, by_socket, by_ipc, by_vmm);
+
+void ForkedChild::expect_quarantine_while_it_lives(bool forks_before_attaching) {
   constexpr auto kernel_time = 1200ms;
   const Flag scribbling;
   const Flag child_ending;
   const Process victim{[&] {
     Work work{GetParam()};
+    const auto fork_child = [&](const Job* job) {
+      if (fork() == 0) {
+        scribbling.await();
+        // On the host, the child itself stands in for the kernel.
+        on_gpu() ? std::this_thread::sleep_for(kernel_time) : work.scribble(*job, 666, kernel_time);
+        child_ending.raise();
+        _exit(0);
+      }
+    };
+    if (forks_before_attaching) {
+      fork_child(nullptr);
+    }
     Consumer taker = attach();
     const Job job = *taker.receive(work.stream(), patience);
     if (on_gpu()) {
       work.scribble(job, 666, 5s);
     }
-    if (fork() == 0) {
-      scribbling.raise();
-      // On the host, the child itself stands in for the kernel.
-      on_gpu() ? std::this_thread::sleep_for(kernel_time) : work.scribble(job, 666, kernel_time);
-      child_ending.raise();
-      _exit(0);
+    if (!forks_before_attaching) {
+      fork_child(&job);
     }
+    scribbling.raise();
     linger();
   }};
   const Process producer{[&] {
@@ -214,6 +229,17 @@ TEST_P(Chaos, a_slot_stays_quarantined_while_a_forked_child_keeps_its_kernel_ali
     std::this_thread::sleep_for(100ms);
     EXPECT_EQ(sender.work.value(slot), 2U);
   }};
+}
+
+TEST_P(ForkedChild, keeps_a_slot_quarantined_while_it_keeps_a_kernel_alive) {
+  expect_quarantine_while_it_lives(false);
+}
+
+class EarlyChild : public ForkedChild {};
+BATON_RUN_ON(EarlyChild, by_ipc, by_vmm);
+
+TEST_P(EarlyChild, does_so_too_although_it_was_forked_before_the_attach) {
+  expect_quarantine_while_it_lives(true);
 }
 
 }  // namespace
