@@ -33,15 +33,15 @@ def _count_workers(workers: int | None, max_workers: int | None, on_host: bool) 
     if max_workers is not _UNSET:
         if workers is not _UNSET:
             raise TypeError("give workers or max_workers, not both")
+        if max_workers is not None and max_workers < 1:
+            raise InvalidArgument(f"max_workers must be greater than 0, not {max_workers}")
         workers = max_workers
     if workers is None and on_host:
         return min(len(os.sched_getaffinity(0)), MOST_WORKERS)
     if workers is None or workers is _UNSET:
         return USUAL_WORKERS
-    if workers < 1:
-        raise InvalidArgument(f"max_workers must be greater than 0, not {workers}")
-    if workers > MOST_WORKERS:
-        raise InvalidArgument(f"a pool has at most {MOST_WORKERS} workers, not {workers}")
+    if not 1 <= workers <= MOST_WORKERS:
+        raise InvalidArgument(f"workers must be from 1 to {MOST_WORKERS}, not {workers}")
     return operator.index(workers)
 
 
