@@ -18,6 +18,12 @@ def why_no_gpu():
     return found.stderr.partition("error: ")[2].strip() if found.returncode else ""
 
 
+def pytest_sessionstart():
+    # Tests send these, and a run under nohup or in the background inherits them as ignored.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())
