@@ -13,7 +13,7 @@
 
 #include "bench/processes.hpp"
 #include "consumer/vector_add/adder.hpp"
-#include "shared/backend_choice.hpp"
+#include "shared/backend/backend_choice.hpp"
 #include "shared/vector_add/checker.hpp"
 
 using namespace baton;

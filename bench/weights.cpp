@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "bench/processes.hpp"
-#include "shared/vector_add/workbench.hpp"
+#include "shared/vector_add/stream_context.hpp"
 
 using namespace baton;
 using namespace baton::bench;

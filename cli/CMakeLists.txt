@@ -1,7 +1,10 @@
 baton_program(baton_command
-  child.cpp devices.cpp doctor.cpp explain.cpp launch.cpp logging.cpp main.cpp mps.cpp one_sum.cpp
-  output.cpp produce.cpp relay.cpp report.cpp status.cpp status_formats.cpp
-  suggestions.cpp supervisor.cpp channel_setup.cpp consume.cpp tally.cpp)
+  logging.cpp main.cpp suggestions.cpp
+  inspect/devices.cpp inspect/doctor.cpp inspect/status.cpp inspect/status_formats.cpp
+  job/channel_setup.cpp job/consume.cpp job/explain.cpp job/one_sum.cpp job/produce.cpp
+  job/report.cpp job/tally.cpp
+  supervise/child.cpp supervise/launch.cpp supervise/mps.cpp supervise/output.cpp
+  supervise/relay.cpp supervise/supervisor.cpp)
 set_target_properties(baton_command PROPERTIES OUTPUT_NAME baton)
 target_compile_definitions(baton_command PRIVATE BATON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(baton_command PRIVATE

@@ -8,7 +8,7 @@
 
 #include <cstdlib>
 
-#include "shared/fail.hpp"
+#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 

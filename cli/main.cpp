@@ -10,7 +10,7 @@
 #include "cli/commands.hpp"
 #include "cli/logging.hpp"
 #include "cli/suggestions.hpp"
-#include "shared/backend_choice.hpp"
+#include "shared/backend/backend_choice.hpp"
 #include "shared/vector_add/elements.hpp"
 
 namespace baton::cli {

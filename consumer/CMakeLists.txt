@@ -1,8 +1,9 @@
 target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_sources(baton PRIVATE consumer.cpp dispatcher.cpp receiver.cpp)
+target_sources(baton PRIVATE
+  receive/consumer.cpp receive/dispatcher.cpp receive/receiver.cpp)
 
 if(BATON_COMMAND)
-  target_sources(baton_vector_add PRIVATE 
+  target_sources(baton_vector_add PRIVATE
     vector_add/adder.cpp vector_add/reader.cpp vector_add/worker.cpp)
   if(BATON_WITH_CUDA)
     target_sources(baton_vector_add PRIVATE vector_add/add_kernels.cu)

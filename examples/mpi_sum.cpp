@@ -12,8 +12,8 @@
 #include <thread>
 
 #include "consumer/vector_add/adder.hpp"
-#include "producer/npy/operands.hpp"
-#include "shared/fail.hpp"
+#include "producer/vector_add/npy/operands.hpp"
+#include "shared/util/fail.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
 namespace {

@@ -1,10 +1,14 @@
 target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE
-  accounts.cpp allocator.cpp broadcast.cpp cancel.cpp door.cpp channel.cpp founding.cpp inbox.cpp owner.cpp
-  producer.cpp repairs.cpp roster.cpp sender.cpp share.cpp subscriptions.cpp warden.cpp)
+  jobs/accounting.cpp jobs/broadcast.cpp jobs/cancel.cpp jobs/result_queue.cpp
+  owner/attach_server.cpp owner/channel.cpp owner/create_channel.cpp owner/monitor.cpp
+  owner/owner.cpp owner/peer_registry.cpp owner/subscriptions.cpp
+  owner/repair/repairs.cpp
+  send/allocator.cpp send/producer.cpp send/quota.cpp send/sender.cpp)
 
 if(BATON_COMMAND)
   target_sources(baton_vector_add PRIVATE
-    npy/files.cpp npy/header.cpp npy/operands.cpp npy/tiling.cpp
-    vector_add/checked_workload.cpp vector_add/feeder.cpp vector_add/file_workload.cpp)
+    vector_add/checked_workload.cpp vector_add/feeder.cpp vector_add/file_workload.cpp
+    vector_add/npy/files.cpp vector_add/npy/header.cpp vector_add/npy/operands.cpp
+    vector_add/npy/tiling.cpp)
 endif()

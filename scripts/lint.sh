@@ -25,7 +25,7 @@ lint() {
   "$python" -m mypy
   # Without the toolkit, the files that need its headers cannot be read.
   local unreadable='^$'
-  grep -q '^CMAKE_CUDA_COMPILER:' "$build/CMakeCache.txt" || unreadable='/(cuda|gpu|nvtx)_[a-z]*\.cpp$'
+  grep -q '^CMAKE_CUDA_COMPILER:' "$build/CMakeCache.txt" || unreadable='/cuda/|/nvtx_'
   sources '*.cpp' | grep -Ev "$unreadable" |
     xargs -P "$(nproc)" -n 1 "clang-tidy-$llvm" --quiet -p "$build"
   tidy_cuda

@@ -1,21 +1,32 @@
 target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE
-  admission.cpp backend.cpp bell.cpp board.cpp driver_lock.cpp fences.cpp fork.cpp geometry.cpp
-  greeting.cpp host_backend.cpp keeps.cpp lane_reader.cpp layout.cpp lease.cpp named_tensors.cpp
-  names.cpp overlap.cpp packing.cpp patience.cpp process.cpp reference.cpp seat.cpp segment.cpp
-  segment_file.cpp service.cpp slot_view.cpp snapshot.cpp socket_file.cpp stash.cpp
-  strided_copy.cpp tensor.cpp trace.cpp visit.cpp wait_check.cpp)
+  backend/backend.cpp backend/strided_copy.cpp
+  backend/host/device.cpp
+  memory/overlap.cpp memory/packing.cpp memory/stash.cpp
+  os/driver_lock.cpp os/event_count.cpp os/fork.cpp os/process.cpp os/segment_file.cpp
+  os/service.cpp os/socket_file.cpp
+  peer/peer.cpp peer/reference.cpp
+  peer/attach/admission.cpp peer/attach/connection.cpp peer/attach/handshake.cpp
+  peer/fence/fences.cpp
+  peer/lease/lease.cpp peer/lease/named_tensors.cpp peer/lease/slot_view.cpp
+  peer/wait/backoff.cpp
+  protocol/geometry.cpp protocol/keeps.cpp protocol/lane_reader.cpp protocol/layout.cpp
+  protocol/segment.cpp protocol/slot_states.cpp
+  status/snapshot.cpp
+  util/names.cpp util/tensor.cpp util/trace.cpp util/wait_check.cpp)
 if(BATON_WITH_CUDA)
   target_sources(baton PRIVATE
-    copy_rows.cu cuda_backends.cpp cuda_ipc.cpp cuda_stash.cpp cuda_support.cpp cuda_vmm.cpp
-    cuda_words.cpp gpu_device.cpp strided_copy_kernel.cu)
+    backend/cuda/backends.cpp backend/cuda/copy_rows.cu backend/cuda/device.cpp
+    backend/cuda/ipc.cpp backend/cuda/stash.cpp backend/cuda/strided_copy_kernel.cu
+    backend/cuda/support.cpp backend/cuda/vmm.cpp backend/cuda/words.cpp)
 else()
-  target_sources(baton PRIVATE no_cuda.cpp)
+  target_sources(baton PRIVATE backend/no_cuda.cpp)
 endif()
 
 if(BATON_COMMAND)
   target_sources(baton_vector_add PRIVATE
-    vector_add/checker.cpp vector_add/half.cpp vector_add/stop_signal.cpp vector_add/workbench.cpp)
+    vector_add/checker.cpp vector_add/half.cpp vector_add/stop_signal.cpp
+    vector_add/stream_context.cpp)
   if(BATON_WITH_CUDA)
     target_sources(baton_vector_add PRIVATE vector_add/check_kernel.cu)
   endif()

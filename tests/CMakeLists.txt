@@ -16,24 +16,30 @@ function(baton_tests suite)
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1200)
 endfunction()
 
-baton_tests(unit unit/interleaving_test.cpp unit/kernel_test.cpp unit/values_test.cpp
-  unit/driver_lock_test.cpp unit/packing_test.cpp)
+baton_tests(unit
+  unit/values_test.cpp
+  unit/memory/packing_test.cpp
+  unit/os/driver_lock_test.cpp
+  unit/protocol/interleaving_test.cpp
+  unit/vector_add/kernel_test.cpp)
 baton_tests(channel
-  channel/consumer_crash_test.cpp channel/dispatch_test.cpp channel/fence_test.cpp
-  channel/flow_test.cpp channel/lifetime_test.cpp channel/owner_crash_test.cpp
-  channel/step_kill_test.cpp channel/broadcast_test.cpp channel/clients_test.cpp
-  channel/live_test.cpp channel/pipeline_test.cpp channel/protection_test.cpp
-  channel/socket_test.cpp channel/queueing_test.cpp)
+  channel/owner/consumer_crash_test.cpp channel/owner/owner_crash_test.cpp
+  channel/owner/step_kill_test.cpp
+  channel/peer/fence_test.cpp channel/peer/lifetime_test.cpp channel/peer/protection_test.cpp
+  channel/peer/socket_test.cpp
+  channel/receive/dispatch_test.cpp channel/receive/pipeline_test.cpp
+  channel/send/broadcast_test.cpp channel/send/clients_test.cpp channel/send/flow_test.cpp
+  channel/send/live_test.cpp channel/send/queueing_test.cpp)
 if(BATON_WITH_CUDA)
-  target_sources(test_channel PRIVATE channel/gpu_streams_test.cu)
+  target_sources(test_channel PRIVATE channel/peer/gpu_streams_test.cu)
 endif()
 baton_tests(chaos chaos/chaos_test.cpp chaos/peers.cpp)
 
-baton_program(faulty_consumer command/faulty_consumer.cpp)
+baton_program(faulty_consumer command/job/faulty_consumer.cpp)
 target_link_libraries(faulty_consumer PRIVATE baton_vector_add)
 
 if(BATON_WITH_CUDA)
-  add_library(nvtx_tool MODULE command/nvtx_tool.cpp)
+  add_library(nvtx_tool MODULE command/job/nvtx_tool.cpp)
   target_link_libraries(nvtx_tool PRIVATE CUDA::toolkit)
   set_target_properties(nvtx_tool PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

@@ -4,7 +4,7 @@
 #include <baton/tensor.hpp>
 #include <memory>
 
-#include "shared/vector_add/workbench.hpp"
+#include "shared/vector_add/stream_context.hpp"
 
 namespace baton::vector_add {
 

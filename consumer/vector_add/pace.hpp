@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "consumer/vector_add/worker.hpp"
-#include "shared/clock.hpp"
+#include "shared/util/clock.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::vector_add {

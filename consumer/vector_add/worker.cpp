@@ -11,7 +11,7 @@
 
 #include "consumer/vector_add/pace.hpp"
 #include "consumer/vector_add/reader.hpp"
-#include "shared/fail.hpp"
+#include "shared/util/fail.hpp"
 #include "shared/vector_add/pattern.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 

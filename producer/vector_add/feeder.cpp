@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "shared/clock.hpp"
+#include "shared/util/clock.hpp"
 #include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::vector_add {

@@ -1,6 +1,6 @@
 #include "producer/vector_add/file_workload.hpp"
 
-#include "shared/layout.hpp"
+#include "shared/protocol/layout.hpp"
 
 namespace baton::vector_add {
 

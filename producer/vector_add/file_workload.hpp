@@ -1,6 +1,6 @@
 #pragma once
 
-#include "producer/npy/operands.hpp"
+#include "producer/vector_add/npy/operands.hpp"
 #include "producer/vector_add/workload.hpp"
 
 namespace baton::vector_add {

@@ -3,7 +3,7 @@
 #include <baton/producer.hpp>
 #include <optional>
 
-#include "shared/vector_add/workbench.hpp"
+#include "shared/vector_add/stream_context.hpp"
 
 namespace baton::vector_add {
 

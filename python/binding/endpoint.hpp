@@ -2,7 +2,7 @@
 
 #include "python/binding/leases.hpp"
 #include "python/binding/waiting.hpp"
-#include "shared/fail.hpp"
+#include "shared/util/fail.hpp"
 
 namespace baton::python {
 

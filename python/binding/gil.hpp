@@ -3,7 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
-#include "shared/scope_exit.hpp"
+#include "shared/util/scope_exit.hpp"
 
 namespace baton::python {
 

@@ -1,7 +1,7 @@
 #include <baton/reference.hpp>
 
 #include "python/binding/tenancy.hpp"
-#include "shared/named_counts.hpp"
+#include "shared/util/named_counts.hpp"
 
 namespace baton::python {
 

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "python/binding/binding.hpp"
-#include "shared/backend_choice.hpp"
-#include "shared/fail.hpp"
+#include "shared/backend/backend_choice.hpp"
+#include "shared/util/fail.hpp"
 
 namespace baton::python {
 

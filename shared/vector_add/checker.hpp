@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "shared/vector_add/pattern.hpp"
-#include "shared/vector_add/workbench.hpp"
+#include "shared/vector_add/stream_context.hpp"
 
 namespace baton::vector_add {
 

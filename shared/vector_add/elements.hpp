@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "shared/fail.hpp"
+#include "shared/util/fail.hpp"
 
 #ifdef __CUDACC__
 #include <cuda_fp16.h>

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime.h>
 
-#include "shared/cuda_support.hpp"
+#include "shared/backend/cuda/support.hpp"
 
 namespace baton::vector_add {
 

@@ -4,7 +4,7 @@
 #include <baton/error.hpp>
 #include <cstdlib>
 
-#include "producer/npy/operands.hpp"
+#include "producer/vector_add/npy/operands.hpp"
 
 using namespace baton;
 

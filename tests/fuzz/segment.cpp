@@ -1,10 +1,10 @@
 // Any damage to a segment must leave its readers, and the owner's repairs, inside their memory.
 
-#include "producer/accounts.hpp"
-#include "producer/allocator.hpp"
-#include "producer/cancel.hpp"
-#include "producer/founding.hpp"
-#include "producer/repairs.hpp"
+#include "producer/jobs/accounting.hpp"
+#include "producer/jobs/cancel.hpp"
+#include "producer/owner/create_channel.hpp"
+#include "producer/owner/repair/repairs.hpp"
+#include "producer/send/allocator.hpp"
 
 using namespace baton;
 using namespace baton::detail;

@@ -7,7 +7,7 @@
 
 #include <filesystem>
 
-#include "shared/fail.hpp"
+#include "shared/util/fail.hpp"
 #include "tests/support/work.hpp"
 
 namespace baton::test {

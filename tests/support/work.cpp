@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "shared/host_stream.hpp"
+#include "shared/backend/host/busy_stream.hpp"
 
 namespace baton::test {
 

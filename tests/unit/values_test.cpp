@@ -1,8 +1,8 @@
 // The small value types, and what is refused before a channel exists.
 #include <random>
 
-#include "producer/npy/tiling.hpp"
-#include "shared/backend.hpp"
+#include "producer/vector_add/npy/tiling.hpp"
+#include "shared/backend/backend.hpp"
 #include "tests/support/processes.hpp"
 
 namespace baton::test {

@@ -1,0 +1,165 @@
+#include <spdlog/fmt/fmt.h>
+
+#include <baton/status.hpp>
+
+#include "cli/supervise/launch.hpp"
+#include "shared/backend/backend.hpp"
+#include "shared/os/process.hpp"
+#include "shared/os/segment_file.hpp"
+#include "shared/peer/attach/connection.hpp"
+#include "shared/status/snapshot.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using detail::fail;
+using namespace std::chrono_literals;
+
+std::string check_kernel() {
+  static_cast<void>(detail::ExitWatch{detail::this_process()});
+  return "/proc and pidfd work, so deaths can be seen";
+}
+
+std::string check_shared_memory() {
+  static_cast<void>(detail::SegmentFile::create("doctor", std::size_t{1} << 20));
+  return detail::readable_bytes(available_memory(Backend::host)) + " free";
+}
+
+std::string check_gpu(const GpuInfo& gpu) {
+  if (!gpu.ipc || !gpu.unified_addressing) {
+    fail(ErrorCode::no_device, gpu.name, " does not support CUDA IPC; use the host back end");
+  }
+  if (!gpu.shareable) {
+    fail(ErrorCode::no_device, "the compute mode of ", gpu.name,
+         " keeps a second process out; an administrator can run `nvidia-smi -i ", gpu.uuid,
+         " -c DEFAULT`");
+  }
+  return fmt::format("{} ({}) supports IPC, in the default compute mode", gpu.name, gpu.uuid);
+}
+
+/// A short `baton run`, whose processes say themselves what is in their way.
+std::string check_handoff(const std::string& device, Backend backend) {
+  Crew crew = vector_add_crew(
+      {.name = fmt::format("doctor-{}", getpid()),
+       .consumers = 1,
+       .max_restarts = 0,
+       .producer_arguments = {"--device", device, "--backend", std::string{to_string(backend)},
+                              "--jobs=8", "--json", "-q"},
+       .consumer_arguments = {}});
+  std::string complaints;
+  crew.producer.filter = crew.consumers.front().filter = [&](int stream, std::string_view line) {
+    if (stream == STDERR_FILENO) {
+      complaints += fmt::format("\n        {}", line);
+    }
+    return std::string{};
+  };
+  crew.time_limit = 60s;
+  if (const int code = supervise(crew); code != 0) {
+    fail(ErrorCode::system, "the processes ended with code ", code, complaints);
+  }
+  return "a second process added in place, and every result was right";
+}
+
+detail::Visit visit_owner(const std::string& name, const std::string& socket) {
+  if (auto visit = socket.empty() ? detail::visit_name(name)
+                                  : detail::visit_socket(socket, name, detail::Purpose::join)) {
+    return *std::move(visit);
+  }
+  if (!socket.empty()) {
+    fail(ErrorCode::invalid_argument, "no owner listens at ", detail::printable(socket));
+  }
+  const auto channel = inspect(name);
+  if (!channel) {
+    fail(ErrorCode::invalid_argument, "there is no such channel in this /dev/shm; start its ",
+         "producer; from another container, name its socket with --socket");
+  }
+  fail(
+      ErrorCode::invalid_argument, "its owner, pid ", channel->owner.pid,
+      channel->owner_alive ? ", is opening or closing it; try again" : ", is dead; start it again");
+}
+
+/// Maps the pool, which meets each obstacle that a peer would: user, namespaces, versions, a hidden
+/// GPU. It takes no seat, or a producer that waits for its first reader would begin without one.
+std::string check_channel(const std::string& name, const std::string& socket) {
+  const detail::Visit visit = visit_owner(name, socket);
+  const ChannelStatus channel = detail::take_snapshot(*visit.segment);
+  if (channel.owner.state == PeerState::stopped) {
+    fail(ErrorCode::timed_out, "its owner, pid ", channel.owner.pid, ", is stopped; continue it");
+  }
+  static_cast<void>(detail::open_device(*visit.segment, Placement(), visit.pool));
+  if (const std::size_t seats = visit.segment->layout().rules().max_peers;
+      channel.consumers.size() + channel.clients.size() >= seats) {
+    fail(ErrorCode::channel_full, "all ", seats,
+         " seats are taken; stop a peer, or raise the owner's max_peers");
+  }
+  return "this process can attach to it";
+}
+
+class Checklist {
+ public:
+  bool check(const std::string& subject, const std::function<std::string()>& examine) {
+    bool passed = true;
+    std::string finding;
+    try {
+      finding = examine();
+    } catch (const Error& error) {
+      finding = error.what();
+      passed = all_passed_ = false;
+    }
+    fmt::print("{:5} {}: {}\n", passed ? "ok" : "FAIL", subject, finding);
+    std::fflush(stdout);
+    return passed;
+  }
+
+  [[nodiscard]] bool all_passed() const { return all_passed_; }
+
+ private:
+  bool all_passed_ = true;
+};
+
+}  // namespace
+
+int doctor(const std::optional<std::string>& name, const std::string& socket,
+           const std::string& device) {
+  const bool every_gpu = device == "auto";
+  const auto place = every_gpu ? vector_add::Place{Backend::cuda_ipc} : choose_place(device);
+  if (name) {
+    detail::require_valid_name(*name);
+  }
+  Checklist list;
+  list.check("kernel", check_kernel);
+  if (list.check("/dev/shm", check_shared_memory)) {
+    list.check("handoff on the host", [] { return check_handoff("host", Backend::host); });
+  }
+  std::vector<GpuInfo> gpus;
+  if (place.backend != Backend::host) {
+    list.check("driver", [&] {
+      gpus = list_gpus();
+      if (place.device >= std::ssize(gpus)) {
+        static_cast<void>(
+            available_memory(place.backend, place.device));  // Throws, with the reason.
+      }
+      const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+      return fmt::format("GPUs visible: {}{}", gpus.size(),
+                         visible == nullptr ? "" : " (CUDA_VISIBLE_DEVICES may hide others)");
+    });
+  }
+  for (const GpuInfo& gpu : gpus) {
+    const std::string label = fmt::format("cuda:{}", gpu.ordinal);
+    if (every_gpu || gpu.ordinal == place.device) {
+      list.check(label, [&] { return check_gpu(gpu); });
+      for (const Backend backend : {Backend::cuda_ipc, Backend::cuda_vmm}) {
+        list.check(fmt::format("handoff on {} by {}", label, to_string(backend)),
+                   [&] { return check_handoff(label, backend); });
+      }
+    }
+  }
+  if (name) {
+    list.check("channel " + *name, [&] { return check_channel(*name, socket); });
+  }
+  return list.all_passed() ? 0 : 1;
+}
+
+}  // namespace baton::cli

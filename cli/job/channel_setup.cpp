@@ -1,0 +1,172 @@
+// The channels that `baton produce` and `baton serve` own.
+#include "cli/job/channel_setup.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <baton/channel.hpp>
+#include <charconv>
+#include <thread>
+
+#include "shared/backend/backend_choice.hpp"
+#include "shared/os/segment_file.hpp"
+#include "shared/protocol/layout.hpp"
+#include "shared/util/fail.hpp"
+#include "shared/vector_add/stop_signal.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using namespace vector_add;
+using detail::readable_bytes;
+
+ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std::size_t slot_bytes,
+                          std::size_t constant_bytes, std::size_t usual_slots) {
+  const std::size_t stride = detail::round_up(slot_bytes, detail::slot_alignment);
+  const std::size_t free_bytes = available_memory(place.backend, place.device);
+  const std::size_t slots = options.slots.value_or(
+      std::max<std::size_t>(1, std::min(usual_slots, free_bytes / 2 / stride)));
+  if (const std::size_t needed = slots * stride + constant_bytes; needed > free_bytes) {
+    detail::fail(ErrorCode::out_of_memory, "a pool of ", slots, " x ", readable_bytes(stride),
+                 " needs ", readable_bytes(needed), " of memory, but only ",
+                 readable_bytes(free_bytes), " is free ",
+                 place.backend == Backend::host ? "in /dev/shm" : "on the GPU",
+                 "; lower --slots or --elements, or free some");
+  }
+  ChannelOptions channel{.slots = slots,
+                         .slot_bytes = slot_bytes,
+                         .backend = place.backend,
+                         .device = place.device,
+                         .dispatch = options.dispatch,
+                         .stages = options.stages,
+                         .broadcast = options.broadcast,
+                         .max_producers = options.producers,
+                         .expected_producers = options.producers,
+                         .notify_systemd = true,
+                         .socket = options.socket,
+                         .socket_group = options.group};
+  // A dead peer keeps its seat for a moment, while its replacement needs one.
+  channel.max_peers = std::clamp(2 * (options.consumers * options.stages + options.producers),
+                                 channel.max_peers, limits::peers);
+  if (options.deadline_seconds) {
+    channel.job_deadline = duration_cast<Timeout>(Seconds{*options.deadline_seconds});
+  }
+  return channel;
+}
+
+constexpr std::size_t usual_slots = 256;
+constexpr std::size_t usual_slots_for_files = 16;
+
+/// With three, a reader that stays on one never holds up the publisher.
+constexpr std::size_t usual_versions = 3;
+
+void suit_to_weights(ChannelOptions& channel) {
+  channel.broadcast = channel.retain = true;
+  channel.when_full = WhenFull::drop_oldest;
+  channel.max_producers = 1;
+  channel.user_bytes = std::size_t{16} << 10;
+  channel.description_bytes = std::size_t{1} << 20;
+  // Readers that are a version behind are nothing to wait for.
+  channel.drain_timeout = {};
+}
+
+Channel open_served_channel(const ServeOptions& options) {
+  ProduceOptions job = options.job;
+  job.broadcast = job.broadcast || options.weights;
+  const Place place = place_of(job);
+  const auto bench = Workbench::open(place);
+  const auto workload = options.slot_bytes ? nullptr
+                                           : make_checked_workload(place.backend, *bench,
+                                                                   generated_job(options.job), {});
+  ChannelOptions channel = options.slot_bytes
+                               ? plan_slots(options.job, place, *options.slot_bytes, 0,
+                                            options.weights ? usual_versions : usual_slots)
+                               : plan_channel(options.job, place, *workload);
+  channel.max_producers = options.max_producers;
+  channel.max_peers = limits::peers;
+  channel.results = !options.no_results;
+  channel.retain = options.retain;
+  if (options.weights) {
+    suit_to_weights(channel);
+  }
+  Channel owned{options.job.name, channel};
+  log_opening(options.job.name, channel);
+  return owned;
+}
+
+}  // namespace
+
+Place choose_place(const std::string& device, std::optional<Backend> backend,
+                   Backend usual_on_gpu) {
+  if (backend && device != "auto" && (backend == Backend::host) != (device == "host")) {
+    detail::fail(ErrorCode::invalid_argument, "--backend ", to_string(*backend),
+                 " cannot be on --device ", detail::printable(device));
+  }
+  if (device == "host" || backend == Backend::host) {
+    return {Backend::host};
+  }
+  const Backend on_gpu = backend.value_or(usual_on_gpu);
+  if (device == "auto") {
+    try {
+      return {on_gpu, list_gpus().front().ordinal};
+    } catch (const Error& error) {
+      if (backend) {
+        throw;
+      }
+      spdlog::warn("no GPU is used, so this runs on the CPU with the host back end: {}",
+                   error.what());
+      return {Backend::host};
+    }
+  }
+  constexpr std::string_view prefix = "cuda:";
+  if (device.starts_with(prefix)) {
+    int ordinal = -1;
+    const char* const end = device.data() + device.size();
+    if (std::from_chars(device.data() + prefix.size(), end, ordinal).ptr == end && ordinal >= 0) {
+      return {on_gpu, ordinal};
+    }
+  }
+  detail::fail(ErrorCode::invalid_argument, "--device takes auto, host or cuda:N, not \"", device,
+               '"');
+}
+
+Place place_of(const ProduceOptions& options) {
+  return choose_place(options.device, options.backend,
+                      detail::usual_gpu_backend(!options.socket.empty(), options.broadcast));
+}
+
+TensorInfo generated_job(const ProduceOptions& options) {
+  return {options.dtype, {static_cast<std::int64_t>(options.elements.value_or(50'000))}};
+}
+
+ChannelOptions plan_channel(const ProduceOptions& options, const Place& place, Workload& workload) {
+  const std::size_t bytes = workload.job_tensor().bytes();
+  // A job of files holds its own B; generated jobs share one.
+  ChannelOptions channel =
+      options.a ? plan_slots(options, place, 2 * bytes, 0,
+                             std::min(usual_slots_for_files, workload.job_count().value_or(0)))
+                : plan_slots(options, place, bytes, bytes,
+                             std::min(usual_slots, options.jobs.value_or(usual_slots)));
+  workload.shape_channel(channel);
+  return channel;
+}
+
+void log_opening(const std::string& name, const ChannelOptions& channel) {
+  spdlog::info("channel \"{}\" is open: {} slots of {}", name, channel.slots,
+               readable_bytes(channel.slot_bytes));
+}
+
+int serve(const ServeOptions& options) {
+  catch_stop_signals();
+  detail::require_valid_name(options.job.name);
+  Channel channel = open_served_channel(options);
+  while (stop_signal() == 0) {
+    std::this_thread::sleep_for(stop_check_period);
+  }
+  if (const std::size_t cancelled = channel.close(); cancelled != 0 && !options.weights) {
+    spdlog::warn("cancelled {} jobs that no consumer took", cancelled);
+  }
+  return 0;
+}
+
+}  // namespace baton::cli

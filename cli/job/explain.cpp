@@ -1,0 +1,133 @@
+#include "cli/job/explain.hpp"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <thread>
+
+#include "shared/protocol/segment.hpp"
+#include "shared/protocol/slot_states.hpp"
+#include "shared/vector_add/elements.hpp"
+#include "shared/vector_add/stop_signal.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+/// Only the start: whoever has a whole handle can open the memory.
+std::string abridged(const IpcHandle& handle) {
+  return fmt::format("{:02x}...", fmt::join(std::span{handle}.first(20), ""));
+}
+
+std::string first_element(vector_add::Workbench& bench, DType dtype, const void* memory) {
+  return vector_add::with_element_type(dtype, [&]<class T>(T value) {
+    bench.copy(&value, memory, sizeof(value));
+    if constexpr (std::is_same_v<T, vector_add::Half>) {
+      return fmt::format("{}", vector_add::widen_on_host(value));
+    } else {
+      return fmt::format("{}", value);
+    }
+  });
+}
+
+void describe_channel(const Segment& segment, const ChannelStatus& status, std::FILE* out) {
+  const Layout& layout = segment.layout();
+  const bool handles = status.backend == Backend::cuda_ipc;
+  fmt::print(out, "Control   {}, {}: slot states{}\n", segment_path(status.name),
+             readable_bytes(layout.geometry.control_bytes),
+             handles ? " and handles, no data" : " and fences");
+  const std::string exported = handles ? "cudaIpcMemHandle " + abridged(layout.header.charter.pool)
+                                       : "descriptors, through " + printable(status.socket);
+  fmt::print(out, "Pool      {} {}\n", readable_bytes(layout.geometry.pool_bytes),
+             status.backend != Backend::host
+                 ? fmt::format("on {}, exported as {}", status.gpu_uuid, exported)
+                 : "of host memory in the same file; this back end needs no CUDA handle or event");
+  fmt::print(out, "Each process maps that one pool once, at an address of its own:\n");
+  const auto describe_peer = [&](std::string_view role, const PeerStatus& peer) {
+    fmt::print(out, "  {} {:<8} {:#x}{}\n", role, peer.pid, peer.pool_address,
+               handles ? fmt::format("  records {} IPC events, the first {}", events_per_seat,
+                                     abridged(layout.seats[peer.seat].events[0].handle))
+                       : "");
+  };
+  describe_peer("producer", status.owner);
+  for (const PeerStatus& consumer : status.consumers) {
+    describe_peer("consumer", consumer);
+  }
+}
+
+/// Watches a slot's word until its job is done. A state that lasts only a moment may be missed.
+std::vector<std::string> follow(const Segment& segment, std::uint32_t slot) {
+  const Layout& layout = segment.layout();
+  const Instant start = Clock::now();
+  std::vector<std::string> story;
+  for (SlotWord last; last.state != SlotState::done && Clock::now() - start < 1s;
+       std::this_thread::yield()) {
+    const SlotWord word = Board{layout}.word(slot);
+    if (word == std::exchange(last, word) || word.seat >= layout.seats.size()) {
+      continue;
+    }
+    const auto pid = layout.seats[word.seat].process.pid;
+    const std::string fence = word.event == no_event
+                                  ? "with no work left to wait for"
+                                  : fmt::format("behind its IPC event {}", word.event);
+    story.push_back(fmt::format(
+        "{:6} us  {}", (Clock::now() - start) / 1us,
+        word.state == SlotState::working
+            ? fmt::format("consumer {} saw the fence pass, and claimed the slot", pid)
+            : fmt::format("{} {} {} it, {}", word.seat == owner_seat ? "producer" : "consumer", pid,
+                          word.seat == owner_seat ? "queued" : "completed", fence)));
+  }
+  return story;
+}
+
+}  // namespace
+
+void explain_one_job(Producer& producer, vector_add::Workload& workload,
+                     vector_add::Workbench& bench, std::FILE* out) {
+  const ChannelStatus status = producer.status();
+  const auto segment = Segment::adopt(SegmentFile::open(status.name).value());
+  describe_channel(*segment, status, out);
+  if (workload.job_count() == 0U) {
+    return;
+  }
+  const DType dtype = workload.job_tensor().dtype();
+  SlotBatch slots = *producer.acquire_batch(bench.stream(), 1);
+  const std::size_t slot = slots[0].index();
+  const auto address = reinterpret_cast<std::uintptr_t>(slots[0].data());
+  workload.fill(slots, 0);
+  fmt::print(out, "One job:\n  producer {} filled slot {} at {:#x}; a[0] = {}\n", status.owner.pid,
+             slot, address, first_element(bench, dtype, slots[0].data()));
+  // Reading a[0] drained the stream. Filled again, the job is submitted with work in flight.
+  workload.fill(slots, 0);
+  producer.submit(std::move(slots));
+  for (const std::string& line : follow(*segment, static_cast<std::uint32_t>(slot))) {
+    fmt::print(out, "  {}\n", line);
+  }
+  Maybe<ResultBatch> results = Status::timed_out;
+  while (!results && vector_add::stop_signal() == 0) {
+    results = producer.collect_batch(bench.stream(), 1, vector_add::stop_check_period);
+  }
+  if (!results) {
+    return;
+  }
+  const ResultView result = (*results)[0];
+  if (result.outcome() != Outcome::done) {
+    fmt::print(out, "  the job was {}: \"{}\"\n\n", to_string(result.outcome()),
+               printable(result.message()));
+    return;
+  }
+  for (const PeerStatus& consumer : producer.status().consumers) {
+    if (consumer.pid == result.consumer_pid()) {
+      fmt::print(out, "  consumer {} added B in place, at its address {:#x}\n", consumer.pid,
+                 consumer.pool_address + (address - status.owner.pool_address));
+    }
+  }
+  fmt::print(out, "  producer {} collected it at {}; a[0] = {}\n", status.owner.pid, result.data(),
+             first_element(bench, dtype, result.data()));
+  fmt::print(out, "Only the slot's state word passed between them. Nothing was copied.\n\n");
+  workload.absorb(*results);
+}
+
+}  // namespace baton::cli

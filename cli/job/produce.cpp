@@ -1,0 +1,266 @@
+#include <spdlog/spdlog.h>
+
+#include <baton/service.hpp>
+#include <random>
+
+#include "cli/job/channel_setup.hpp"
+#include "cli/job/explain.hpp"
+#include "cli/job/report.hpp"
+#include "cli/job/tally.hpp"
+#include "producer/vector_add/file_workload.hpp"
+#include "shared/os/segment_file.hpp"
+#include "shared/util/clock.hpp"
+#include "shared/vector_add/pattern.hpp"
+#include "shared/vector_add/stop_signal.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+using namespace vector_add;
+using namespace std::chrono_literals;
+using detail::Clock;
+
+/// The inputs and the output of a sum of files.
+struct Files {
+  Files(const std::string& a, const ProduceOptions& options)
+      : operands{a, options.b}, output{options.out, operands.result()} {}
+
+  npy::Operands operands;
+  npy::OutputFile output;
+};
+
+/// One `baton produce`, from opening or joining its channel to its report.
+class Production {
+ public:
+  explicit Production(const ProduceOptions& options) : options_{options} {
+    if (options.a) {
+      files_.emplace(*options.a, options);
+    }
+    if (options.seconds) {
+      duration_ = Seconds{*options.seconds};
+    }
+  }
+
+  int run() {
+    auto producer = options_.attach ? join() : open();
+    if (!producer) {
+      return exit_code_for_signal(stop_signal());
+    }
+    await_peers(*producer);
+    if (options_.explain && stop_signal() == 0) {
+      explain_one_job(*producer, *workload_, *bench_, options_.json ? stderr : stdout);
+      std::fflush(stdout);
+    }
+    feed(*producer);
+    producer.reset();
+    desk_.reset();
+    return conclude();
+  }
+
+ private:
+  [[nodiscard]] std::optional<std::uint64_t> own_jobs() const {
+    if (!options_.jobs) {
+      return std::nullopt;
+    }
+    return *options_.jobs / options_.producers +
+           (options_.rank < *options_.jobs % options_.producers ? 1 : 0);
+  }
+
+  std::optional<Producer> open() {
+    place_ = place_of(options_);
+    bench_ = Workbench::open(place_);
+    workload_ =
+        files_ ? std::make_unique<FileWorkload>(place_.backend, *bench_, files_->operands,
+                                                files_->output, options_.elements.value_or(1 << 20))
+               : make_checked_workload(place_.backend, *bench_, generated_job(options_), own_jobs(),
+                                       options_.stages);
+    const ChannelOptions channel = plan_channel(options_, place_, *workload_);
+    Producer producer{options_.name, channel};
+    workload_->channel_is_open();
+    if (options_.broadcast || options_.producers > 1) {
+      desk_.emplace(options_.name, options_.socket, options_.group);
+    }
+    log_opening(options_.name, channel);
+    return producer;
+  }
+
+  std::optional<Producer> join() {
+    while (stop_signal() == 0) {
+      if (auto producer =
+              Producer::attach(options_.name, {.notify_systemd = true, .socket = options_.socket},
+                               stop_check_period)) {
+        const ChannelStatus status = producer->status();
+        place_ = {status.backend, producer->device()};
+        bench_ = Workbench::open(place_);
+        workload_ =
+            make_checked_workload(place_.backend, *bench_, producer->constant(addend_name).tensor(),
+                                  own_jobs(), status.stages);
+        return *std::move(producer);
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_open(Producer& producer) const {
+    const Status status = producer.acquire(bench_->stream(), 0s).status();
+    return status != Status::closed && status != Status::owner_lost;
+  }
+
+  void await_peers(Producer& producer) const {
+    const std::size_t consumers = options_.consumers * options_.stages;
+    const auto start = Clock::now();
+    bool told = false;
+    while (!(producer.wait_for_consumers(consumers, stop_check_period) &&
+             producer.wait_for_producers(options_.producers, stop_check_period)) &&
+           stop_signal() == 0 && is_open(producer)) {
+      // Another producer has seen them all, and may have finished and left already.
+      if (options_.producers > 1 && producer.status().jobs.submitted != 0) {
+        return;
+      }
+      const auto waited = Clock::now() - start;
+      if (waited > 30s && producer.consumers() != 0) {
+        spdlog::warn("starting with {} of {} consumers", producer.consumers(), consumers);
+        return;
+      }
+      if (waited > 3s && !std::exchange(told, true)) {
+        spdlog::info("waiting for consumers; start one with `baton consume {}{}`", options_.name,
+                     options_.socket.empty() ? "" : " --socket PATH");
+      }
+    }
+  }
+
+  void feed(Producer& producer) {
+    const auto first_peers = producer.status().consumers;
+    Progress& progress = report_.progress;
+    {
+      ProgressBar bar{workload_->job_count(), duration_};
+      const std::uint64_t first_job = options_.attach ? std::random_device{}() : 0;
+      progress = Feeder{producer, *workload_, bench_->stream(), first_job}.run(
+          duration_, [&](const Progress& now) { bar.show(now); });
+    }
+    // A producer with no limit is a service, and a stop signal its normal end.
+    complete_ = !progress.cut_off &&
+                (workload_->job_count() ? progress.finished == workload_->job_count()
+                                        : !duration_ || progress.elapsed >= *duration_);
+    report_.wrong = workload_->count_wrong_jobs();
+    report_.channel = producer.status();
+    report_.checked = files_ || report_.channel.broadcast ? 0 : progress.finished;
+    if (options_.attach) {
+      send_tally(options_.name, options_.socket,
+                 {Role::producer, progress.started, progress.finished, report_.wrong,
+                  progress.failed, progress.lost, progress.elapsed.count()});
+    }
+    if (desk_ || options_.attach) {
+      producer.finish();
+    }
+    if (desk_) {
+      gather_tallies(producer, *desk_);
+    }
+    // Results name only the last stage's consumer, and only this producer's.
+    for (const auto& peers : {first_peers, report_.channel.consumers}) {
+      for (const PeerStatus& peer : peers) {
+        auto& jobs = progress.jobs_by_pid[peer.pid];
+        jobs = options_.stages > 1 || desk_ ? std::max(jobs, peer.jobs) : jobs;
+      }
+    }
+    producer.close(options_.attach && report_.channel.broadcast ? 10s : 0s);
+  }
+
+  void gather_tallies(Producer& producer, TallyDesk& desk) {
+    Progress& progress = report_.progress;
+    std::size_t readers = 0;
+    const auto awaited = [&] {
+      return report_.producers < options_.producers ||
+             (options_.broadcast && readers < producer.consumers());
+    };
+    for (auto give_up_at = detail::Instant::max(); awaited() && Clock::now() < give_up_at;) {
+      service::alive();
+      if (stop_signal() != 0) {
+        give_up_at = std::min(give_up_at, Clock::now() + 1s);
+      }
+      // A reader reports as soon as it has read everything, unless it cannot reach the desk.
+      if (report_.producers == options_.producers && producer.drain(0s) == Status::ok) {
+        give_up_at = std::min(give_up_at, Clock::now() + 10s);
+      }
+      const auto tally = desk.receive(stop_check_period);
+      if (!tally) {
+        continue;
+      }
+      report_.wrong += tally->wrong;
+      if (tally->role == Role::subscriber) {
+        ++readers;
+        report_.checked = std::max(report_.checked, tally->finished);
+        continue;
+      }
+      ++report_.producers;
+      report_.checked += options_.broadcast ? 0 : tally->finished;
+      progress.started += tally->started;
+      progress.finished += tally->finished;
+      progress.failed += tally->failed;
+      progress.lost += tally->lost;
+      progress.elapsed = std::max(progress.elapsed, Seconds{tally->seconds});
+    }
+    if (awaited() && stop_signal() == 0) {
+      spdlog::warn("a reader did not report; in a container, it needs the socket's whole folder");
+    }
+    complete_ = complete_ && (!awaited() || (!duration_ && !options_.jobs));
+    report_.channel = producer.status();
+  }
+
+  int conclude() {
+    if (files_ && !complete_) {
+      spdlog::error("the sum is unfinished, so {} was not written", options_.out);
+      return judge();
+    }
+    if (files_) {
+      files_->output.commit();
+      report_.output = options_.out;
+    }
+    report_.job = workload_->job_tensor();
+    report_.device = place_.backend == Backend::host
+                         ? "the CPU"
+                         : list_gpus().at(static_cast<std::size_t>(place_.device)).name;
+    if (!options_.json && !options_.attach && !files_ && stop_signal() == 0) {
+      report_.one_sum = time_one_sum(place_.backend, *bench_, report_.job, options_.kernel);
+    }
+    (options_.json ? print_json : print_text)(report_);
+    return judge();
+  }
+
+  [[nodiscard]] int judge() const {
+    if (report_.wrong != 0) {
+      spdlog::error("{} jobs came back wrong: a consumer skipped, repeated or botched an add",
+                    report_.wrong);
+    }
+    if (report_.wrong != 0 || report_.progress.failed != 0) {
+      return 1;
+    }
+    if (complete_) {
+      return 0;
+    }
+    spdlog::warn(stop_signal() != 0 ? "stopped by a signal before the end"
+                                    : "the channel ended before this producer did");
+    return stop_signal() != 0 ? exit_code_for_signal(stop_signal()) : 1;
+  }
+
+  const ProduceOptions& options_;
+  std::optional<Files> files_;
+  std::optional<Seconds> duration_;
+  Place place_;
+  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<Workload> workload_;
+  std::optional<TallyDesk> desk_;
+  Report report_;
+  bool complete_ = false;
+};
+
+}  // namespace
+
+int produce(const ProduceOptions& options) {
+  catch_stop_signals();
+  detail::require_valid_name(options.name);
+  return Production{options}.run();
+}
+
+}  // namespace baton::cli

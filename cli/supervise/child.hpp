@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cli/supervise/relay.hpp"
+
+namespace baton::cli {
+
+/// Is told of a session, and of the signal that its processes are about to get.
+using BeforeSignal = std::function<void(int, int)>;
+
+struct Program {
+  std::string executable;
+  std::vector<std::string> arguments;         ///< From argv[0] on.
+  std::vector<std::string> environment = {};  ///< NAME=value, added to this process's.
+  LineFilter filter = {};  ///< If empty, the child writes to this process's own stdout and stderr.
+};
+
+/// This very `baton`, even if its file has since been replaced.
+Program baton_program(std::vector<std::string> arguments);
+
+/// A program in a session of its own, so that a signal reaches all that it starts, and a
+/// terminal's Ctrl-C reaches only the launcher.
+class Child {
+ public:
+  /// It gets `death_signal`, unless that is 0, when this process dies.
+  Child(const Program& program, int death_signal);
+
+  [[nodiscard]] int pid() const { return pid_; }
+  void signal(int number) const;
+  /// Whether any process of the session is left, unreaped ones included.
+  [[nodiscard]] bool session_exists() const;
+
+  /// Hands over its stdout and stderr, if its program has a filter. They may outlast it.
+  [[nodiscard]] std::vector<Relay> take_relays() { return std::move(relays_); }
+
+ private:
+  int pid_ = 0;
+  std::vector<Relay> relays_;
+};
+
+/// A small process that outlives the launcher, even if that is killed outright, to end any sessions
+/// that it leaves.
+class Guardian {
+ public:
+  /// Both run in that process; `epilogue` last, unless the guardian was dismissed.
+  Guardian(const BeforeSignal& before_signal, const std::function<void()>& epilogue);
+  Guardian(const Guardian&) = delete;
+  Guardian& operator=(const Guardian&) = delete;
+  ~Guardian();
+
+  void watch(int session) const { tell(session); }
+  void forget(int session) const { tell(-session); }
+  void dismiss() const { tell(0); }
+
+ private:
+  void tell(int message) const;
+
+  int pid_;
+  detail::Descriptor pipe_;
+};
+
+}  // namespace baton::cli

@@ -1,0 +1,115 @@
+// `baton run` and `baton launch`: two crews for one supervisor.
+#include "cli/supervise/launch.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <baton/status.hpp>
+#include <random>
+
+#include "cli/job/tally.hpp"
+#include "cli/supervise/mps.hpp"
+#include "shared/protocol/segment.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton::cli {
+
+namespace {
+
+Program shell_program(const std::string& command, const std::string& label, bool prefixed) {
+  // The shell gets the signals too. It must outlive the command, and end with its exit code.
+  Program program{"/bin/sh",
+                  {"sh", "-c", "trap 'exit $?' INT TERM HUP QUIT; trap : USR1 USR2; " + command}};
+  if (prefixed) {
+    program.filter = [label](int /*stream*/, std::string_view line) {
+      return fmt::format("[{}] {}\n", label, line);
+    };
+  }
+  return program;
+}
+
+void remove_dead_channels_of(std::uint64_t launch_id) {
+  detail::remove_abandoned_segments();
+  for (const std::string& name : list_channels()) {
+    try {
+      if (const auto file = detail::SegmentFile::open(name);
+          file && file->launch_id() == launch_id) {
+        remove_if_dead(name);
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one that we cannot read is not ours
+    }
+  }
+}
+
+}  // namespace
+
+Crew vector_add_crew(const RunOptions& options) {
+  const auto half = [&](Arguments command, const Arguments& given) {
+    command.insert(command.end(), given.begin(), given.end());
+    return baton_program(std::move(command));
+  };
+  Crew crew{half({"produce", options.name}, options.producer_arguments), {}, options.max_restarts};
+  for (std::size_t stage = 0; stage < options.stages; ++stage) {
+    crew.consumers.insert(
+        crew.consumers.end(), options.consumers,
+        half({"consume", options.name, "--stay", "--quiet", fmt::format("--stage={}", stage)},
+             options.consumer_arguments));
+  }
+  for (std::size_t rank = 1; rank < options.producers; ++rank) {
+    Program& client = crew.clients.emplace_back(
+        half({"produce", options.name, "--attach", fmt::format("--rank={}", rank)},
+             options.producer_arguments));
+    // The first producer reports for all.
+    client.filter = [](int stream, std::string_view line) {
+      return stream == STDERR_FILENO ? fmt::format("{}\n", line) : "";
+    };
+  }
+  crew.consumers_stay = true;
+  crew.clean_up = [name = options.name] {
+    try {
+      detail::remove_abandoned_segments();
+      remove_if_dead(name);
+      remove_if_dead(tally_name(name));
+    } catch (const Error& error) {
+      spdlog::warn("{}", error.what());
+    }
+  };
+  return crew;
+}
+
+int run(const RunOptions& options) {
+  if (const std::size_t peers = options.consumers * options.stages + options.producers - 1;
+      peers > limits::peers) {
+    detail::fail(ErrorCode::invalid_argument, "a channel has at most ", limits::peers,
+                 " peers, not ", peers, "; lower --consumers, --stages or --producers");
+  }
+  // Asked here too, or our consumers would take the other owner's jobs.
+  detail::clear_name(options.name);
+  Crew crew = vector_add_crew(options);
+  if (options.mps) {
+    use_mps(crew);
+  }
+  return supervise(crew);
+}
+
+int launch(const LaunchOptions& options) {
+  Crew crew{shell_program(options.producer, "producer", !options.no_prefix),
+            {},
+            options.max_restarts,
+            options.restart_producer};
+  for (std::size_t rank = 0; rank < options.consumers; ++rank) {
+    crew.consumers.push_back(
+        shell_program(options.consumer, fmt::format("consumer {}", rank), !options.no_prefix));
+    crew.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
+  }
+  std::random_device random;
+  const auto id = std::uniform_int_distribution<std::uint64_t>{1}(random);
+  setenv(detail::launch_variable, std::to_string(id).c_str(), 1);
+  crew.clean_up = [id] { remove_dead_channels_of(id); };
+  crew.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
+  if (options.mps) {
+    use_mps(crew);
+  }
+  return supervise(crew);
+}
+
+}  // namespace baton::cli

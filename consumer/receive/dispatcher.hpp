@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+
+#include "shared/peer/peer.hpp"
+#include "shared/peer/wait/backoff.hpp"
+
+namespace baton::detail {
+
+/// Decides when one consumer takes queued jobs, and how many. Nothing is assigned to a consumer:
+/// each only holds back for a preferred one, and only for a bounded time, so a stopped peer blocks
+/// nobody. Not thread-safe.
+///
+/// adaptive: the consumer that ran last takes everything, as each further process costs a switch of
+///   the GPU. One standby times the backlog and joins in when it outlasts a switch, unless that
+///   consumer is working through it briskly; the rest sleep. A consumer whose jobs take longer than
+///   the switches holds back for nobody, and takes a share.
+/// even: the waiting consumer that was served longest ago takes a share.
+class Dispatcher {
+ public:
+  /// Take `count` jobs now; or, if it is zero, wait like this.
+  struct Advice {
+    std::size_t count;
+    Awaiting awaiting;
+    Bell& bell;
+    std::uint32_t rings;
+  };
+
+  /// With `latest`, `take` claims all that is ready, for the caller to keep the newest.
+  Dispatcher(Seat& seat, std::size_t max_held, bool latest);
+
+  /// Until `linger` after it first saw a job, it waits for `wanted` of them.
+  Advice advise(std::size_t wanted, Timeout linger, Instant now);
+  Hold take(std::size_t count, Stream stream, Instant now);
+  /// Whether the last look saw a job, ready or not.
+  [[nodiscard]] bool sees_work() const { return reader_.ready() != 0 || reader_.fence_pending(); }
+  /// Whether it has a job, and is waiting for more to fill a batch.
+  [[nodiscard]] bool is_lingering(Timeout linger, Instant now) const {
+    return lingering_since_ && now - *lingering_since_ < linger;
+  }
+  /// Call when a job has been put back, ahead of those that it has seen.
+  void look_afresh() { reader_.forget(); }
+  /// Call when the consumer stops waiting.
+  void withdraw();
+
+ private:
+  [[nodiscard]] bool work_is_heavy() const;
+  [[nodiscard]] std::size_t fair_share() const;
+  bool holds_back_for_turn(Instant now);
+  bool holds_back_for_last(Instant now);
+  [[nodiscard]] bool is_understudy() const;
+  bool becomes_standby();
+  [[nodiscard]] bool is_colleague(const SeatRecord& peer) const;
+
+  Seat& seat_;
+  Lane& lane_;
+  LaneReader reader_;
+  std::size_t max_held_;
+  bool even_;
+  bool latest_;
+  Timeout switch_cost_;
+  std::uint64_t served_at_;
+  std::optional<Instant> lingering_since_;
+  std::optional<Instant> holding_back_since_;
+  /// Even: when the preferred consumer was served. Adaptive: how many jobs it had done.
+  std::uint64_t held_back_for_ = 0;
+  std::uint32_t rings_seen_ = 0;
+  Instant rang_at_;
+};
+
+}  // namespace baton::detail

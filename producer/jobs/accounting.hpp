@@ -1,0 +1,25 @@
+// What the segment says about jobs, and their counting.
+#pragma once
+
+#include <baton/producer.hpp>
+#include <optional>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+/// Numbers the jobs and counts them as submitted. Call before they are handed over.
+/// Returns the first one's sequence.
+std::uint64_t count_submitted(const Seat& seat, Slots slots);
+/// Counts jobs that have ended, with the outcome in their marks.
+void count_ended(const Layout& layout, Slots slots, Instant now);
+
+/// Whether a consumer, or a subscription that wants every buffer, has yet to finish the slot's job.
+bool is_unfinished(Seat& seat, std::uint32_t slot);
+/// Whether any job of `origin`, or of anyone, is.
+bool has_unfinished(Seat& seat, std::optional<std::uint8_t> origin);
+bool is_overdue(Seat& seat, std::uint32_t slot, Instant now);
+/// The seat's own.
+std::vector<OverdueJob> overdue_jobs(Seat& seat, Instant now);
+
+}  // namespace baton::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+/// The ended jobs in one seat's lanes. Thread-safe.
+class Inbox {
+ public:
+  /// Empties the lanes of `collector`, on behalf of `seat`.
+  Inbox(Seat& seat, std::uint8_t collector, bool ordered);
+
+  /// Call before the jobs are handed over.
+  void expect(Slots slots);
+  /// Claims up to `most` jobs that have ended, and counts them. The hold may be empty.
+  Hold take(std::size_t most, Stream stream, Instant now);
+  /// Frees the slots of all that have ended, as nobody wants their results.
+  void discard(Instant now);
+
+  /// Whether the last look saw a job that only waits for a fence.
+  [[nodiscard]] bool fence_pending() const { return fence_pending_.load(); }
+  /// Expected, and not taken yet.
+  [[nodiscard]] std::size_t outstanding() const { return outstanding_.load(); }
+  [[nodiscard]] Bell& bell() const {
+    return seat_.board().lane({SlotState::done, collector_}).bell;
+  }
+
+ private:
+  Hold take_any(std::size_t most, Stream stream, Instant now);
+  Hold take_in_order(std::size_t most, Stream stream, Instant now);
+
+  Seat& seat_;
+  std::uint8_t collector_;
+  bool ordered_;
+  std::mutex mutex_;
+  LaneReader done_;
+  LaneReader lost_;
+  std::deque<std::uint32_t> order_;
+  std::atomic<bool> fence_pending_{false};
+  std::atomic<std::size_t> outstanding_{0};
+};
+
+}  // namespace baton::detail

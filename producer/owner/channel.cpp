@@ -1,0 +1,30 @@
+#include <baton/channel.hpp>
+
+#include "producer/owner/owner.hpp"
+#include "shared/status/snapshot.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton {
+
+Channel::Channel(std::string_view name, const ChannelOptions& options)
+    : owner_{detail::make_process_bound<detail::Owner>(name, options, false)} {}
+
+detail::Owner& Channel::owner() const {
+  if (!owner_) {
+    detail::fail(ErrorCode::misuse, "the channel was moved from");
+  }
+  owner_->seat()->birthplace().require_here();
+  return *owner_;
+}
+
+Status Channel::drain(Timeout timeout) {
+  return detail::drain(*owner().seat(), std::nullopt, timeout);
+}
+
+std::size_t Channel::close() { return close(owner().drain_timeout()); }
+
+std::size_t Channel::close(Timeout drain_timeout) { return owner().close(drain_timeout); }
+
+ChannelStatus Channel::status() const { return detail::take_snapshot(owner().seat()->segment()); }
+
+}  // namespace baton

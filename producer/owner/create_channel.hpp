@@ -1,0 +1,24 @@
+#pragma once
+
+#include <baton/options.hpp>
+#include <string_view>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+/// Builds a channel that nobody can see yet, and returns its owner's seat.
+std::shared_ptr<Seat> found_channel(std::string_view name, const ChannelOptions& options,
+                                    bool owner_produces);
+
+/// The right to a channel's name. Peers take its lock as the sign that the owner lives.
+class NameClaim {
+ public:
+  /// Gives the segment its name, replacing one whose owner is dead. Throws `name_in_use`.
+  explicit NameClaim(const Segment& segment);
+
+ private:
+  UninheritedDescriptor lock_;
+};
+
+}  // namespace baton::detail

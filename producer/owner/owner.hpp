@@ -1,0 +1,50 @@
+#pragma once
+
+#include <mutex>
+
+#include "producer/owner/create_channel.hpp"
+#include "producer/owner/monitor.hpp"
+
+namespace baton::detail {
+
+/// Closes when it is destroyed: after draining, unless an exception is unwinding the stack.
+class ClosesOnExit {
+ public:
+  explicit ClosesOnExit(Timeout drain_timeout) : drain_timeout_{drain_timeout} {}
+
+  [[nodiscard]] Timeout drain_timeout() const { return drain_timeout_; }
+
+ protected:
+  void close_on_exit(const std::string& name,
+                     const std::function<std::size_t(Timeout)>& close) const noexcept;
+
+ private:
+  Timeout drain_timeout_;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+};
+
+/// Waits until no job of `origin`, or of anyone, is unfinished.
+Status drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+/// The same, but a fault only ends the wait.
+void drain_to_close(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+
+/// A channel, from its creation to its close.
+class Owner : public ClosesOnExit {
+ public:
+  Owner(std::string_view name, const ChannelOptions& options, bool produces);
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+  ~Owner();
+
+  std::size_t close(Timeout drain_timeout);
+  [[nodiscard]] const std::shared_ptr<Seat>& seat() const { return seat_; }
+
+ private:
+  bool notify_systemd_;
+  std::shared_ptr<Seat> seat_;
+  Warden warden_;
+  NameClaim name_;
+  std::mutex close_mutex_;
+};
+
+}  // namespace baton::detail

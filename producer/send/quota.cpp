@@ -1,0 +1,113 @@
+#include "producer/send/quota.hpp"
+
+#include "producer/jobs/accounting.hpp"
+
+namespace baton::detail {
+
+std::size_t Share::size() const {
+  const Rules& rules = layout_.rules();
+  if (rules.slots_per_producer != 0) {
+    return rules.slots_per_producer;
+  }
+  const std::size_t sharers = std::min<std::size_t>(
+      std::max(layout_.header.producers.load(), 1U) + 1UL, rules.max_producers);
+  return std::max<std::size_t>(rules.slots / sharers, 1);
+}
+
+std::size_t Share::allowance(std::size_t wanted, Instant now) {
+  const std::size_t before = used_;
+  while (!covers(wanted) && !uses_.empty() && retire(uses_.front())) {
+    uses_.pop_front();
+  }
+  if (!covers(wanted) && (used_ == before || !covers(1)) && budget_.allows(uses_.size(), now)) {
+    std::erase_if(uses_, [this](const Use& use) { return retire(use); });
+  }
+  return size() - std::min(used_, size());
+}
+
+std::size_t Share::room_in_queue(std::size_t wanted) {
+  const std::size_t most = layout_.rules().max_queued;
+  if (most == 0) {
+    return wanted;
+  }
+  // Read first. A slot is claimed before it is admitted, so the count includes all up to here, and
+  // any later ones use up the room that it finds.
+  const std::uint64_t admitted = layout_.header.admitted.load();
+  if (admitted + wanted > admit_up_to_) {
+    std::size_t count = 0;
+    for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+      const LaneId lane = seat_.board().word(slot).lane();
+      count += lane == LaneId{SlotState::queued} || lane.state == SlotState::writing ? 1 : 0;
+    }
+    admit_up_to_ = admitted + most - std::min(count, most);
+  }
+  return std::min<std::size_t>(wanted, admit_up_to_ - admitted);
+}
+
+bool Share::admit(std::size_t count) {
+  if (layout_.rules().max_queued == 0) {
+    return true;
+  }
+  Counter& counter = layout_.header.admitted;
+  std::uint64_t admitted = counter.load();
+  while (admitted + count <= admit_up_to_) {
+    if (counter.compare_exchange_weak(admitted, admitted + count)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Share::is_blocked_by_own_slots() const {
+  bool writing = false;
+  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+    const SlotWord word = seat_.board().word(slot);
+    if (word.lane() == LaneId{SlotState::queued}) {
+      return false;
+    }
+    writing = writing || (word.state == SlotState::writing && word.seat == seat_.index());
+  }
+  return writing;
+}
+
+void Share::note_acquired(Slots slots) {
+  // The whole pool needs no counting, and stays the share for good.
+  for (const std::uint32_t slot : size() == layout_.slots() ? Slots{} : slots) {
+    used_ +=
+        layout_.span_of(slot) - std::size_t{std::exchange(spans_[slot], layout_.span_of(slot))};
+    uses_.push_back({slot, ++turns_[slot]});
+  }
+  if (uses_.size() > 2 * turns_.size()) {
+    std::erase_if(uses_, [this](const Use& use) { return retire(use); });
+  }
+}
+
+bool Share::retire(const Use& use) {
+  if (use.turn != turns_[use.slot]) {
+    return true;
+  }
+  if (is_in_use(use.slot)) {
+    return false;
+  }
+  used_ -= std::exchange(spans_[use.slot], 0);
+  return true;
+}
+
+bool Share::is_in_use(std::uint32_t slot) const {
+  const SlotWord word = seat_.board().word(slot);
+  switch (word.state) {
+    case SlotState::free:
+    case SlotState::quarantined:
+    case SlotState::tail:
+      return false;
+    case SlotState::writing:
+    case SlotState::reading:
+      return word.seat == seat_.index();
+    default:
+      // A buffer that is only retained, or kept for a `latest` subscriber, is no longer its affair.
+      return layout_.marks[slot].origin.load(std::memory_order_relaxed) == seat_.index() &&
+             (word.state != SlotState::published || is_unfinished(seat_, slot));
+  }
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+/// How much of the pool one producer may still take. Not thread-safe.
+class Share {
+ public:
+  explicit Share(Seat& seat)
+      : seat_{seat}, layout_{seat.layout()}, spans_(layout_.slots()), turns_(layout_.slots()) {}
+
+  [[nodiscard]] std::size_t size() const;
+  /// The slots left of it. It looks for ones that have come back if that is fewer than `wanted`.
+  std::size_t allowance(std::size_t wanted, Instant now);
+  [[nodiscard]] bool covers(std::size_t wanted) const { return used_ + wanted <= size(); }
+  /// How many of `wanted` jobs `max_queued` leaves room for.
+  std::size_t room_in_queue(std::size_t wanted);
+  /// Takes that room for slots that are now held as `writing`. False if others took it first.
+  bool admit(std::size_t count);
+  /// Whether nothing is queued, and this producer is writing slots that take up room. A result that
+  /// waited for that room could then wait for ever.
+  [[nodiscard]] bool is_blocked_by_own_slots() const;
+  void note_acquired(Slots slots);
+
+ private:
+  struct Use {
+    std::uint32_t slot;
+    std::uint32_t turn;
+  };
+
+  /// Stops counting it if it has ended, and says whether it has.
+  bool retire(const Use& use);
+  [[nodiscard]] bool is_in_use(std::uint32_t slot) const;
+
+  Seat& seat_;
+  const Layout& layout_;
+  std::deque<Use> uses_;  ///< Oldest first, which is mostly how they end.
+  std::vector<std::uint32_t> spans_;
+  std::vector<std::uint32_t> turns_;
+  std::size_t used_ = 0;
+  std::uint64_t admit_up_to_ = 0;  ///< The value of Header::admitted that fills the queue.
+  PassBudget budget_;
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <mutex>
+
+#include "producer/owner/owner.hpp"
+#include "producer/send/allocator.hpp"
+#include "shared/peer/wait/backoff.hpp"
+
+namespace baton::detail {
+
+/// What a Producer does, in terms of holds.
+class Sender : public ClosesOnExit {
+ public:
+  Sender(std::string_view name, const ChannelOptions& options);
+  Sender(std::shared_ptr<Seat> seat, const ClientOptions& options);
+  Sender(const Sender&) = delete;
+  Sender& operator=(const Sender&) = delete;
+  ~Sender();
+
+  /// Up to `most` single slots, or one item if `bytes` needs several.
+  Maybe<Hold> acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout);
+  void submit(Hold& hold);
+  Maybe<Hold> collect(Stream stream, std::size_t most, Timeout timeout);
+  /// Cancels some of this seat's queued jobs.
+  std::size_t cancel(const std::function<bool(std::uint32_t)>& chosen);
+  void finish();
+  Status drain(Timeout timeout);
+  std::size_t close(Timeout drain_timeout);
+  bool wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout);
+
+  [[nodiscard]] Seat& seat() const { return *seat_; }
+  [[nodiscard]] std::size_t outstanding() const { return inbox_.outstanding(); }
+
+ private:
+  [[nodiscard]] std::uint32_t span_for(std::size_t bytes) const;
+  /// Why no more can be submitted, or `ok`.
+  [[nodiscard]] Status ending(Instant now);
+  /// Waits until `max_queued` lets in the first of these results, and returns their number.
+  std::size_t wait_for_room(Slots results);
+  void send(Hold& hold);
+  /// Whether a job of this producer has ended, so that dropping another would be of no use.
+  [[nodiscard]] bool has_slot_coming_back() const;
+  /// Cancels a job to make room, and says whether it did.
+  bool drop_oldest(Instant now);
+  [[nodiscard]] bool dropping_frees(std::uint32_t slot) const;
+  void note_collector();
+  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const Patience& patience);
+
+  std::optional<Owner> owner_;
+  std::shared_ptr<Seat> seat_;
+  Header& header_{seat_->layout().header};
+  const Rules& rules_{seat_->rules()};
+  Allocator allocator_{*seat_};
+  Inbox inbox_{*seat_, seat_->index(), rules_.ordered != 0};
+
+  std::atomic<bool> sending_{true};
+  std::atomic<bool> closed_{false};
+  std::mutex drop_mutex_;
+  std::deque<Board::Resting> droppable_;  ///< As last seen, oldest first.
+  std::mutex collector_mutex_;
+  std::weak_ptr<const void> collector_;  ///< Lives as long as the thread that collected last.
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <baton/device.hpp>
+#include <baton/slot_table.hpp>
+#include <memory>
+#include <span>
+
+#include "shared/protocol/segment.hpp"
+
+namespace baton::detail {
+
+using Streams = std::span<const Stream>;
+
+// NOLINTBEGIN(performance-no-int-to-ptr)
+inline Stream legacy_stream() { return reinterpret_cast<Stream>(1); }
+/// cudaStreamPerThread, which names another stream in each thread.
+inline Stream per_thread_stream() { return reinterpret_cast<Stream>(2); }
+// NOLINTEND(performance-no-int-to-ptr)
+
+/// Says whether the work before its last record has finished. One never recorded has passed.
+class Event {
+ public:
+  virtual ~Event() = default;
+  [[nodiscard]] virtual bool passed() const = 0;
+};
+
+/// What a back end supplies: memory and events, nothing else.
+class Device {
+ public:
+  struct Traits {
+    int ordinal = -1;
+    bool mps = false;
+    bool copies = false;    ///< `pool` is a private copy, kept up by `fetch` and `write_back`.
+    bool far = false;       ///< Kernels reach the pool over a bus, so a batch is better gathered.
+    Timeout switch_cost{};  ///< Of moving work to another process.
+  };
+
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual Traits traits() const = 0;
+  [[nodiscard]] virtual std::byte* pool() const = 0;
+  /// Copies into the pool, and waits until that is done.
+  virtual void write(std::size_t offset, const void* source, std::size_t bytes) = 0;
+  /// Makes the pool read-only from `offset` on, as far as the back end can.
+  virtual void forbid_writes_from(std::size_t /*offset*/) {}
+  /// For the owner: what a peer needs, beside the segment, to map the pool.
+  [[nodiscard]] virtual std::span<const Descriptor> exports() const { return {}; }
+
+  /// For the owner: makes an event and exports it to `record`.
+  virtual std::shared_ptr<Event> create_event(EventRecord& record) = 0;
+  virtual std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& handle) = 0;
+
+  enum class Capture {
+    none,
+    active,    ///< The stream's work is going into a graph, and not running.
+    blocking,  ///< It is the legacy stream, which nobody may use while a blocking one is captured.
+  };
+  /// Any other use of a stream that is not `none` would spoil the program's capture.
+  [[nodiscard]] virtual Capture capture(Stream /*stream*/) const { return Capture::none; }
+  /// Waits for all of this process's work on the device, without touching any stream.
+  virtual void wait_for_all_work() const {}
+
+  /// Whether the stream has no work left. One thread at a time, as for the next two.
+  virtual bool idle(Stream stream) = 0;
+  /// Makes `event` pass after the streams' work. With `extend`, after its last record's work too.
+  virtual void record(Event& event, Streams streams, bool extend) = 0;
+  /// Throws if this process's work on the device has faulted.
+  virtual void check_health() = 0;
+
+  /// Copies `row_bytes` of each slot into new memory, twice over: the rows, and then the same again
+  /// for `scatter` to compare with. The memory's release is ordered on the stream.
+  virtual std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
+                                            Stream stream) = 0;
+  /// Copies back the bytes that have changed, so that what was written straight to the slots stays.
+  /// It runs on the first stream, after the work of all.
+  virtual void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
+                       Streams streams) = 0;
+
+  struct Extent {
+    std::size_t offset;
+    std::size_t bytes;
+  };
+  /// Waits until the copies are made.
+  virtual void fetch(std::span<const Extent> /*extents*/) {}
+  virtual void write_back(std::span<const Extent> /*extents*/, Streams /*streams*/) {}
+};
+
+/// For the owner: allocates the pool and exports it to the segment.
+std::unique_ptr<Device> create_device(const Segment& segment, int ordinal);
+/// Maps the owner's pool, given its `exports`.
+std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement,
+                                    std::span<const Descriptor> exports);
+
+std::unique_ptr<Device> map_host_device(const Segment& segment);
+std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal);
+std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement,
+                                         std::span<const Descriptor> exports);
+std::unique_ptr<Device> pin_host_device(const Segment& segment, const std::string& uuid);
+std::size_t available_gpu_memory(int ordinal);
+
+/// The GPUs, by ordinal, through which a peer uses a pool.
+struct Route {
+  int worker;
+  int opener;  ///< The worker's, unless it copies from the pool's.
+};
+
+/// Throws `no_device`, with the remedy, if `placement` cannot reach the GPU `home` from among
+/// `gpus`.
+Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
+                   const Placement& placement);
+
+/// "GPU-5fd4b9d1-…", as nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
+std::string spell_uuid(const GpuUuid& uuid);
+/// Throws `incompatible` unless a process with these versions may open the channel's handles.
+void require_same_cuda(const Segment& segment, int runtime, int driver);
+/// "13.0" for 13000.
+std::string spell_cuda_version(int version);
+
+}  // namespace baton::detail

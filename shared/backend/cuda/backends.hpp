@@ -1,0 +1,19 @@
+// The parts of which the devices on a GPU are made. Call each with its GPU current.
+#pragma once
+
+#include "shared/backend/cuda/device.hpp"
+
+namespace baton::detail {
+
+std::shared_ptr<GpuPool> create_ipc_pool(const Segment& segment, const Gpu& gpu);
+std::shared_ptr<GpuPool> open_ipc_pool(const Segment& segment, const Gpu& gpu, int worker);
+std::shared_ptr<GpuPool> create_vmm_pool(const Geometry& sizes, const Gpu& gpu);
+std::shared_ptr<GpuPool> open_vmm_pool(const Geometry& sizes, const Gpu& gpu,
+                                       std::span<const Descriptor> exports);
+
+/// Its fences are interprocess events.
+std::unique_ptr<Device> make_ipc_device(const Segment& segment, const GpuSite& site);
+/// Its fences are words in the segment, which the stream writes.
+std::unique_ptr<Device> make_word_device(const Segment& segment, const GpuSite& site);
+
+}  // namespace baton::detail

@@ -1,0 +1,143 @@
+#include "shared/backend/cuda/device.hpp"
+
+#include <cstdlib>
+#include <limits>
+
+#include "shared/util/fail.hpp"
+
+namespace baton::detail {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+Device::Capture capture_of(Stream stream) {
+  auto status = cudaStreamCaptureStatusNone;
+  const cudaError_t error = cudaStreamIsCapturing(stream, &status);
+  if (error == cudaSuccess) {
+    return status == cudaStreamCaptureStatusNone ? Device::Capture::none : Device::Capture::active;
+  }
+  // After a fault, the next use of the stream reports it.
+  static_cast<void>(cudaGetLastError());
+  return error == cudaErrorStreamCaptureImplicit ? Device::Capture::blocking
+                                                 : Device::Capture::none;
+}
+
+}  // namespace
+
+GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
+    : site_{site},
+      mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
+      copy_{site.copy_from ? allocate_device(sizes.pool_bytes) : nullptr} {
+  // A client that cannot reach the daemon would run without it, and say nothing.
+  if (const char* required = std::getenv("BATON_REQUIRE_MPS");
+      !mps_ && required != nullptr && std::string_view{required} == "1") {
+    fail(ErrorCode::no_device,
+         "BATON_REQUIRE_MPS is set, but this process is no MPS client; check that the daemon runs, "
+         "as this user, and that CUDA_MPS_PIPE_DIRECTORY names its folder");
+  }
+  if (copy_) {
+    const Extent constants{sizes.constants_offset, sizes.rules.constant_bytes};
+    fetch({&constants, 1});
+  }
+}
+
+Device::Traits GpuDevice::traits() const {
+  // Measured on an H100; see docs/architecture.md.
+  return {.ordinal = gpu().ordinal(),
+          .mps = mps_,
+          .copies = copy_ != nullptr,
+          .switch_cost = mps_ ? 10us : 145us};
+}
+
+void GpuDevice::write(std::size_t offset, const void* source, std::size_t bytes) {
+  const Gpu::Scope scope{gpu()};
+  check_cuda(cudaMemcpyAsync(pool() + offset, source, bytes, cudaMemcpyDefault, own_stream_.get()),
+             "copy a constant");
+  check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a constant");
+}
+
+Device::Capture GpuDevice::capture(Stream stream) const {
+  const Gpu::Scope scope{gpu()};
+  return capture_of(stream);
+}
+
+bool GpuDevice::idle(Stream stream) {
+  const Gpu::Scope scope{gpu()};
+  return check_finished(cudaStreamQuery(stream), "query a stream");
+}
+
+void GpuDevice::make_wait(Stream waiter, Streams streams) {
+  for (Stream stream : streams) {
+    check_cuda(cudaEventRecord(joint_.get(), stream), "join a lease's streams");
+    check_cuda(cudaStreamWaitEvent(waiter, joint_.get()), "join a lease's streams");
+  }
+}
+
+GpuDevice::StreamId GpuDevice::identify(Streams streams) {
+  StreamId id = several_streams;
+  if (streams.size() == 1) {
+    check_cuda(cudaStreamGetId(streams.front(), &id), "identify a stream");
+  }
+  return id;
+}
+
+Stream GpuDevice::join(Streams streams) {
+  make_wait(joiner_.get(), streams);
+  return joiner_.get();
+}
+
+std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t row_bytes,
+                                             Stream stream) {
+  const Gpu::Scope scope{gpu()};
+  if (!scratch_) {
+    // It keeps its memory from one batch to the next.
+    scratch_ = make_memory_pool(gpu().ordinal(), std::numeric_limits<std::uint64_t>::max());
+  }
+  void* memory = nullptr;
+  check_cuda(cudaMallocFromPoolAsync(&memory, 2 * row_bytes * slots.count, scratch_.get(), stream),
+             "allocate room for a gathered batch");
+  // A lease that ends during a capture has moved to the side stream.
+  const auto release = [gpu = gpu(), stream, side = side_stream(gpu().ordinal())](std::byte* used) {
+    const Gpu::Scope current{gpu};
+    static_cast<void>(cudaFreeAsync(used, capture_of(stream) == Capture::none ? stream : side));
+  };
+  std::shared_ptr<std::byte> rows{static_cast<std::byte*>(memory), release};
+  check_cuda(copy_rows(rows.get(), slots, row_bytes, false, stream), "gather a batch");
+  return rows;
+}
+
+void GpuDevice::scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
+                        Streams streams) {
+  const Gpu::Scope scope{gpu()};
+  make_wait(streams.front(), streams.subspan(1));
+  check_cuda(copy_rows(const_cast<std::byte*>(rows), slots, row_bytes, true, streams.front()),
+             "scatter a batch");
+}
+
+void GpuDevice::fetch(std::span<const Extent> extents) {
+  const Gpu::Scope scope{gpu()};
+  for (const auto [offset, bytes] : extents) {
+    check_cuda(cudaMemcpyPeerAsync(pool() + offset, gpu().ordinal(), site_.pool->memory() + offset,
+                                   site_.copy_from.value(), bytes, own_stream_.get()),
+               "copy a job from the pool's GPU");
+  }
+  check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a job from the pool's GPU");
+}
+
+void GpuDevice::write_back(std::span<const Extent> extents, Streams streams) {
+  const Gpu::Scope scope{gpu()};
+  make_wait(streams.front(), streams.subspan(1));
+  for (const auto [offset, bytes] : extents) {
+    check_cuda(cudaMemcpyPeerAsync(site_.pool->memory() + offset, site_.copy_from.value(),
+                                   pool() + offset, gpu().ordinal(), bytes, streams.front()),
+               "copy a job to the pool's GPU");
+  }
+}
+
+}  // namespace baton::detail
+
+bool baton::is_capturing(int device, Stream stream) {
+  const detail::Gpu::Scope scope{detail::Gpu::remembered(device)};
+  return detail::capture_of(stream) != detail::Device::Capture::none;
+}

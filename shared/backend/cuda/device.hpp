@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+
+#include "shared/backend/backend.hpp"
+#include "shared/backend/cuda/support.hpp"
+
+namespace baton::detail {
+
+/// A channel's pool, as one GPU of this process reaches it.
+class GpuPool {
+ public:
+  virtual ~GpuPool() = default;
+
+  [[nodiscard]] virtual std::byte* memory() const = 0;
+  /// As in Device.
+  virtual void forbid_writes_from(std::size_t /*offset*/) {}
+  [[nodiscard]] virtual std::span<const Descriptor> exports() const { return {}; }
+};
+
+/// Where a device works, and on what.
+struct GpuSite {
+  Gpu gpu;
+  std::shared_ptr<GpuPool> pool;
+  /// Set to work on a copy: the GPU through which `pool` is open.
+  std::optional<int> copy_from = {};
+};
+
+/// All of a Device on a GPU but its events. Construct it with that GPU current.
+class GpuDevice : public Device {
+ public:
+  GpuDevice(const GpuSite& site, const Geometry& sizes);
+
+  [[nodiscard]] Traits traits() const override;
+  [[nodiscard]] std::byte* pool() const override {
+    return copy_ ? static_cast<std::byte*>(copy_.get()) : site_.pool->memory();
+  }
+  void write(std::size_t offset, const void* source, std::size_t bytes) override;
+  void forbid_writes_from(std::size_t offset) override { site_.pool->forbid_writes_from(offset); }
+  [[nodiscard]] std::span<const Descriptor> exports() const override {
+    return site_.pool->exports();
+  }
+  [[nodiscard]] Capture capture(Stream stream) const override;
+  void wait_for_all_work() const override { gpu().wait_for_all_work(); }
+  bool idle(Stream stream) override;
+  void check_health() override { static_cast<void>(idle(own_stream_.get())); }
+  std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
+                                    Stream stream) override;
+  void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
+               Streams streams) override;
+  void fetch(std::span<const Extent> extents) final;
+  void write_back(std::span<const Extent> extents, Streams streams) final;
+
+ protected:
+  /// Unlike its handle, a stream's id is never reused.
+  using StreamId = unsigned long long;
+  static constexpr StreamId several_streams = ~StreamId{0};
+
+  [[nodiscard]] static StreamId identify(Streams streams);
+  [[nodiscard]] const Gpu& gpu() const { return site_.gpu; }
+  /// Makes a stream of our own wait for the work now on `streams`, and returns it. That way the
+  /// caller's streams never wait for each other.
+  Stream join(Streams streams);
+
+ private:
+  void make_wait(Stream waiter, Streams streams);
+
+  GpuSite site_;
+  bool mps_;
+  DeviceMemory copy_;
+  OwnedStream own_stream_ = make_stream();
+  OwnedStream joiner_ = make_stream();
+  OwnedEvent joint_ = make_event(cudaEventDisableTiming);
+  OwnedMemoryPool scratch_;
+};
+
+/// One launch that does the work of `Device::gather`, or with `to_slots` of `Device::scatter`.
+cudaError_t copy_rows(std::byte* rows, const SlotTable& slots, std::size_t row_bytes, bool to_slots,
+                      Stream stream);
+
+}  // namespace baton::detail

@@ -1,0 +1,116 @@
+#include "shared/backend/strided_copy.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+#include "shared/util/fail.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+using Axis = StridedCopy::Axis;
+
+template <std::size_t Bytes>
+void copy_items(std::byte* target, const std::byte* source, Axis axis) {
+  for (std::int64_t at = 0; at < axis.extent; ++at) {
+    std::memcpy(target + at * axis.target_stride, source + at * axis.source_stride, Bytes);
+  }
+}
+
+void copy_axes(std::byte* target, const std::byte* source, std::span<const Axis> axes,
+               std::int64_t run_bytes) {
+  if (axes.empty()) {
+    std::memcpy(target, source, static_cast<std::size_t>(run_bytes));
+    return;
+  }
+  const Axis outer = axes.back();
+  switch (axes.size() == 1 ? run_bytes : 0) {
+    case 1:
+      return copy_items<1>(target, source, outer);
+    case 2:
+      return copy_items<2>(target, source, outer);
+    case 4:
+      return copy_items<4>(target, source, outer);
+    case 8:
+      return copy_items<8>(target, source, outer);
+    default:
+      for (std::int64_t at = 0; at < outer.extent; ++at) {
+        copy_axes(target + at * outer.target_stride, source + at * outer.source_stride,
+                  axes.first(axes.size() - 1), run_bytes);
+      }
+  }
+}
+
+/// Copies one of `parts` slices of the outermost axis, or of the only run.
+void copy_part(StridedCopy copy, std::int64_t part, std::int64_t parts) {
+  const Axis cut = copy.rank == 0 ? Axis{copy.run_bytes, 1, 1} : copy.axes[copy.rank - 1];
+  const std::int64_t first = cut.extent * part / parts;
+  (copy.rank == 0 ? copy.run_bytes : copy.axes[copy.rank - 1].extent) =
+      cut.extent * (part + 1) / parts - first;
+  copy_axes(copy.target + first * cut.target_stride, copy.source + first * cut.source_stride,
+            std::span{copy.axes}.first(copy.rank), copy.run_bytes);
+}
+
+std::int64_t threads_for(const StridedCopy& copy) {
+  // Less is copied in the time that it takes to start a thread, and more threads fill the bus.
+  constexpr std::int64_t least_bytes = 2 << 20;
+  constexpr std::int64_t most_threads = 8;
+  std::int64_t bytes = copy.run_bytes;
+  for (const Axis& axis : std::span{copy.axes}.first(copy.rank)) {
+    bytes *= axis.extent;
+  }
+  cpu_set_t cores;
+  if (bytes < 2 * least_bytes || sched_getaffinity(0, sizeof(cores), &cores) != 0) {
+    return 1;
+  }
+  return std::min<std::int64_t>({bytes / least_bytes, most_threads, CPU_COUNT(&cores)});
+}
+
+}  // namespace
+
+StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_strides,
+                      const std::byte* source, std::span<const std::int64_t> source_strides,
+                      std::span<const std::int64_t> shape, std::size_t item_bytes) {
+  std::vector<Axis> axes;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && target_strides[axis] != 0) {
+      axes.push_back({shape[axis], target_strides[axis], source_strides[axis]});
+    }
+  }
+  if (axes.size() >= StridedCopy::most_axes) {
+    fail(ErrorCode::invalid_argument, "an array with ", axes.size(),
+         " dimensions of two or more elements is too large to copy");
+  }
+  std::ranges::sort(axes, {}, &Axis::target_stride);
+  StridedCopy copy{target, source, static_cast<std::int64_t>(item_bytes), 0, {}};
+  for (const Axis& axis : axes) {
+    const Axis inner = copy.rank == 0 ? Axis{copy.run_bytes, 1, 1} : copy.axes[copy.rank - 1];
+    if (axis.target_stride == inner.extent * inner.target_stride &&
+        axis.source_stride == inner.extent * inner.source_stride) {
+      (copy.rank == 0 ? copy.run_bytes : copy.axes[copy.rank - 1].extent) *= axis.extent;
+    } else {
+      copy.axes[copy.rank++] = axis;
+    }
+  }
+  return copy;
+}
+
+void copy_on_host(const StridedCopy& copy) {
+  const std::int64_t parts = threads_for(copy);
+  std::vector<std::jthread> threads;
+  for (std::int64_t part = 1; part < parts; ++part) {
+    try {
+      threads.emplace_back([&copy, part, parts] { copy_part(copy, part, parts); });
+    } catch (const std::system_error&) {
+      copy_part(copy, part, parts);  // The process has all the threads that it may.
+    }
+  }
+  copy_part(copy, 0, parts);
+}
+
+}  // namespace baton::detail

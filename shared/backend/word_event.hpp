@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+
+#include "shared/backend/backend.hpp"
+
+namespace baton::detail {
+
+/// An event that is only words in the segment, so that asking about it needs no CUDA.
+class WordEvent : public Event {
+ public:
+  explicit WordEvent(EventRecord& record) : words{record.words} {}
+
+  [[nodiscard]] bool passed() const final {
+    return std::ranges::all_of(words, [](const WordPair& pair) {
+      const std::uint32_t recorded = pair.recorded.load();
+      return static_cast<std::int32_t>(pair.finished.load() - recorded) >= 0;
+    });
+  }
+
+  /// For the owner: forgets what the seat's last process left unfinished.
+  static void reset(EventRecord& record) {
+    for (WordPair& pair : record.words) {
+      pair.finished.store(pair.recorded.load());
+    }
+  }
+
+  std::span<WordPair> words;
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "shared/os/descriptor.hpp"
+
+namespace baton::detail {
+
+/// Remembers the process that made an object, and notices a fork without a system call.
+class Birthplace {
+ public:
+  Birthplace();
+
+  [[nodiscard]] bool here() const noexcept;
+  /// Throws `misuse` in a forked child.
+  void require_here() const;
+
+ private:
+  std::uint64_t forks_;
+};
+
+/// An object that a forked child never destroys: its destructor would act for the parent.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_process_bound(Arguments&&... arguments) {
+  return {new T{std::forward<Arguments>(arguments)...}, [born = Birthplace{}](T* object) {
+            if (born.here()) {
+              delete object;
+            }
+          }};
+}
+
+/// A descriptor that is closed in forked children, so that its locks end with this process.
+class UninheritedDescriptor {
+ public:
+  explicit UninheritedDescriptor(const std::function<Descriptor()>& open);
+  UninheritedDescriptor(const UninheritedDescriptor&) = delete;
+  UninheritedDescriptor& operator=(const UninheritedDescriptor&) = delete;
+  ~UninheritedDescriptor();
+
+  [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "shared/os/descriptor.hpp"
+
+namespace baton::detail {
+
+inline constexpr const char* segment_folder = "/dev/shm";
+inline constexpr std::string_view segment_prefix = "baton.";
+
+/// `baton launch` gives its programs a number in this variable, and every segment that they create
+/// ends with it. That is how it tells their channels from those of others.
+inline constexpr const char* launch_variable = "BATON_LAUNCH_ID";
+
+bool is_valid_name(std::string_view name);
+/// Throws `invalid_argument` unless `name` can name a channel.
+void require_valid_name(std::string_view name);
+std::string segment_path(std::string_view name);
+
+/// The bytes of a segment's file that are locked to say "I am alive". They are locks on an open
+/// file description, so the kernel releases them when the last process that has it ends.
+enum class LockByte : long { owner, removal, reference, first_seat };
+
+constexpr LockByte seat_lock(std::size_t seat) {
+  return LockByte{static_cast<long>(LockByte::first_seat) + static_cast<long>(seat)};
+}
+
+bool try_lock(int fd, LockByte byte);
+/// A lock that any number of descriptions can hold at once. Says whether it was taken.
+bool lock_shared(int fd, LockByte byte);
+void unlock(int fd, LockByte byte);
+/// Whether another description of the file has a lock on the byte.
+bool is_locked(int fd, LockByte byte);
+
+class DraftFile;
+
+/// The file in /dev/shm behind a segment, whatever it holds.
+class SegmentFile {
+ public:
+  /// A zeroed file with all its pages, mode 0600. It is a draft until `link`.
+  static SegmentFile create(std::string_view name, std::size_t bytes);
+  /// Empty if there is none.
+  static std::optional<SegmentFile> open(std::string_view name);
+
+  /// `file` must hold no lock.
+  SegmentFile(std::string_view name, Descriptor file) : name_{name}, file_{std::move(file)} {}
+
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] unsigned user() const;
+  /// The `launch_variable` of its creator, or 0.
+  [[nodiscard]] std::uint64_t launch_id() const;
+  [[nodiscard]] std::shared_ptr<void> map(std::size_t offset, std::size_t bytes) const;
+  /// A new open file description, to hold a lock. A mapped one would keep the lock alive.
+  [[nodiscard]] Descriptor reopen() const;
+  [[nodiscard]] bool is_locked(LockByte byte) const;
+
+  /// Gives a file from `create` its name, unless another file has it.
+  [[nodiscard]] bool link() const;
+  /// Removes the name if it still refers to this file, and says whether it did.
+  bool unlink() const;  // NOLINT(modernize-use-nodiscard)
+
+ private:
+  std::string name_;
+  Descriptor file_;
+  std::shared_ptr<DraftFile> draft_;
+};
+
+/// Removes the segments whose creators were killed before they had named them.
+void remove_abandoned_segments();
+
+/// What a new segment can take of /dev/shm and of the host's memory.
+std::size_t available_shared_memory();
+
+}  // namespace baton::detail

@@ -1,0 +1,108 @@
+#include "shared/peer/attach/connection.hpp"
+
+#include <poll.h>
+
+#include "shared/os/driver_lock.hpp"
+#include "shared/os/socket_file.hpp"
+#include "shared/util/clock.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+Received await_answer(const Descriptor& line, Welcome& welcome, const std::string& socket) {
+  for (const Instant deadline = deadline_after(least_answer_time); Clock::now() < deadline;) {
+    pollfd watched{line.get(), POLLIN, 0};
+    poll(&watched, 1, 100);
+    Received answer = receive_message(line, std::as_writable_bytes(std::span{&welcome, 1}));
+    if (answer.kind != Received::Kind::nothing_yet) {
+      return answer;
+    }
+  }
+  fail(ErrorCode::timed_out, "the owner at ", printable(socket),
+       " does not answer; is it stopped?");
+}
+
+}  // namespace
+
+bool is_open(const Segment& segment) {
+  return segment.header().phase.load() != Phase::closed && segment.owner_alive();
+}
+
+std::optional<Visit> visit_socket(const std::string& socket, std::string_view name,
+                                  Purpose purpose) {
+  if (!name.empty() || purpose == Purpose::join) {
+    require_valid_name(name);
+  }
+  Descriptor line = dial(socket);
+  if (!line) {
+    return std::nullopt;
+  }
+  const Hello hello{.purpose = purpose, .process = this_process()};
+  const auto greeting = std::as_bytes(std::span{&hello, 1});
+  send_message(line, greeting, {});
+  Welcome welcome{.magic = {}};
+  auto [kind, descriptors] = await_answer(line, welcome, socket);
+  if (kind == Received::Kind::hung_up) {
+    return std::nullopt;
+  }
+  if (welcome.magic == layout_magic && welcome.refusal.front() != '\0') {
+    fail(ErrorCode::incompatible, "the owner at ", printable(socket),
+         " refuses this process: ", printable(load_text(welcome.refusal)));
+  }
+  const std::string found = load_text(welcome.name);
+  if (welcome.magic != layout_magic || !is_valid_name(found) ||
+      descriptors.size() < (purpose == Purpose::join ? 2 : 1)) {
+    fail(ErrorCode::invalid_argument, printable(socket), " is not a Baton socket");
+  }
+  if (!name.empty() && name != found) {
+    fail(ErrorCode::invalid_argument, printable(socket), " is the socket of channel \"", found,
+         "\", not of \"", name, '"');
+  }
+  Visit visit{Segment::adopt({found, std::move(descriptors[0])})};
+  if (purpose == Purpose::join) {
+    visit.lock = std::move(descriptors[1]);
+    std::move(descriptors.begin() + 2, descriptors.end(), std::back_inserter(visit.pool));
+    // A container may have a device file of its own, whose locks the owner's would not show.
+    const Descriptor pidfd = open_pidfd(getpid());
+    const Descriptor driver = open_driver_device();
+    const std::array watched{pidfd.get(), driver.get()};
+    send_message(line, greeting, std::span{watched}.first(driver ? 2 : 1));
+    visit.line = std::move(line);
+  }
+  return visit;
+}
+
+std::optional<Visit> visit_name(std::string_view name) {
+  auto file = SegmentFile::open(name);
+  if (!file) {
+    return std::nullopt;
+  }
+  if (file->user() != geteuid()) {
+    fail(ErrorCode::incompatible, "channel \"", name, "\" belongs to user ", file->user(),
+         ", and this process runs as ", geteuid(), "; run both as the same user");
+  }
+  auto segment = Segment::adopt(std::move(*file));
+  if (const std::string socket = segment->socket(); !socket.empty()) {
+    // An owner makes its socket before it serves, and removes it after it has closed.
+    const bool serving = segment->layout().seats[owner_seat].state.load() == SeatState::serving;
+    if (serving && access(socket.c_str(), F_OK) != 0 && is_open(*segment)) {
+      fail(ErrorCode::incompatible, "channel \"", name, "\" is joined through the socket ",
+           printable(socket), ", which this process cannot see; share its folder, and name it");
+    }
+    return serving && is_open(*segment) ? visit_socket(socket, name, Purpose::join) : std::nullopt;
+  }
+  if (!is_open(*segment)) {
+    return std::nullopt;
+  }
+  if (!is_visible(segment->header().charter.owner)) {
+    fail(ErrorCode::incompatible, "the owner of channel \"", name,
+         "\" is in another PID namespace, where it could not notice this process's death; give "
+         "the channel a socket, or share the namespace (in Docker, --pid container:OWNER)");
+  }
+  Descriptor lock = segment->file().reopen();
+  return Visit{std::move(segment), std::move(lock)};
+}
+
+}  // namespace baton::detail

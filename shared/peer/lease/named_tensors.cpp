@@ -1,0 +1,134 @@
+// A slot's named tensors. Their descriptions lie end to end in the slot's description bytes, each
+// as an Entry, the shape and strides, and the name. A large item has those of all its slots.
+#include <cstring>
+
+#include "shared/peer/peer.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton {
+
+namespace {
+
+using detail::fail;
+
+struct Entry {
+  std::uint64_t offset;
+  std::uint32_t name_length;
+  std::uint8_t dtype;
+  std::uint8_t rank;
+
+  [[nodiscard]] std::size_t extent_bytes() const { return 2 * sizeof(std::int64_t) * rank; }
+  [[nodiscard]] std::size_t size() const { return sizeof(Entry) + extent_bytes() + name_length; }
+};
+
+std::span<std::byte> room_of(const detail::SlotAddress& address) {
+  const detail::Layout& layout = address.seat->layout();
+  const std::size_t each = layout.rules().description_bytes;
+  return layout.descriptions.subspan(address.slot * each, layout.span_of(address.slot) * each);
+}
+
+/// Where the last named tensor ends.
+std::size_t named_bytes(const detail::SlotRecord& record) {
+  return record.description_size == 0 ? 0 : record.tensors_end;
+}
+
+/// Calls `visit(entry, extents, name)` for each tensor, until it returns true.
+template <class Visit>
+bool find_entry(const detail::SlotAddress& address, Visit visit) {
+  std::span<const std::byte> rest = room_of(address);
+  rest = rest.first(std::min<std::size_t>(
+      rest.size(), address.seat->layout().records[address.slot].description_size));
+  for (Entry entry{}; rest.size() >= sizeof(entry); rest = rest.subspan(entry.size())) {
+    std::memcpy(&entry, rest.data(), sizeof(entry));
+    if (entry.rank > limits::rank || entry.size() > rest.size()) {
+      fail(ErrorCode::incompatible, "a tensor description in the segment is damaged");
+    }
+    const std::byte* extents = rest.data() + sizeof(entry);
+    if (visit(entry, extents,
+              std::string_view{reinterpret_cast<const char*>(extents + entry.extent_bytes()),
+                               entry.name_length})) {
+      return true;
+    }
+  }
+  return false;
+}
+
+NamedTensor decode(const Entry& entry, const std::byte* extents, std::string_view name,
+                   std::size_t capacity) {
+  detail::TensorRecord record{1, entry.dtype, entry.rank, {}};
+  std::memcpy(record.extents.data(), extents, entry.extent_bytes());
+  const std::size_t offset = std::min<std::size_t>(entry.offset, capacity);
+  return {std::string{name}, record.load(capacity - offset), offset};
+}
+
+}  // namespace
+
+std::vector<NamedTensor> ReadView::tensors() const {
+  std::vector<NamedTensor> all;
+  find_entry(address(), [&](const Entry& entry, const std::byte* extents, std::string_view name) {
+    all.push_back(decode(entry, extents, name, capacity()));
+    return false;
+  });
+  return all;
+}
+
+NamedTensor ReadView::tensor(std::string_view name) const {
+  NamedTensor found;
+  const auto matches = [&](const Entry& entry, const std::byte* extents, std::string_view own) {
+    if (own == name) {
+      found = decode(entry, extents, own, capacity());
+    }
+    return own == name;
+  };
+  if (!find_entry(address(), matches)) {
+    fail(ErrorCode::invalid_argument, "job ", tag(), " has no tensor named \"", name, '"');
+  }
+  return found;
+}
+
+void* SlotView::add_tensor(std::string_view name, const TensorInfo& tensor) const {
+  std::byte* const start = memory();
+  const detail::SlotRecord& record = address().seat->layout().records[address().slot];
+  const std::size_t used = std::max(std::min(named_bytes(record), capacity()),
+                                    record.tensor.described != 0 ? ReadView::tensor().bytes() : 0);
+  const std::size_t offset =
+      tensor.bytes() == 0 ? 0 : detail::round_up(used, detail::slot_alignment);
+  name_tensor(name, tensor, offset);
+  return start + offset;
+}
+
+void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
+                           std::size_t offset) const {
+  detail::SlotRecord& record = address().seat->layout().records[address().slot];
+  if (find_entry(address(), [&](auto&, auto*, std::string_view own) { return own == name; })) {
+    fail(ErrorCode::invalid_argument, "the slot already has a tensor named \"", name, '"');
+  }
+  if (offset > capacity() || tensor.bytes() > capacity() - offset) {
+    fail(ErrorCode::invalid_argument, "with tensor \"", name, "\" the slot needs ",
+         offset + tensor.bytes(), " bytes, and has ", capacity(),
+         "; raise slot_bytes, or acquire that many bytes");
+  }
+  detail::TensorRecord packed{};
+  packed.store(tensor);
+  const Entry entry{offset, static_cast<std::uint32_t>(name.size()), packed.dtype, packed.rank};
+  const std::span<std::byte> room = room_of(address());
+  const std::size_t at = record.description_size;
+  if (name.size() > room.size() ||
+      at + entry.size() > std::min<std::size_t>(room.size(), UINT32_MAX)) {
+    fail(ErrorCode::invalid_argument, "with tensor \"", name, "\" the slot's descriptions need ",
+         at + entry.size(), " bytes, and have ", room.size(),
+         "; raise the owner's description_bytes");
+  }
+  std::memcpy(&room[at], &entry, sizeof(entry));
+  std::memcpy(room.data() + at + sizeof(entry), packed.extents.data(), entry.extent_bytes());
+  name.copy(reinterpret_cast<char*>(room.data() + at + sizeof(entry) + entry.extent_bytes()),
+            name.size());
+  record.tensors_end = std::max(named_bytes(record), offset + tensor.bytes());
+  record.description_size = static_cast<std::uint32_t>(at + entry.size());
+}
+
+void SlotView::clear_tensors() const {
+  address().seat->layout().records[address().slot].description_size = 0;
+}
+
+}  // namespace baton

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <baton/slot_view.hpp>
+
+#include "shared/peer/peer.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton {
+
+namespace {
+
+using detail::fail;
+
+detail::SlotRecord& record_of(const detail::SlotAddress& address) {
+  return address.seat->layout().records[address.slot];
+}
+
+detail::SlotMarks& marks_of(const detail::SlotAddress& address) {
+  return address.seat->layout().marks[address.slot];
+}
+
+/// The slot's room for user bytes, or for the reply.
+std::span<std::byte> note_of(const detail::SlotAddress& address, bool reply) {
+  const std::size_t room = address.seat->rules().user_bytes;
+  return address.seat->layout().notes.subspan(
+      (2 * std::size_t{address.slot} + (reply ? 1 : 0)) * room, room);
+}
+
+std::span<const std::byte> load_note(std::span<const std::byte> note, std::size_t size) {
+  return note.first(std::min(size, note.size()));
+}
+
+std::uint32_t store_note(std::span<std::byte> note, std::span<const std::byte> bytes) {
+  if (bytes.size() > note.size()) {
+    fail(ErrorCode::invalid_argument, "a job of this channel carries at most ", note.size(),
+         " user bytes, not ", bytes.size(), "; raise the owner's user_bytes");
+  }
+  std::ranges::copy(bytes, note.begin());
+  return static_cast<std::uint32_t>(bytes.size());
+}
+
+void store_limit(detail::Counter& field, detail::SmallCounter& in_use, Timeout limit) {
+  const auto nanoseconds = limit == forever ? 0 : std::max<Timeout::rep>(limit.count(), 1);
+  field.store(static_cast<std::uint64_t>(nanoseconds), std::memory_order_relaxed);
+  if (nanoseconds != 0 && in_use.load(std::memory_order_relaxed) == 0) {
+    in_use.store(1);
+  }
+}
+
+}  // namespace
+
+const detail::SlotAddress& ReadView::address() const {
+  if (address_.seat == nullptr) {
+    fail(ErrorCode::misuse, "the lease was moved from or already handed on");
+  }
+  return address_;
+}
+
+std::byte* ReadView::memory() const {
+  if (address().lost) {
+    fail(ErrorCode::misuse, "job ", tag(),
+         " was lost and has no memory; check outcome() first, and fill a new slot to repeat it");
+  }
+  address_.seat->threads().note_use(address_.slot);
+  return address_.seat->pool() + address_.slot * address_.seat->layout().geometry.slot_stride;
+}
+
+std::size_t ReadView::capacity() const {
+  const detail::Layout& layout = address().seat->layout();
+  return (layout.span_of(address_.slot) - 1) * layout.geometry.slot_stride +
+         layout.rules().slot_bytes;
+}
+
+std::uint64_t ReadView::sequence() const {
+  return record_of(address()).sequence.load(std::memory_order_relaxed);
+}
+
+std::uint64_t SampleView::missed() const { return address().seat->missed_before(address().slot); }
+
+std::uint64_t ReadView::tag() const {
+  return record_of(address()).tag.load(std::memory_order_relaxed);
+}
+
+std::span<const std::byte> ReadView::user_bytes() const {
+  return load_note(note_of(address(), false), record_of(address()).user_size);
+}
+
+std::span<const std::byte> ReadView::reply() const {
+  return load_note(note_of(address(), true), record_of(address()).reply_size);
+}
+
+TensorInfo ReadView::tensor() const { return record_of(address()).tensor.load(capacity()); }
+
+void SlotView::describe(const TensorInfo& tensor) const {
+  if (tensor.bytes() > capacity()) {
+    fail(ErrorCode::invalid_argument, "channel \"", address().seat->segment().name(),
+         "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
+         "; raise slot_bytes, or acquire that many bytes");
+  }
+  // A job or a result may be described anew over the tensors that it came with.
+  const bool is_new =
+      address().seat->board().word(address().slot).state == detail::SlotState::writing;
+  for (const NamedTensor& named : is_new ? tensors() : std::vector<NamedTensor>{}) {
+    if (named.offset < tensor.bytes() && named.tensor.bytes() != 0) {
+      fail(ErrorCode::invalid_argument, "the described tensor would overlap tensor \"", named.name,
+           "\"; describe the slot before adding named tensors, or call clear_tensors");
+    }
+  }
+  record_of(address()).tensor.store(tensor);
+}
+
+void WriteView::set_tag(std::uint64_t tag) const {
+  record_of(address()).tag.store(tag, std::memory_order_relaxed);
+}
+
+void WriteView::set_user_bytes(std::span<const std::byte> bytes) const {
+  record_of(address()).user_size = store_note(note_of(address(), false), bytes);
+}
+
+void JobView::set_reply(std::span<const std::byte> bytes) const {
+  record_of(address()).reply_size = store_note(note_of(address(), true), bytes);
+}
+
+void WriteView::set_deadline(Timeout deadline) const {
+  store_limit(record_of(address()).deadline_ns, address().seat->layout().header.has_deadlines,
+              deadline);
+}
+
+void WriteView::set_expiry(Timeout expiry) const {
+  store_limit(record_of(address()).expiry_ns, address().seat->layout().header.has_expiries, expiry);
+}
+
+void WriteView::set_repeatable(std::size_t retries) const {
+  if (retries > limits::retries) {
+    fail(ErrorCode::invalid_argument, "a job is repeated at most ", limits::retries, " times, not ",
+         retries);
+  }
+  record_of(address()).retries_allowed = static_cast<std::uint8_t>(retries);
+}
+
+void JobView::fail(std::string_view message) const {
+  // A faulted seat's jobs are no longer its own.
+  if (address().seat->record().state.load() != detail::SeatState::faulted) {
+    detail::store_text(record_of(address()).message, message);
+    marks_of(address()).outcome.store(Outcome::failed, std::memory_order_relaxed);
+  }
+}
+
+Outcome ResultView::outcome() const {
+  if (address().lost) {
+    return Outcome::lost;
+  }
+  const Outcome outcome = marks_of(address()).outcome.load(std::memory_order_relaxed);
+  return outcome == Outcome::done || outcome == Outcome::cancelled ? outcome : Outcome::failed;
+}
+
+std::string ResultView::message() const {
+  const bool explained = outcome() == Outcome::failed || outcome() == Outcome::lost;
+  return explained ? detail::load_text(record_of(address()).message) : std::string{};
+}
+
+int ResultView::consumer_pid() const {
+  return marks_of(address()).consumer_pid.load(std::memory_order_relaxed);
+}
+
+}  // namespace baton

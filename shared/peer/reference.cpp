@@ -1,0 +1,56 @@
+#include <baton/reference.hpp>
+
+#include "shared/protocol/segment.hpp"
+#include "shared/util/fail.hpp"
+
+namespace baton {
+
+using namespace detail;
+
+struct Reference::Parts {
+  std::shared_ptr<Segment> segment;
+  Descriptor lock;
+};
+
+Reference::Reference(std::string_view name) {
+  if (auto file = SegmentFile::open(name)) {
+    Descriptor lock = file->reopen();
+    if (!lock_shared(lock.get(), LockByte::reference)) {
+      fail_errno("cannot lock ", segment_path(name));
+    }
+    parts_ = std::make_shared<Parts>(Parts{Segment::adopt(std::move(*file)), std::move(lock)});
+  }
+}
+
+int Reference::descriptor() const { return parts_ ? parts_->lock.get() : -1; }
+
+void Reference::lend() const {
+  if (parts_) {
+    ++parts_->segment->header().references_lent;
+  }
+}
+
+void Reference::redeem() const {
+  if (parts_) {
+    // A loan that is redeemed twice must not pay for one that is yet to be made.
+    Header& header = parts_->segment->header();
+    std::uint64_t redeemed = header.references_redeemed.load();
+    while (redeemed < header.references_lent.load() &&
+           !header.references_redeemed.compare_exchange_weak(redeemed, redeemed + 1)) {
+    }
+  }
+}
+
+bool is_referenced(std::string_view name) {
+  auto file = SegmentFile::open(name);
+  if (!file) {
+    return false;
+  }
+  const auto segment = Segment::adopt(std::move(*file));
+  // In this order: a process lends before it lets go, and locks before it redeems.
+  const std::uint64_t redeemed = segment->header().references_redeemed.load();
+  return segment->file().is_locked(LockByte::reference) ||
+         segment->header().references_lent.load() > redeemed;
+}
+
+}  // namespace baton

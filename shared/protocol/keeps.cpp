@@ -1,0 +1,109 @@
+#include "shared/protocol/keeps.hpp"
+
+#include <algorithm>
+
+#include "shared/util/step.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+constexpr std::uint16_t kept_bit = 1U << events_per_seat;
+
+std::span<std::atomic<std::uint16_t>> marks_of(const Layout& layout, std::size_t seat) {
+  return layout.keeps.subspan(seat * layout.slots(), layout.slots());
+}
+
+/// Calls `test(seat, mark)` for each mark on the slot, until it returns true.
+template <class Test>
+bool any_mark(const Layout& layout, std::uint32_t slot, Test test) {
+  const std::size_t seats =
+      layout.header.has_keeps.load() == 0 ? 0 : std::max<std::size_t>(layout.seats_used(), 1);
+  for (std::size_t seat = 0; seat < seats; ++seat) {
+    if (auto& mark = marks_of(layout, seat)[slot];
+        mark.load() != 0 && test(static_cast<std::uint8_t>(seat), mark)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool has_keeps(const Layout& layout, std::uint32_t slot) {
+  return any_mark(layout, slot, [](std::uint8_t, auto&) { return true; });
+}
+
+bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePassed& passed) {
+  return !any_mark(layout, slot, [&](std::uint8_t seat, auto& mark) {
+    const std::uint16_t bits = mark.load();
+    // A mark has no room for the stamp. One that is yet to come asks about the event as it stands.
+    const std::uint64_t stamp = layout.seats[seat].stamp.load() + 1;
+    bool waits = (bits & kept_bit) != 0;
+    for (std::uint8_t event = 0; event < events_per_seat && !waits; ++event) {
+      waits = (bits >> event & 1) != 0 && !passed({SlotState::free, 0, seat, event, stamp});
+    }
+    return waits;
+  });
+}
+
+void clear_keeps(const Layout& layout, std::uint32_t slot) {
+  any_mark(layout, slot, [](std::uint8_t, auto& mark) {
+    mark.store(0);
+    return false;
+  });
+}
+
+void clear_keeps_of_seat(const Layout& layout, std::uint8_t seat) {
+  std::ranges::fill(marks_of(layout, seat), 0);
+}
+
+std::size_t count_kept(const Layout& layout) {
+  std::size_t count = 0;
+  for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
+    count += any_mark(layout, slot,
+                      [](std::uint8_t, auto& mark) { return (mark.load() & kept_bit) != 0; });
+  }
+  return count;
+}
+
+Keeper::Keeper(const Layout& layout, std::uint8_t seat)
+    : layout_{layout}, marks_{marks_of(layout, seat)} {}
+
+void Keeper::keep(Slots slots) {
+  if (counts_.empty()) {
+    counts_.resize(marks_.size());
+    layout_.header.has_keeps.store(1);
+  }
+  for (const std::uint32_t slot : slots) {
+    ++counts_[slot];
+    step("keep");
+    marks_[slot].fetch_or(kept_bit);
+  }
+}
+
+void Keeper::release(Slots slots, SlotWord fence) {
+  for (const std::uint32_t slot : slots) {
+    if (fence.event != no_event) {
+      marks_[slot].fetch_or(static_cast<std::uint16_t>(1U << fence.event));
+      released_[fence.event].fence = fence;
+      released_[fence.event].slots.push_back(slot);
+    }
+    if (--counts_[slot] == 0) {
+      marks_[slot].fetch_and(static_cast<std::uint16_t>(~kept_bit));
+    }
+  }
+}
+
+void Keeper::settle(const FencePassed& passed) {
+  for (auto& [fence, slots] : released_) {
+    if (!slots.empty() && passed(fence)) {
+      for (const std::uint32_t slot : slots) {
+        marks_[slot].fetch_and(static_cast<std::uint16_t>(~(1U << fence.event)));
+      }
+      slots.clear();
+    }
+  }
+}
+
+}  // namespace baton::detail

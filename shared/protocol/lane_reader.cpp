@@ -1,0 +1,138 @@
+#include "shared/protocol/lane_reader.hpp"
+
+#include <algorithm>
+#include <bitset>
+
+#include "shared/util/step.hpp"
+
+namespace baton::detail {
+
+bool LaneReader::look(std::size_t wanted) {
+  skip_taken();
+  if (ready() < wanted) {
+    step("look");
+    if (const std::uint64_t changes = board_.lane(lane_).changes.load(); changes != changes_seen_) {
+      changes_seen_ = changes;
+      scan();
+    }
+    promote_passed();
+    skip_taken();
+  }
+  return ready() != 0;
+}
+
+Slots LaneReader::claim(std::size_t most, SlotWord held, std::uint32_t avoid_first,
+                        std::uint32_t avoid_end) {
+  claimed_.clear();
+  for (; claimed_.size() < most && next_ready_ < ready_.size(); ++next_ready_) {
+    const Entry& entry = ready_[next_ready_];
+    if (entry.slot >= avoid_first && entry.slot < avoid_end) {
+      changes_seen_ = 0;  // So that the next scan finds it again.
+    } else if (board_.claim(entry.slot, entry.word, held)) {
+      claimed_.push_back(entry.slot);
+    }
+  }
+  board_.unlist(lane_, claimed_);
+  return claimed_;
+}
+
+void LaneReader::forget() {
+  ready_.clear();
+  next_ready_ = 0;
+  changes_seen_ = 0;
+}
+
+void LaneReader::scan() {
+  ready_.clear();
+  next_ready_ = 0;
+  pending_.clear();
+  const std::uint64_t published = board_.lane(lane_).published.load();
+  board_.for_each_listed(lane_, [&](std::uint32_t slot) {
+    step("scan");
+    const SlotWord word = board_.word(slot);
+    const std::uint64_t ticket = board_.ticket(slot);
+    if (word.lane() == lane_ && ticket < published) {
+      pending_.push_back({ticket, word, slot});
+    }
+  });
+  if (!std::ranges::is_sorted(pending_, {}, &Entry::ticket)) {
+    std::ranges::sort(pending_, {}, &Entry::ticket);
+  }
+  groups_.clear();
+  for (const Entry& entry : pending_) {
+    if (groups_.empty() || groups_.back().word != entry.word) {
+      groups_.push_back({0, entry.word, false});
+    }
+    ++groups_.back().size;
+  }
+}
+
+void LaneReader::promote_passed() {
+  // Newest first: a stream's later fence must not be seen to pass before its earlier one.
+  bool any = false;
+  std::size_t end = pending_.size();
+  for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
+    const auto members = std::span{pending_}.subspan(end -= group->size, group->size);
+    group->passed = fence_passed_(group->word);
+    // The fence of slots that the warden took away may never pass; they go too, to be skipped.
+    if (!group->passed && std::ranges::none_of(members, [&](auto& entry) {
+          return board_.word(entry.slot) == entry.word;
+        })) {
+      if (has_died_) {
+        changes_seen_ = 0;  // They may be back in their places, as lost.
+        return;
+      }
+      group->passed = true;
+    }
+    any = any || group->passed;
+  }
+  if (!any) {
+    return;
+  }
+  if (has_died_) {
+    hold_back_overtakers();
+  }
+  std::size_t read = 0;
+  std::size_t kept = 0;
+  for (const Group& group : groups_) {
+    for (const std::size_t last = read + group.size; read < last; ++read) {
+      if (group.passed) {
+        ready_.push_back(pending_[read]);
+      } else {
+        pending_[kept++] = pending_[read];
+      }
+    }
+  }
+  pending_.resize(kept);
+  std::erase_if(groups_, [](const Group& group) { return group.passed; });
+}
+
+void LaneReader::hold_back_overtakers() {
+  std::bitset<256> waiting;  // By the producer's seat.
+  std::vector<std::uint8_t> overtaken;
+  std::size_t first = 0;
+  for (Group& group : groups_) {
+    const std::uint8_t origin = board_.layout().marks[pending_[first].slot].origin.load();
+    first += group.size;
+    if (!group.passed) {
+      if (!waiting[origin] || group.word.seat == warden_seat) {
+        overtaken.push_back(group.word.seat);
+      }
+      waiting.set(origin);
+      continue;
+    }
+    if (!waiting[origin] && std::ranges::any_of(std::exchange(overtaken, {}), has_died_)) {
+      waiting.set();
+    }
+    group.passed = !waiting[origin];
+  }
+}
+
+void LaneReader::skip_taken() {
+  while (next_ready_ < ready_.size() &&
+         board_.word(ready_[next_ready_].slot) != ready_[next_ready_].word) {
+    ++next_ready_;
+  }
+}
+
+}  // namespace baton::detail

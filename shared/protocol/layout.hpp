@@ -1,0 +1,255 @@
+// The shared segment as a wire format: fixed widths, no pointers, no locks, valid when zeroed.
+// Change `layout_version` with anything in this file. Geometry says where each part lies.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <baton/limits.hpp>
+#include <baton/slot_view.hpp>
+#include <baton/status.hpp>
+#include <baton/tensor.hpp>
+#include <climits>
+#include <cstdint>
+
+#include "shared/os/event_count.hpp"
+#include "shared/os/process.hpp"
+#include "shared/protocol/slot_word.hpp"
+#include "shared/util/histogram.hpp"
+
+namespace baton::detail {
+
+inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
+inline constexpr std::uint32_t layout_version = 3;
+inline constexpr std::size_t slot_alignment = 256;
+
+using Counter = std::atomic<std::uint64_t>;
+using SmallCounter = std::atomic<std::uint32_t>;
+static_assert(Counter::is_always_lock_free && sizeof(void*) == 8);
+
+using IpcHandle = std::array<unsigned char, 64>;
+using GpuUuid = std::array<unsigned char, 16>;
+using Name = std::array<char, limits::name_length>;
+
+/// The owner's options, which never change. Each process checks and keeps its own copy.
+struct Rules {
+  std::uint64_t backend;
+  std::uint64_t dispatch;
+  std::uint64_t slots;
+  std::uint64_t slot_bytes;
+  std::uint64_t stages;
+  std::uint64_t max_peers;
+  std::uint64_t max_producers;
+  std::uint64_t expected_producers;
+  std::uint64_t slots_per_producer;
+  std::uint64_t max_queued;
+  std::uint64_t user_bytes;
+  std::uint64_t description_bytes;
+  std::uint64_t constants;
+  std::uint64_t constant_bytes;
+  std::int64_t job_deadline_ns;
+  std::int64_t job_expiry_ns;
+  std::uint8_t results;
+  std::uint8_t ordered;
+  std::uint8_t broadcast;
+  std::uint8_t retain;
+  std::uint8_t drop_oldest;
+};
+
+/// What is written before the channel has its name.
+struct Charter {
+  std::array<char, 8> magic;  // These two keep their place in every version.
+  std::uint32_t version;
+  Rules rules;
+  std::uint64_t created_ns;
+  ProcessId owner;
+  std::int32_t cuda_runtime;
+  std::int32_t cuda_driver;
+  GpuUuid gpu;
+  IpcHandle pool;
+  std::array<char, PATH_MAX> socket;
+};
+
+enum class Phase : std::uint32_t { open, draining, closed };
+
+struct Header {
+  Charter charter;
+  alignas(128) std::atomic<Phase> phase;
+  SmallCounter consumers;      ///< Serving ones, and subscribers.
+  SmallCounter producers;      ///< Attached ones.
+  SmallCounter seats_used;     ///< No seat from here on was ever admitted.
+  SmallCounter subscriptions;  ///< A bit for each that has members.
+  SmallCounter retirements;    ///< Grows when a seat's events are retired.
+  SmallCounter endings;        ///< Odd while every producer has finished.
+  SmallCounter has_deadlines;  ///< Set once any job has had one.
+  SmallCounter has_expiries;
+  SmallCounter has_keeps;
+  SmallCounter lifting;  ///< Set while the warden has a slot between quarantine and its next lane.
+  Counter window;        ///< Slots kept for a large item: see Allocator.
+  Counter references_lent;  ///< See Reference.
+  Counter references_redeemed;
+  Bell warden_bell;  ///< A seat has changed state.
+  Bell roster_bell;  ///< The warden has changed one.
+  alignas(128) Counter submitted;
+  Counter admitted;              ///< Slots that `max_queued` has let in: see Share.
+  std::array<Counter, 4> ended;  ///< By Outcome.
+  Counter retried;
+  Counter overdue;
+  Counter consumers_lost;
+  Histogram latency;
+};
+
+///   vacant -> requested -> admitted -> serving -> left, faulted, dead -> vacant
+/// The seat's process sets requested, serving, left and faulted; the warden sets the others.
+enum class SeatState : std::uint32_t {
+  vacant,
+  requested,
+  refused,
+  admitted,
+  serving,
+  left,
+  faulted,
+  dead,
+};
+
+struct SeatRequest {
+  Role role;
+  std::uint8_t latest;
+  std::uint32_t max_held;
+  std::uint64_t stage;
+  Name group;
+};
+
+/// The recorder raises `recorded`, and a stream then brings `finished` up to that.
+struct WordPair {
+  SmallCounter recorded;
+  SmallCounter finished;
+};
+
+struct EventRecord {
+  IpcHandle handle;
+  Counter passed;  ///< Every fence on this event up to this stamp has passed.
+  /// The event itself, except with cuda-ipc. Two streams' writes may overtake each other, so the
+  /// stream that records first has one pair, and all others are joined to write the second.
+  std::array<WordPair, 2> words;
+};
+
+struct alignas(128) SeatRecord {
+  std::atomic<SeatState> state;
+  SmallCounter incarnation;  ///< Grows when the last process can no longer write.
+  SmallCounter ring;         ///< Grows when its events are made or retired; odd while they exist.
+  SmallCounter place;        ///< Its stage, or its subscription.
+  SmallCounter finished;
+  SmallCounter on_gpu;
+  SmallCounter mps;
+  ProcessId process;
+  SeatRequest request;
+  Counter pool_address;
+  ErrorCode refusal_code;
+  std::array<char, limits::message_bytes> message;  ///< Why it was refused, or how it faulted.
+  Counter driver_lock;                              ///< The byte of its DriverLock; 0 for none.
+  alignas(128) Counter stamp;
+  Counter jobs;
+  Counter held;  ///< Leased jobs, and completed ones whose fence has not passed.
+  /// 0 unless it waits. For a consumer, when it last got work; for a producer, when it began to.
+  Counter waiting;
+  Counter overdue;
+  alignas(128) std::array<EventRecord, events_per_seat> events;
+  /// By seat, the low byte of the `ring` that this process has open; 0 for none.
+  std::array<std::atomic<std::uint8_t>, 256> imports;
+};
+
+/// A name that `status` may read while the warden replaces it.
+struct SharedName {
+  std::array<std::atomic<char>, limits::name_length> characters;
+
+  void store(const Name& name);
+  [[nodiscard]] std::string load() const;
+};
+
+struct alignas(128) SubscriptionRecord {
+  SharedName group;
+  SmallCounter latest;
+  Counter missed;
+  Counter missed_told;
+  Counter taken_up_to;  ///< One past the highest sequence that a member has received.
+};
+
+struct TensorRecord {
+  std::uint8_t described;
+  std::uint8_t dtype;
+  std::uint8_t rank;
+  std::array<std::int64_t, 2 * limits::rank> extents;  ///< The shape, then the strides.
+
+  void store(const TensorInfo& tensor);
+  /// Throws unless the record is a tensor of at most `capacity` bytes.
+  [[nodiscard]] TensorInfo load(std::size_t capacity) const;
+};
+
+struct ConstantRecord {
+  Name name;
+  std::uint64_t offset;  ///< From the first constant.
+  TensorRecord tensor;
+};
+
+/// The slots that rest in one state, for one address.
+struct Lane {
+  alignas(128) Counter next_ticket;
+  Counter published;  ///< Readers ignore later tickets, so they never see half a hand-over.
+  Counter changes;
+  Bell bell;
+  Bell reserve_bell;                    ///< For consumers that are not needed now.
+  alignas(128) SmallCounter last_seat;  ///< The consumer that ran last, or 0.
+  SmallCounter standby_seat;
+  SmallCounter consumers;
+};
+
+/// What changes with every job, packed so that a batch touches few cache lines.
+struct SlotMarks {
+  std::atomic<std::int32_t> consumer_pid;
+  SmallCounter readers;              ///< A bit for each subscription that has it.
+  SmallCounter late_readers;         ///< Those that got it because it was retained.
+  std::atomic<std::uint16_t> tails;  ///< The further slots of a large item.
+  std::atomic<Outcome> outcome;
+  std::atomic<std::uint8_t> origin;  ///< The seat that submitted it.
+};
+
+/// The rest of a job. Only the slot's holder writes it.
+struct alignas(64) SlotRecord {
+  Counter tag;
+  Counter sequence;
+  Counter submitted_ns;
+  Counter deadline_ns;  ///< After `submitted_ns`; 0 for none.
+  Counter expiry_ns;
+  std::uint32_t user_size;
+  std::uint32_t reply_size;
+  std::uint32_t description_size;
+  std::uint32_t culprit_incarnation;
+  std::uint8_t culprit_seat;  ///< With the above, the process whose kernels may still write.
+  std::uint8_t retry_stage;
+  std::atomic<std::uint8_t> retries_allowed;
+  std::atomic<std::uint8_t> retries_used;
+  alignas(64) TensorRecord tensor;
+  std::uint64_t tensors_end;  ///< Of the last named tensor.
+  std::array<char, limits::message_bytes> message;
+};
+
+static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 4368);
+static_assert(sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 512);
+
+/// Text in a fixed field: cut to fit, and ended by a zero if it is shorter.
+void store_text(std::span<char> field, std::string_view text);
+std::string load_text(std::span<const char> field);
+
+/// Makes the counter at least `value`, and returns what it was.
+inline std::uint64_t raise_to(Counter& counter, std::uint64_t value) {
+  std::uint64_t before = counter.load();
+  while (before < value && !counter.compare_exchange_weak(before, value)) {
+  }
+  return before;
+}
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+}  // namespace baton::detail

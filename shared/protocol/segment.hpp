@@ -1,0 +1,42 @@
+#pragma once
+
+#include <baton/options.hpp>
+#include <memory>
+
+#include "shared/os/segment_file.hpp"
+#include "shared/protocol/geometry.hpp"
+
+namespace baton::detail {
+
+/// A mapped segment whose charter has been checked. It keeps its own copy of what bounds depend on.
+class Segment {
+ public:
+  /// A new, unnamed segment with all its slots free.
+  static std::shared_ptr<Segment> create(std::string_view name, const Geometry& geometry);
+  /// Throws `incompatible` if the file is of another version or is no segment at all.
+  static std::shared_ptr<Segment> adopt(SegmentFile file);
+
+  Segment(SegmentFile file, const Geometry& geometry);
+
+  [[nodiscard]] const std::string& name() const { return file_.name(); }
+  [[nodiscard]] const SegmentFile& file() const { return file_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] Header& header() const { return layout_.header; }
+  [[nodiscard]] Backend backend() const { return layout_.geometry.backend(); }
+  [[nodiscard]] Dispatch dispatch() const {
+    return static_cast<Dispatch>(layout_.rules().dispatch);
+  }
+  /// Empty if peers attach without one.
+  [[nodiscard]] std::string socket() const { return load_text(header().charter.socket); }
+  [[nodiscard]] bool owner_alive() const { return file_.is_locked(LockByte::owner); }
+
+ private:
+  SegmentFile file_;
+  std::shared_ptr<void> mapping_;
+  Layout layout_;
+};
+
+/// Removes a dead owner's channel, and throws `name_in_use` for a live one's.
+void clear_name(std::string_view name);
+
+}  // namespace baton::detail

@@ -1,0 +1,68 @@
+// How values are spelt for people.
+#include <array>
+#include <baton/options.hpp>
+#include <baton/slot_view.hpp>
+#include <baton/status.hpp>
+#include <cctype>
+#include <iomanip>
+
+#include "shared/util/fail.hpp"
+
+namespace baton {
+
+namespace {
+template <class Enum, class... Names>
+std::string_view spell(Enum value, Names... names) {
+  return std::array<std::string_view, sizeof...(names)>{names...}.at(
+      static_cast<std::size_t>(value));
+}
+}  // namespace
+
+std::string_view to_string(Status status) {
+  return spell(status, "ok", "timed out", "closed", "owner lost",
+               "every slot holds a job, and only this thread's own collect can free one",
+               "every producer has finished", "a job is overdue",
+               "a job was lost: its producer died before the GPU had finished writing it");
+}
+
+std::string_view to_string(Backend backend) {
+  return spell(backend, "cuda-ipc", "host", "cuda-vmm", "automatic");
+}
+
+std::string_view to_string(Dispatch dispatch) { return spell(dispatch, "adaptive", "even"); }
+
+std::string_view to_string(Delivery delivery) { return spell(delivery, "every", "latest"); }
+
+std::string_view to_string(Role role) { return spell(role, "producer", "consumer", "subscriber"); }
+
+std::string_view to_string(Outcome outcome) {
+  return spell(outcome, "done", "failed", "lost", "cancelled");
+}
+
+std::string_view to_string(PeerState state) {
+  return spell(state, "starting", "idle", "working", "stopped", "faulted", "zombie", "dead",
+               "left");
+}
+
+std::string detail::printable(std::string_view text) {
+  std::string spelt;
+  for (const char character : text) {
+    const int code = static_cast<unsigned char>(character);
+    spelt += std::iscntrl(code) != 0
+                 ? concat("\\x", std::hex, std::setw(2), std::setfill('0'), code)
+                 : std::string{character};
+  }
+  return spelt;
+}
+
+std::string detail::readable_bytes(std::size_t bytes) {
+  constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024; ++unit) {
+    amount /= 1024;
+  }
+  return concat(std::fixed, std::setprecision(unit == 0 ? 0 : 1), amount, ' ', units.at(unit));
+}
+
+}  // namespace baton

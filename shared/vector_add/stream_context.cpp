@@ -1,0 +1,101 @@
+#include "shared/vector_add/stream_context.hpp"
+
+#include <cstring>
+#include <vector>
+
+#include "shared/util/clock.hpp"
+
+#if BATON_WITH_CUDA
+#include "shared/backend/cuda/support.hpp"
+#endif
+
+namespace baton::vector_add {
+
+namespace {
+
+class HostWorkbench final : public Workbench {
+ public:
+  [[nodiscard]] Stream stream() const override { return nullptr; }
+
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
+    const auto memory = std::make_shared<std::vector<std::byte>>(bytes);
+    return {memory, memory->data()};
+  }
+
+  std::shared_ptr<std::byte> allocate_staging(std::size_t bytes) override {
+    return allocate(bytes);
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    std::memcpy(target, source, bytes);
+  }
+
+  void finish() override {}
+
+  Seconds time(const std::function<void()>& enqueue) override {
+    const auto start = detail::Clock::now();
+    enqueue();
+    return detail::Clock::now() - start;
+  }
+};
+
+#if BATON_WITH_CUDA
+using detail::check_cuda;
+
+class GpuWorkbench final : public Workbench {
+ public:
+  explicit GpuWorkbench(int device) {
+    check_cuda(cudaSetDevice(detail::Gpu{device}.ordinal()), "use the GPU");
+    stream_ = detail::make_stream();
+  }
+
+  [[nodiscard]] Stream stream() const override { return stream_.get(); }
+
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
+    return std::static_pointer_cast<std::byte>(
+        std::shared_ptr<void>{detail::allocate_device(bytes)});
+  }
+
+  std::shared_ptr<std::byte> allocate_staging(std::size_t bytes) override {
+    return std::static_pointer_cast<std::byte>(
+        std::shared_ptr<void>{detail::allocate_pinned(bytes)});
+  }
+
+  void copy(void* target, const void* source, std::size_t bytes) override {
+    check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream()), "copy");
+    finish();
+  }
+
+  void finish() override { check_cuda(cudaStreamSynchronize(stream()), "finish the GPU's work"); }
+
+  Seconds time(const std::function<void()>& enqueue) override {
+    const auto start = detail::make_event(cudaEventDefault);
+    const auto end = detail::make_event(cudaEventDefault);
+    check_cuda(cudaEventRecord(start.get(), stream()), "time a kernel");
+    enqueue();
+    check_cuda(cudaEventRecord(end.get(), stream()), "time a kernel");
+    finish();
+    float milliseconds = 0;
+    check_cuda(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "time a kernel");
+    return Seconds{milliseconds / 1000};
+  }
+
+ private:
+  detail::OwnedStream stream_;
+};
+#endif
+
+}  // namespace
+
+std::unique_ptr<Workbench> Workbench::open(const Place& place) {
+  if (place.backend != Backend::host) {
+#if BATON_WITH_CUDA
+    return std::make_unique<GpuWorkbench>(place.device);
+#else
+    static_cast<void>(list_gpus());  // Throws, with the reason.
+#endif
+  }
+  return std::make_unique<HostWorkbench>();
+}
+
+}  // namespace baton::vector_add
