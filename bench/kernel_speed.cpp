@@ -14,22 +14,22 @@ int main() try {
   constexpr std::size_t elements = std::size_t{1} << 26;
   constexpr std::size_t bytes = elements * sizeof(float);
   constexpr int launches = 20;
-  const auto bench = Workbench::open({Backend::cuda_ipc});
-  const auto a = bench->allocate(bytes);
-  const auto b = bench->allocate(bytes);
+  const auto context = StreamContext::open({Backend::cuda_ipc});
+  const auto a = context->allocate(bytes);
+  const auto b = context->allocate(bytes);
   const auto values = make_addend<float>(elements);
-  bench->copy(a.get(), values.data(), bytes);
-  bench->copy(b.get(), values.data(), bytes);
+  context->copy(a.get(), values.data(), bytes);
+  context->copy(b.get(), values.data(), bytes);
   const Addition addition{{reinterpret_cast<char*>(a.get()), 0, 1, {}}, elements, b.get(), 0};
 
   using enum KernelForm;
   const char* separator = "{";
   for (const auto& [name, form] : std::map<std::string, KernelForm>{
            {"tuned", tuned}, {"one", one}, {"adjacent", adjacent}, {"sections", sections}}) {
-    const auto adder = Adder::make(Backend::cuda_ipc, bench->stream(), {form});
+    const auto adder = Adder::make(Backend::cuda_ipc, context->stream(), {form});
     std::array<Seconds, 11> times{};
     std::ranges::generate(times, [&, &kernel = *adder] {
-      return bench->time([&] {
+      return context->time([&] {
         for (int launch = 0; launch < launches; ++launch) {
           kernel.add(DType::float32, addition);
         }

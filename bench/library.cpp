@@ -19,7 +19,7 @@
 using namespace baton;
 using namespace baton::bench;
 using namespace std::chrono_literals;
-using vector_add::Workbench;
+using vector_add::StreamContext;
 
 namespace {
 
@@ -44,8 +44,8 @@ double milliseconds_since(Clock::time_point start) {
 SlotTable table_of(const SlotView& slot) { return {slot.data<char>(), 0, 1, {}}; }
 
 void consume(const Settings& settings, double& attach_ms) {
-  const auto bench = Workbench::open({settings.backend});
-  const auto adder = vector_add::Adder::make(settings.backend, bench->stream(), {});
+  const auto context = StreamContext::open({settings.backend});
+  const auto adder = vector_add::Adder::make(settings.backend, context->stream(), {});
   adder->prepare(DType::float32);
   while (inspect(settings.name).value_or(ChannelStatus{}).owner.state != PeerState::idle) {
     std::this_thread::sleep_for(1ms);
@@ -58,12 +58,12 @@ void consume(const Settings& settings, double& attach_ms) {
     adder->add(DType::float32, {jobs, b.tensor().elements(), b.data(), 0});
   };
   if (settings.paced()) {
-    while (auto jobs = consumer.receive_batch(bench->stream())) {
+    while (auto jobs = consumer.receive_batch(context->stream())) {
       add(jobs->table());
       consumer.complete(*std::move(jobs));
     }
   }
-  while (auto job = consumer.receive(bench->stream())) {
+  while (auto job = consumer.receive(context->stream())) {
     add(table_of(*job));
     consumer.complete(*std::move(job));
   }
@@ -72,19 +72,19 @@ void consume(const Settings& settings, double& attach_ms) {
 /// The producer's side. A job's tag is the number of its data.
 class Load {
  public:
-  Load(const Settings& settings, Producer& producer, Workbench& bench)
+  Load(const Settings& settings, Producer& producer, StreamContext& context)
       : settings_{settings},
         producer_{producer},
-        bench_{bench},
-        checker_{vector_add::Checker::make(settings.backend, bench.stream(), settings.job)} {}
+        context_{context},
+        checker_{vector_add::Checker::make(settings.backend, context.stream(), settings.job)} {}
 
   Figures keep_full() {
     std::shared_ptr<std::byte> source;
     if (settings_.mode == "upload") {
-      source = bench_.allocate_staging(settings_.job.bytes());
+      source = context_.allocate_staging(settings_.job.bytes());
       const Slot model = *producer_.acquire(stream());
       checker_->run({table_of(model), {}, 0, false, true});
-      bench_.copy(source.get(), model.data(), settings_.job.bytes());
+      context_.copy(source.get(), model.data(), settings_.job.bytes());
     }
     std::uint32_t job = 0;
     const auto send = [&](auto slot) {
@@ -146,11 +146,11 @@ class Load {
   std::uint64_t count_wrong_jobs() { return checker_->count_wrong_jobs(); }
 
  private:
-  [[nodiscard]] Stream stream() const { return bench_.stream(); }
+  [[nodiscard]] Stream stream() const { return context_.stream(); }
 
   const Settings& settings_;
   Producer& producer_;
-  Workbench& bench_;
+  StreamContext& context_;
   std::unique_ptr<vector_add::Checker> checker_;
 };
 
@@ -173,7 +173,7 @@ Figures measure(const Settings& settings) {
   pids.push_back(getpid());
   const auto b = vector_add::make_addend<float>(settings.job.elements());
   auto start = Clock::now();
-  const auto bench = Workbench::open({settings.backend});
+  const auto context = StreamContext::open({settings.backend});
   Figures figures{{"start_cuda_ms", milliseconds_since(start)}};
   start = Clock::now();
   Producer producer{settings.name,
@@ -182,7 +182,7 @@ Figures measure(const Settings& settings) {
                      .backend = settings.backend,
                      .constants = {{vector_add::addend_name, settings.job, b.data()}}}};
   figures["create_ms"] = milliseconds_since(start);
-  Load load{settings, producer, *bench};
+  Load load{settings, producer, *context};
   producer.wait_for_consumers(settings.consumers);
   figures["attach_ms"] = *std::max_element(attach_ms, attach_ms + settings.consumers);
 

@@ -21,12 +21,12 @@ constexpr std::int64_t tensor_bytes = std::int64_t{2} << 20;
 /// Holds every version, and reads from each tensor, until the channel closes.
 void work(const std::string& name) {
   Subscriber subscriber{name, {}, 60s};
-  const auto bench = vector_add::Workbench::open({Backend::cuda_ipc});
+  const auto context = vector_add::StreamContext::open({Backend::cuda_ipc});
   std::vector<Sample> versions;
-  while (auto version = subscriber.receive(bench->stream(), 60s)) {
+  while (auto version = subscriber.receive(context->stream(), 60s)) {
     char byte = 0;
     for (const NamedTensor& tensor : version->tensors()) {
-      bench->copy(&byte, version->data<char>() + tensor.offset, 1);
+      context->copy(&byte, version->data<char>() + tensor.offset, 1);
     }
     versions.push_back(*std::move(version));
   }

@@ -160,7 +160,7 @@ void add_worker_options(CLI::App& app, vector_add::WorkerOptions& options) {
 }
 
 template <class Options>
-void add_crew_options(CLI::App& app, Options& options) {
+void add_launch_options(CLI::App& app, Options& options) {
   app.add_option("-n,--consumers", options.consumers, "Consumer processes, in each stage (4)")
       ->transform(count(1, limits::peers));
   app.add_option("--max-restarts", options.max_restarts,
@@ -260,7 +260,7 @@ class CommandLine {
   void add_demo_commands() {
     auto& whole = add_command("run", "Run the vector-add job: one producer and N consumers",
                               [this] { return start_run(); });
-    add_crew_options(whole, run_);
+    add_launch_options(whole, run_);
     run_.name = fmt::format("run-{}", getpid());
     whole.add_option("--name", run_.name, "The channel's name (run-PID)");
     add_producer_options(whole, produce_, true);
@@ -344,7 +344,8 @@ class CommandLine {
     command.add_flag("--retain", serve_.retain, "Keep the last buffer for those who join later")
         ->needs("--broadcast");
     command
-        .add_flag("--weights", serve_.weights, "Hold versions of a model's weights, one a slot (3)")
+        .add_flag("--weights", serve_.weights,
+                  "RawLease versions of a model's weights, one a slot (3)")
         ->needs("--slot-bytes")
         ->excludes("--stages", "--max-producers");
   }
@@ -355,7 +356,7 @@ class CommandLine {
     command.add_option("--producer", launch_.producer, "A shell command")->required();
     command.add_option("--consumer", launch_.consumer, "A shell command; $BATON_RANK is 0 to N-1")
         ->required();
-    add_crew_options(command, launch_);
+    add_launch_options(command, launch_);
     command.add_flag("--restart-producer", launch_.restart_producer,
                      "Restart a failed producer too");
     command

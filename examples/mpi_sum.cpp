@@ -92,9 +92,9 @@ class Rank {
     });
     MPI_Bcast(&plan_, sizeof(plan_), MPI_BYTE, 0, MPI_COMM_WORLD);
     mpi::together(MPI_COMM_WORLD, [&] {
-      bench_ = Workbench::open(options.place);
+      context_ = StreamContext::open(options.place);
       if (node.is_leader()) {
-        staging_ = bench_->allocate_staging(2 * plan_.row_bytes);
+        staging_ = context_->allocate_staging(2 * plan_.row_bytes);
         producer_.emplace(node.channel(), ChannelOptions{.slots = tiles_in_flight,
                                                          .slot_bytes = 2 * plan_.row_bytes,
                                                          .backend = options.place.backend,
@@ -108,7 +108,7 @@ class Rank {
     mpi::together(MPI_COMM_WORLD, [&] {
       if (!node.is_leader() || node.size() == 1) {
         consumer_.emplace(node.channel(), ConsumerOptions{}, 10s);
-        adder_ = Adder::make(options.place.backend, bench_->stream(), {});
+        adder_ = Adder::make(options.place.backend, context_->stream(), {});
       }
     });
   }
@@ -186,9 +186,9 @@ class Rank {
   /// Makes a job of the two rows in the staging buffer, which hold `bytes` each.
   void submit(std::size_t bytes) {
     Slot slot =
-        *patiently([&](Timeout most) { return producer_->acquire(bench_->stream(), most); });
+        *patiently([&](Timeout most) { return producer_->acquire(context_->stream(), most); });
     slot.describe({plan_.dtype, {static_cast<std::int64_t>(bytes / size_of(plan_.dtype))}});
-    bench_->copy(slot.data(), staging_.get(), plan_.row_bytes + bytes);
+    context_->copy(slot.data(), staging_.get(), plan_.row_bytes + bytes);
     producer_->submit(std::move(slot));
     if (node_.size() == 1) {
       add_one();
@@ -198,18 +198,18 @@ class Rank {
   /// Puts the oldest job's sum into the staging buffer, and returns its bytes.
   std::size_t collect() {
     const Result sum =
-        *patiently([&](Timeout most) { return producer_->collect(bench_->stream(), most); });
+        *patiently([&](Timeout most) { return producer_->collect(context_->stream(), most); });
     if (sum.outcome() != Outcome::done) {
       fail(ErrorCode::system, "a tile ended as ", to_string(sum.outcome()), ": ", sum.message());
     }
-    bench_->copy(staging_.get(), sum.data(), sum.tensor().bytes());
+    context_->copy(staging_.get(), sum.data(), sum.tensor().bytes());
     return sum.tensor().bytes();
   }
 
   /// False once the channel has closed.
   bool add_one() {
     auto job = patiently(
-        [&](Timeout most) { return consumer_->receive_batch(bench_->stream(), 1, most); });
+        [&](Timeout most) { return consumer_->receive_batch(context_->stream(), 1, most); });
     if (job.status() == Status::closed) {
       return false;
     }
@@ -245,7 +245,7 @@ class Rank {
   const mpi::Node& node_;
   std::optional<Files> files_;
   Plan plan_;
-  std::unique_ptr<Workbench> bench_;  // Its stream must outlive the channel's ends.
+  std::unique_ptr<StreamContext> context_;  // Its stream must outlive the channel's ends.
   std::shared_ptr<std::byte> staging_;
   std::unique_ptr<Adder> adder_;
   std::optional<Producer> producer_;

@@ -41,7 +41,7 @@ std::string check_gpu(const GpuInfo& gpu) {
 
 /// A short `baton run`, whose processes say themselves what is in their way.
 std::string check_handoff(const std::string& device, Backend backend) {
-  Crew crew = vector_add_crew(
+  LaunchPlan plan = vector_add_plan(
       {.name = fmt::format("doctor-{}", getpid()),
        .consumers = 1,
        .max_restarts = 0,
@@ -49,23 +49,24 @@ std::string check_handoff(const std::string& device, Backend backend) {
                               "--jobs=8", "--json", "-q"},
        .consumer_arguments = {}});
   std::string complaints;
-  crew.producer.filter = crew.consumers.front().filter = [&](int stream, std::string_view line) {
+  plan.producer.filter = plan.consumers.front().filter = [&](int stream, std::string_view line) {
     if (stream == STDERR_FILENO) {
       complaints += fmt::format("\n        {}", line);
     }
     return std::string{};
   };
-  crew.time_limit = 60s;
-  if (const int code = supervise(crew); code != 0) {
+  plan.time_limit = 60s;
+  if (const int code = supervise(plan); code != 0) {
     fail(ErrorCode::system, "the processes ended with code ", code, complaints);
   }
   return "a second process added in place, and every result was right";
 }
 
-detail::Visit visit_owner(const std::string& name, const std::string& socket) {
-  if (auto visit = socket.empty() ? detail::visit_name(name)
-                                  : detail::visit_socket(socket, name, detail::Purpose::join)) {
-    return *std::move(visit);
+detail::Connection connect_to_owner(const std::string& name, const std::string& socket) {
+  if (auto connection = socket.empty()
+                            ? detail::connect_by_name(name)
+                            : detail::connect_by_socket(socket, name, detail::Purpose::join)) {
+    return *std::move(connection);
   }
   if (!socket.empty()) {
     fail(ErrorCode::invalid_argument, "no owner listens at ", detail::printable(socket));
@@ -81,18 +82,18 @@ detail::Visit visit_owner(const std::string& name, const std::string& socket) {
 }
 
 /// Maps the pool, which meets each obstacle that a peer would: user, namespaces, versions, a hidden
-/// GPU. It takes no seat, or a producer that waits for its first reader would begin without one.
+/// GPU. It takes no peer, or a producer that waits for its first reader would begin without one.
 std::string check_channel(const std::string& name, const std::string& socket) {
-  const detail::Visit visit = visit_owner(name, socket);
-  const ChannelStatus channel = detail::take_snapshot(*visit.segment);
+  const detail::Connection connection = connect_to_owner(name, socket);
+  const ChannelStatus channel = detail::take_snapshot(*connection.segment);
   if (channel.owner.state == PeerState::stopped) {
     fail(ErrorCode::timed_out, "its owner, pid ", channel.owner.pid, ", is stopped; continue it");
   }
-  static_cast<void>(detail::open_device(*visit.segment, Placement(), visit.pool));
-  if (const std::size_t seats = visit.segment->layout().rules().max_peers;
-      channel.consumers.size() + channel.clients.size() >= seats) {
-    fail(ErrorCode::channel_full, "all ", seats,
-         " seats are taken; stop a peer, or raise the owner's max_peers");
+  static_cast<void>(detail::open_device(*connection.segment, Placement(), connection.pool));
+  if (const std::size_t peers = connection.segment->layout().config().max_peers;
+      channel.consumers.size() + channel.clients.size() >= peers) {
+    fail(ErrorCode::channel_full, "it already has its ", peers,
+         " peers; stop one, or raise the owner's max_peers");
   }
   return "this process can attach to it";
 }

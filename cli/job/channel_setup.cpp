@@ -74,9 +74,9 @@ Channel open_served_channel(const ServeOptions& options) {
   ProduceOptions job = options.job;
   job.broadcast = job.broadcast || options.weights;
   const Place place = place_of(job);
-  const auto bench = Workbench::open(place);
+  const auto context = StreamContext::open(place);
   const auto workload = options.slot_bytes ? nullptr
-                                           : make_checked_workload(place.backend, *bench,
+                                           : make_checked_workload(place.backend, *context,
                                                                    generated_job(options.job), {});
   ChannelOptions channel = options.slot_bytes
                                ? plan_slots(options.job, place, *options.slot_bytes, 0,

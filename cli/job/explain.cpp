@@ -21,9 +21,9 @@ std::string abridged(const IpcHandle& handle) {
   return fmt::format("{:02x}...", fmt::join(std::span{handle}.first(20), ""));
 }
 
-std::string first_element(vector_add::Workbench& bench, DType dtype, const void* memory) {
+std::string first_element(vector_add::StreamContext& context, DType dtype, const void* memory) {
   return vector_add::with_element_type(dtype, [&]<class T>(T value) {
-    bench.copy(&value, memory, sizeof(value));
+    context.copy(&value, memory, sizeof(value));
     if constexpr (std::is_same_v<T, vector_add::Half>) {
       return fmt::format("{}", vector_add::widen_on_host(value));
     } else {
@@ -38,7 +38,7 @@ void describe_channel(const Segment& segment, const ChannelStatus& status, std::
   fmt::print(out, "Control   {}, {}: slot states{}\n", segment_path(status.name),
              readable_bytes(layout.geometry.control_bytes),
              handles ? " and handles, no data" : " and fences");
-  const std::string exported = handles ? "cudaIpcMemHandle " + abridged(layout.header.charter.pool)
+  const std::string exported = handles ? "cudaIpcMemHandle " + abridged(layout.header.info.pool)
                                        : "descriptors, through " + printable(status.socket);
   fmt::print(out, "Pool      {} {}\n", readable_bytes(layout.geometry.pool_bytes),
              status.backend != Backend::host
@@ -47,8 +47,8 @@ void describe_channel(const Segment& segment, const ChannelStatus& status, std::
   fmt::print(out, "Each process maps that one pool once, at an address of its own:\n");
   const auto describe_peer = [&](std::string_view role, const PeerStatus& peer) {
     fmt::print(out, "  {} {:<8} {:#x}{}\n", role, peer.pid, peer.pool_address,
-               handles ? fmt::format("  records {} IPC events, the first {}", events_per_seat,
-                                     abridged(layout.seats[peer.seat].events[0].handle))
+               handles ? fmt::format("  records {} IPC events, the first {}", events_per_peer,
+                                     abridged(layout.peers[peer.seat].events[0].handle))
                        : "");
   };
   describe_peer("producer", status.owner);
@@ -64,11 +64,11 @@ std::vector<std::string> follow(const Segment& segment, std::uint32_t slot) {
   std::vector<std::string> story;
   for (SlotWord last; last.state != SlotState::done && Clock::now() - start < 1s;
        std::this_thread::yield()) {
-    const SlotWord word = Board{layout}.word(slot);
-    if (word == std::exchange(last, word) || word.seat >= layout.seats.size()) {
+    const SlotWord word = SlotStates{layout}.word(slot);
+    if (word == std::exchange(last, word) || word.peer >= layout.peers.size()) {
       continue;
     }
-    const auto pid = layout.seats[word.seat].process.pid;
+    const auto pid = layout.peers[word.peer].process.pid;
     const std::string fence = word.event == no_event
                                   ? "with no work left to wait for"
                                   : fmt::format("behind its IPC event {}", word.event);
@@ -76,8 +76,8 @@ std::vector<std::string> follow(const Segment& segment, std::uint32_t slot) {
         "{:6} us  {}", (Clock::now() - start) / 1us,
         word.state == SlotState::working
             ? fmt::format("consumer {} saw the fence pass, and claimed the slot", pid)
-            : fmt::format("{} {} {} it, {}", word.seat == owner_seat ? "producer" : "consumer", pid,
-                          word.seat == owner_seat ? "queued" : "completed", fence)));
+            : fmt::format("{} {} {} it, {}", word.peer == owner_index ? "producer" : "consumer",
+                          pid, word.peer == owner_index ? "queued" : "completed", fence)));
   }
   return story;
 }
@@ -85,7 +85,7 @@ std::vector<std::string> follow(const Segment& segment, std::uint32_t slot) {
 }  // namespace
 
 void explain_one_job(Producer& producer, vector_add::Workload& workload,
-                     vector_add::Workbench& bench, std::FILE* out) {
+                     vector_add::StreamContext& context, std::FILE* out) {
   const ChannelStatus status = producer.status();
   const auto segment = Segment::adopt(SegmentFile::open(status.name).value());
   describe_channel(*segment, status, out);
@@ -93,12 +93,12 @@ void explain_one_job(Producer& producer, vector_add::Workload& workload,
     return;
   }
   const DType dtype = workload.job_tensor().dtype();
-  SlotBatch slots = *producer.acquire_batch(bench.stream(), 1);
+  SlotBatch slots = *producer.acquire_batch(context.stream(), 1);
   const std::size_t slot = slots[0].index();
   const auto address = reinterpret_cast<std::uintptr_t>(slots[0].data());
   workload.fill(slots, 0);
   fmt::print(out, "One job:\n  producer {} filled slot {} at {:#x}; a[0] = {}\n", status.owner.pid,
-             slot, address, first_element(bench, dtype, slots[0].data()));
+             slot, address, first_element(context, dtype, slots[0].data()));
   // Reading a[0] drained the stream. Filled again, the job is submitted with work in flight.
   workload.fill(slots, 0);
   producer.submit(std::move(slots));
@@ -107,7 +107,7 @@ void explain_one_job(Producer& producer, vector_add::Workload& workload,
   }
   Maybe<ResultBatch> results = Status::timed_out;
   while (!results && vector_add::stop_signal() == 0) {
-    results = producer.collect_batch(bench.stream(), 1, vector_add::stop_check_period);
+    results = producer.collect_batch(context.stream(), 1, vector_add::stop_check_period);
   }
   if (!results) {
     return;
@@ -125,7 +125,7 @@ void explain_one_job(Producer& producer, vector_add::Workload& workload,
     }
   }
   fmt::print(out, "  producer {} collected it at {}; a[0] = {}\n", status.owner.pid, result.data(),
-             first_element(bench, dtype, result.data()));
+             first_element(context, dtype, result.data()));
   fmt::print(out, "Only the slot's state word passed between them. Nothing was copied.\n\n");
   workload.absorb(*results);
 }

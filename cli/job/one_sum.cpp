@@ -10,7 +10,7 @@ namespace {
 
 using namespace vector_add;
 
-Seconds median_time(Workbench& clock, const std::function<void()>& work) {
+Seconds median_time(StreamContext& clock, const std::function<void()>& work) {
   std::array<Seconds, 5> times{};
   work();
   std::ranges::generate(times, [&] { return clock.time(work); });
@@ -24,13 +24,13 @@ Addition one_job(void* a, const void* b, std::size_t elements) {
 
 }  // namespace
 
-OneSum time_one_sum(Backend backend, Workbench& bench, const TensorInfo& job,
+OneSum time_one_sum(Backend backend, StreamContext& context, const TensorInfo& job,
                     const KernelChoice& kernel) {
   return with_element_type(job.dtype(), [&]<class T>(T) {
     const std::size_t elements = std::min(job.elements(), std::size_t{1} << 24);
     const std::vector<T> b = make_addend<T>(elements);
     std::vector<T> a = b;
-    const auto wall = Workbench::open({Backend::host});
+    const auto wall = StreamContext::open({Backend::host});
     const auto cpu = Adder::make(Backend::host, nullptr, {});
     OneSum sum{
         elements,
@@ -40,17 +40,17 @@ OneSum time_one_sum(Backend backend, Workbench& bench, const TensorInfo& job,
       return sum;
     }
     const std::size_t bytes = elements * sizeof(T);
-    const auto gpu = Adder::make(backend, bench.stream(), kernel);
-    const auto gpu_a = bench.allocate(bytes);
-    const auto gpu_b = bench.allocate(bytes);
+    const auto gpu = Adder::make(backend, context.stream(), kernel);
+    const auto gpu_a = context.allocate(bytes);
+    const auto gpu_b = context.allocate(bytes);
     const auto add = [&] { gpu->add(job.dtype(), one_job(gpu_a.get(), gpu_b.get(), elements)); };
     const Seconds with_copies = median_time(*wall, [&] {
-      bench.copy(gpu_a.get(), a.data(), bytes);
-      bench.copy(gpu_b.get(), b.data(), bytes);
+      context.copy(gpu_a.get(), a.data(), bytes);
+      context.copy(gpu_b.get(), b.data(), bytes);
       add();
-      bench.copy(a.data(), gpu_a.get(), bytes);
+      context.copy(a.data(), gpu_a.get(), bytes);
     });
-    sum.gpu = {median_time(bench, add), with_copies};
+    sum.gpu = {median_time(context, add), with_copies};
     return sum;
   });
 }

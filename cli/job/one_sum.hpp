@@ -18,7 +18,7 @@ struct OneSum {
   std::optional<OnGpu> gpu;
 };
 
-OneSum time_one_sum(Backend backend, vector_add::Workbench& bench, const TensorInfo& job,
+OneSum time_one_sum(Backend backend, vector_add::StreamContext& context, const TensorInfo& job,
                     const vector_add::KernelChoice& kernel);
 
 }  // namespace baton::cli

@@ -49,12 +49,12 @@ class Production {
     }
     await_peers(*producer);
     if (options_.explain && stop_signal() == 0) {
-      explain_one_job(*producer, *workload_, *bench_, options_.json ? stderr : stdout);
+      explain_one_job(*producer, *workload_, *context_, options_.json ? stderr : stdout);
       std::fflush(stdout);
     }
     feed(*producer);
     producer.reset();
-    desk_.reset();
+    tallies_.reset();
     return conclude();
   }
 
@@ -69,17 +69,17 @@ class Production {
 
   std::optional<Producer> open() {
     place_ = place_of(options_);
-    bench_ = Workbench::open(place_);
+    context_ = StreamContext::open(place_);
     workload_ =
-        files_ ? std::make_unique<FileWorkload>(place_.backend, *bench_, files_->operands,
+        files_ ? std::make_unique<FileWorkload>(place_.backend, *context_, files_->operands,
                                                 files_->output, options_.elements.value_or(1 << 20))
-               : make_checked_workload(place_.backend, *bench_, generated_job(options_), own_jobs(),
-                                       options_.stages);
+               : make_checked_workload(place_.backend, *context_, generated_job(options_),
+                                       own_jobs(), options_.stages);
     const ChannelOptions channel = plan_channel(options_, place_, *workload_);
     Producer producer{options_.name, channel};
     workload_->channel_is_open();
     if (options_.broadcast || options_.producers > 1) {
-      desk_.emplace(options_.name, options_.socket, options_.group);
+      tallies_.emplace(options_.name, options_.socket, options_.group);
     }
     log_opening(options_.name, channel);
     return producer;
@@ -92,10 +92,10 @@ class Production {
                                stop_check_period)) {
         const ChannelStatus status = producer->status();
         place_ = {status.backend, producer->device()};
-        bench_ = Workbench::open(place_);
-        workload_ =
-            make_checked_workload(place_.backend, *bench_, producer->constant(addend_name).tensor(),
-                                  own_jobs(), status.stages);
+        context_ = StreamContext::open(place_);
+        workload_ = make_checked_workload(place_.backend, *context_,
+                                          producer->constant(addend_name).tensor(), own_jobs(),
+                                          status.stages);
         return *std::move(producer);
       }
     }
@@ -103,7 +103,7 @@ class Production {
   }
 
   [[nodiscard]] bool is_open(Producer& producer) const {
-    const Status status = producer.acquire(bench_->stream(), 0s).status();
+    const Status status = producer.acquire(context_->stream(), 0s).status();
     return status != Status::closed && status != Status::owner_lost;
   }
 
@@ -136,7 +136,7 @@ class Production {
     {
       ProgressBar bar{workload_->job_count(), duration_};
       const std::uint64_t first_job = options_.attach ? std::random_device{}() : 0;
-      progress = Feeder{producer, *workload_, bench_->stream(), first_job}.run(
+      progress = Feeder{producer, *workload_, context_->stream(), first_job}.run(
           duration_, [&](const Progress& now) { bar.show(now); });
     }
     // A producer with no limit is a service, and a stop signal its normal end.
@@ -151,23 +151,23 @@ class Production {
                  {Role::producer, progress.started, progress.finished, report_.wrong,
                   progress.failed, progress.lost, progress.elapsed.count()});
     }
-    if (desk_ || options_.attach) {
+    if (tallies_ || options_.attach) {
       producer.finish();
     }
-    if (desk_) {
-      gather_tallies(producer, *desk_);
+    if (tallies_) {
+      gather_tallies(producer, *tallies_);
     }
     // Results name only the last stage's consumer, and only this producer's.
     for (const auto& peers : {first_peers, report_.channel.consumers}) {
       for (const PeerStatus& peer : peers) {
         auto& jobs = progress.jobs_by_pid[peer.pid];
-        jobs = options_.stages > 1 || desk_ ? std::max(jobs, peer.jobs) : jobs;
+        jobs = options_.stages > 1 || tallies_ ? std::max(jobs, peer.jobs) : jobs;
       }
     }
     producer.close(options_.attach && report_.channel.broadcast ? 10s : 0s);
   }
 
-  void gather_tallies(Producer& producer, TallyDesk& desk) {
+  void gather_tallies(Producer& producer, TallyCollector& tallies) {
     Progress& progress = report_.progress;
     std::size_t readers = 0;
     const auto awaited = [&] {
@@ -179,11 +179,11 @@ class Production {
       if (stop_signal() != 0) {
         give_up_at = std::min(give_up_at, Clock::now() + 1s);
       }
-      // A reader reports as soon as it has read everything, unless it cannot reach the desk.
+      // A reader reports as soon as it has read everything, unless it cannot reach the tallies.
       if (report_.producers == options_.producers && producer.drain(0s) == Status::ok) {
         give_up_at = std::min(give_up_at, Clock::now() + 10s);
       }
-      const auto tally = desk.receive(stop_check_period);
+      const auto tally = tallies.receive(stop_check_period);
       if (!tally) {
         continue;
       }
@@ -222,7 +222,7 @@ class Production {
                          ? "the CPU"
                          : list_gpus().at(static_cast<std::size_t>(place_.device)).name;
     if (!options_.json && !options_.attach && !files_ && stop_signal() == 0) {
-      report_.one_sum = time_one_sum(place_.backend, *bench_, report_.job, options_.kernel);
+      report_.one_sum = time_one_sum(place_.backend, *context_, report_.job, options_.kernel);
     }
     (options_.json ? print_json : print_text)(report_);
     return judge();
@@ -248,9 +248,9 @@ class Production {
   std::optional<Files> files_;
   std::optional<Seconds> duration_;
   Place place_;
-  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<StreamContext> context_;
   std::unique_ptr<Workload> workload_;
-  std::optional<TallyDesk> desk_;
+  std::optional<TallyCollector> tallies_;
   Report report_;
   bool complete_ = false;
 };

@@ -29,8 +29,8 @@ void send_tally(const std::string& channel, const std::string& socket, const Tal
   }
 }
 
-TallyDesk::TallyDesk(const std::string& channel, const std::string& socket,
-                     const std::string& group)
+TallyCollector::TallyCollector(const std::string& channel, const std::string& socket,
+                               const std::string& group)
     : channel_{tally_name(channel),
                {.slots = limits::peers,
                 .slot_bytes = sizeof(Tally),
@@ -43,7 +43,7 @@ TallyDesk::TallyDesk(const std::string& channel, const std::string& socket,
                 .socket_group = group}},
       consumer_{tally_name(channel)} {}
 
-std::optional<Tally> TallyDesk::receive(Timeout timeout) {
+std::optional<Tally> TallyCollector::receive(Timeout timeout) {
   auto job = consumer_.receive(nullptr, timeout);
   if (!job) {
     return std::nullopt;

@@ -20,12 +20,12 @@ struct Tally {
 };
 
 std::string tally_name(const std::string& channel);
-/// Does nothing unless the channel's owner has a TallyDesk.
+/// Does nothing unless the channel's owner has a TallyCollector.
 void send_tally(const std::string& channel, const std::string& socket, const Tally& tally);
 
-class TallyDesk {
+class TallyCollector {
  public:
-  TallyDesk(const std::string& channel, const std::string& socket, const std::string& group);
+  TallyCollector(const std::string& channel, const std::string& socket, const std::string& group);
 
   std::optional<Tally> receive(Timeout timeout);
 

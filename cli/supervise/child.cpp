@@ -59,7 +59,7 @@ bool signal_session(int session, int number) {
 
 [[noreturn]] void become(Program program, int parent, int death_signal) {
   setsid();
-  // Covers the moment before the guardian knows of this process.
+  // Covers the moment before the reaper knows of this process.
   prctl(PR_SET_PDEATHSIG, death_signal);
   if (getppid() != parent) {
     _exit(1);
@@ -89,7 +89,7 @@ bool signal_session(int session, int number) {
 [[noreturn]] void guard(int pipe, const BeforeSignal& before_signal,
                         const std::function<void()>& epilogue) {
   setsid();
-  prctl(PR_SET_NAME, "baton-guardian");
+  prctl(PR_SET_NAME, "baton-reaper");
   std::set<int> sessions;
   for (int message = 0; read(pipe, &message, sizeof(message)) == sizeof(message);) {
     if (message == 0) {
@@ -158,7 +158,7 @@ void Child::signal(int number) const { signal_session(pid_, number); }
 
 bool Child::session_exists() const { return signal_session(pid_, 0); }
 
-Guardian::Guardian(const BeforeSignal& before_signal, const std::function<void()>& epilogue) {
+Reaper::Reaper(const BeforeSignal& before_signal, const std::function<void()>& epilogue) {
   PipeEnds ends = make_pipe();
   pid_ = checked_fork();
   if (pid_ == 0) {
@@ -168,13 +168,13 @@ Guardian::Guardian(const BeforeSignal& before_signal, const std::function<void()
   pipe_ = std::move(ends.write);
 }
 
-Guardian::~Guardian() {
+Reaper::~Reaper() {
   pipe_ = Descriptor{};
   waitpid(pid_, nullptr, 0);
 }
 
-void Guardian::tell(int message) const {
-  // If the guardian itself was killed, there is nobody left to tell.
+void Reaper::tell(int message) const {
+  // If the reaper itself was killed, there is nobody left to tell.
   [[maybe_unused]] const ssize_t written = write(pipe_.get(), &message, sizeof(message));
 }
 

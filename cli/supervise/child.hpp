@@ -43,13 +43,13 @@ class Child {
 
 /// A small process that outlives the launcher, even if that is killed outright, to end any sessions
 /// that it leaves.
-class Guardian {
+class Reaper {
  public:
-  /// Both run in that process; `epilogue` last, unless the guardian was dismissed.
-  Guardian(const BeforeSignal& before_signal, const std::function<void()>& epilogue);
-  Guardian(const Guardian&) = delete;
-  Guardian& operator=(const Guardian&) = delete;
-  ~Guardian();
+  /// Both run in that process; `epilogue` last, unless the reaper was dismissed.
+  Reaper(const BeforeSignal& before_signal, const std::function<void()>& epilogue);
+  Reaper(const Reaper&) = delete;
+  Reaper& operator=(const Reaper&) = delete;
+  ~Reaper();
 
   void watch(int session) const { tell(session); }
   void forget(int session) const { tell(-session); }

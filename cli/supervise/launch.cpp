@@ -1,4 +1,4 @@
-// `baton run` and `baton launch`: two crews for one supervisor.
+// `baton run` and `baton launch`: two plans for one supervisor.
 #include "cli/supervise/launch.hpp"
 
 #include <spdlog/spdlog.h>
@@ -42,20 +42,21 @@ void remove_dead_channels_of(std::uint64_t launch_id) {
 
 }  // namespace
 
-Crew vector_add_crew(const RunOptions& options) {
+LaunchPlan vector_add_plan(const RunOptions& options) {
   const auto half = [&](Arguments command, const Arguments& given) {
     command.insert(command.end(), given.begin(), given.end());
     return baton_program(std::move(command));
   };
-  Crew crew{half({"produce", options.name}, options.producer_arguments), {}, options.max_restarts};
+  LaunchPlan plan{
+      half({"produce", options.name}, options.producer_arguments), {}, options.max_restarts};
   for (std::size_t stage = 0; stage < options.stages; ++stage) {
-    crew.consumers.insert(
-        crew.consumers.end(), options.consumers,
+    plan.consumers.insert(
+        plan.consumers.end(), options.consumers,
         half({"consume", options.name, "--stay", "--quiet", fmt::format("--stage={}", stage)},
              options.consumer_arguments));
   }
   for (std::size_t rank = 1; rank < options.producers; ++rank) {
-    Program& client = crew.clients.emplace_back(
+    Program& client = plan.clients.emplace_back(
         half({"produce", options.name, "--attach", fmt::format("--rank={}", rank)},
              options.producer_arguments));
     // The first producer reports for all.
@@ -63,8 +64,8 @@ Crew vector_add_crew(const RunOptions& options) {
       return stream == STDERR_FILENO ? fmt::format("{}\n", line) : "";
     };
   }
-  crew.consumers_stay = true;
-  crew.clean_up = [name = options.name] {
+  plan.consumers_stay = true;
+  plan.clean_up = [name = options.name] {
     try {
       detail::remove_abandoned_segments();
       remove_if_dead(name);
@@ -73,7 +74,7 @@ Crew vector_add_crew(const RunOptions& options) {
       spdlog::warn("{}", error.what());
     }
   };
-  return crew;
+  return plan;
 }
 
 int run(const RunOptions& options) {
@@ -84,32 +85,32 @@ int run(const RunOptions& options) {
   }
   // Asked here too, or our consumers would take the other owner's jobs.
   detail::clear_name(options.name);
-  Crew crew = vector_add_crew(options);
+  LaunchPlan plan = vector_add_plan(options);
   if (options.mps) {
-    use_mps(crew);
+    use_mps(plan);
   }
-  return supervise(crew);
+  return supervise(plan);
 }
 
 int launch(const LaunchOptions& options) {
-  Crew crew{shell_program(options.producer, "producer", !options.no_prefix),
-            {},
-            options.max_restarts,
-            options.restart_producer};
+  LaunchPlan plan{shell_program(options.producer, "producer", !options.no_prefix),
+                  {},
+                  options.max_restarts,
+                  options.restart_producer};
   for (std::size_t rank = 0; rank < options.consumers; ++rank) {
-    crew.consumers.push_back(
+    plan.consumers.push_back(
         shell_program(options.consumer, fmt::format("consumer {}", rank), !options.no_prefix));
-    crew.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
+    plan.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
   }
   std::random_device random;
   const auto id = std::uniform_int_distribution<std::uint64_t>{1}(random);
   setenv(detail::launch_variable, std::to_string(id).c_str(), 1);
-  crew.clean_up = [id] { remove_dead_channels_of(id); };
-  crew.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
+  plan.clean_up = [id] { remove_dead_channels_of(id); };
+  plan.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
   if (options.mps) {
-    use_mps(crew);
+    use_mps(plan);
   }
-  return supervise(crew);
+  return supervise(plan);
 }
 
 }  // namespace baton::cli

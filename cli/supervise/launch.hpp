@@ -6,6 +6,6 @@
 namespace baton::cli {
 
 /// The processes of `baton run`.
-Crew vector_add_crew(const RunOptions& options);
+LaunchPlan vector_add_plan(const RunOptions& options);
 
 }  // namespace baton::cli

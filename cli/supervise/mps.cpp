@@ -108,7 +108,7 @@ int stop_unit_under_mps(double drain_seconds) {
   return 0;
 }
 
-void use_mps(Crew& crew) {
+void use_mps(LaunchPlan& plan) {
   std::string folder = fs::temp_directory_path() / "baton-mps-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
     detail::fail_errno("cannot create a folder for MPS");
@@ -116,12 +116,12 @@ void use_mps(Crew& crew) {
   setenv("CUDA_MPS_PIPE_DIRECTORY", folder.c_str(), 1);
   setenv("CUDA_MPS_LOG_DIRECTORY", folder.c_str(), 1);
   setenv("BATON_REQUIRE_MPS", "1", 1);
-  crew.set_up = start_daemon;
-  crew.before_signal = [](int session, int number) {
+  plan.set_up = start_daemon;
+  plan.before_signal = [](int session, int number) {
     terminate_doomed_clients(number, [&](int client) { return getsid(client) == session; });
   };
-  crew.only_the_guardian_signals = true;
-  crew.clean_up = [folder, first = crew.clean_up] {
+  plan.only_the_reaper_signals = true;
+  plan.clean_up = [folder, first = plan.clean_up] {
     first();
     std::error_code ignored;
     if (!fs::is_empty(folder, ignored)) {

@@ -69,7 +69,7 @@ class Signals {
   detail::Descriptor source_;
 };
 
-/// One place in the crew, through all its restarts.
+/// One place in the plan, through all its restarts.
 struct Member {
   std::string name;
   const Program* program;
@@ -95,20 +95,20 @@ std::string spell_ending(int status) {
 
 class Supervisor {
  public:
-  explicit Supervisor(const Crew& crew)
-      : crew_{crew}, guardian_{crew.before_signal, crew.clean_up} {
-    crew.set_up();
+  explicit Supervisor(const LaunchPlan& plan)
+      : plan_{plan}, reaper_{plan.before_signal, plan.clean_up} {
+    plan.set_up();
     // So that what a child leaves running can be waited for.
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    members_.push_back({"the producer", &crew.producer});
-    for (const Program& consumer : crew.consumers) {
+    members_.push_back({"the producer", &plan.producer});
+    for (const Program& consumer : plan.consumers) {
       members_.push_back(
-          {fmt::format("consumer {}", members_.size() - 1), &consumer, crew.consumers_stay});
+          {fmt::format("consumer {}", members_.size() - 1), &consumer, plan.consumers_stay});
     }
-    for (std::size_t client = 0; client < crew.clients.size(); ++client) {
-      members_.push_back({fmt::format("producer {}", client + 1), &crew.clients[client]});
+    for (std::size_t client = 0; client < plan.clients.size(); ++client) {
+      members_.push_back({fmt::format("producer {}", client + 1), &plan.clients[client]});
     }
-    producer().terminate_at = detail::deadline_after(crew.time_limit);
+    producer().terminate_at = detail::deadline_after(plan.time_limit);
   }
 
   int run() {
@@ -130,8 +130,8 @@ class Supervisor {
   std::span<Member> consumers() { return std::span{members_}.subspan(1); }
 
   int finish() {
-    crew_.clean_up();
-    guardian_.dismiss();
+    plan_.clean_up();
+    reaper_.dismiss();
     finish_output();
     if (output_.stdout_error() != 0) {
       spdlog::error("cannot write the output: {}", std::strerror(output_.stdout_error()));
@@ -193,7 +193,7 @@ class Supervisor {
   }
 
   void send(const Member& member, int number) const {
-    crew_.before_signal(member.child->pid(), number);
+    plan_.before_signal(member.child->pid(), number);
     member.child->signal(number);
   }
 
@@ -207,7 +207,7 @@ class Supervisor {
     } else if (number != SIGCHLD && stop_signal_ == 0) {
       stop_signal_ = number;
       signalled_at_ = Clock::now();
-      drop_output_at_ = detail::deadline_after(crew_.stop_timeout);
+      drop_output_at_ = detail::deadline_after(plan_.stop_timeout);
       stop_producer(number);
     } else if (number != SIGCHLD && Clock::now() - signalled_at_ > 100ms) {
       // Not sooner: `timeout` and others send one signal twice, to the process and to its group.
@@ -230,14 +230,14 @@ class Supervisor {
     member.terminate_at = never;
     if (member.child && !member.told_to_stop()) {
       send(member, number);
-      member.kill_at = detail::deadline_after(crew_.stop_timeout);
+      member.kill_at = detail::deadline_after(plan_.stop_timeout);
       member.child->signal(SIGCONT);
     }
   }
 
   void dismiss_consumers() {
     stopping_ = true;
-    const bool channel_closed = !crew_.consumers_stay && producer().exit_code == 0;
+    const bool channel_closed = !plan_.consumers_stay && producer().exit_code == 0;
     for (Member& consumer : consumers()) {
       consumer.start_at = never;
       consumer.terminate_at = Clock::now() + (channel_closed ? own_exit_grace : 0s);
@@ -264,13 +264,13 @@ class Supervisor {
     if (!is_producer && member.told_to_stop() &&
         member.exit_code == exit_code_for_signal(SIGTERM)) {
       member.exit_code = 0;
-      if (stop_signal_ == 0 && producer().exit_code == 0 && !crew_.consumers_stay) {
+      if (stop_signal_ == 0 && producer().exit_code == 0 && !plan_.consumers_stay) {
         spdlog::warn("{} outlasted the producer, and SIGTERM ended it; to get more time, handle it",
                      member.name);
       }
     }
     // The built-in producer explains its own failures.
-    const bool explained = is_producer && crew_.consumers_stay && !WIFSIGNALED(status);
+    const bool explained = is_producer && plan_.consumers_stay && !WIFSIGNALED(status);
     if (member.exit_code != 0 && !explained) {
       spdlog::warn("{} (pid {}) {}", member.name, member.child->pid(), spell_ending(status));
     }
@@ -280,8 +280,8 @@ class Supervisor {
     if (!member.child) {
       // Each run would otherwise add to the output that nobody reads.
       if (now >= member.start_at && member.relays.empty()) {
-        member.child.emplace(*member.program, crew_.only_the_guardian_signals ? 0 : SIGTERM);
-        guardian_.watch(member.child->pid());
+        member.child.emplace(*member.program, plan_.only_the_reaper_signals ? 0 : SIGTERM);
+        reaper_.watch(member.child->pid());
         member.relays = member.child->take_relays();
         member.started = now;
         member.start_at = member.kill_at = never;
@@ -291,14 +291,14 @@ class Supervisor {
     }
     if (member.wait_status && !member.child->session_exists()) {
       std::ranges::for_each(member.relays, &Relay::note_exit);
-      guardian_.forget(member.child->pid());
+      reaper_.forget(member.child->pid());
       detail::remove_driver_files(member.child->pid());
       member.child.reset();
       consider_restart(member, now);
     } else if (now >= member.kill_at) {
       spdlog::warn("{} did not stop in time; killing it", member.name);
       send(member, SIGKILL);
-      member.kill_at = now + crew_.stop_timeout;
+      member.kill_at = now + plan_.stop_timeout;
     } else if (now >= member.terminate_at) {
       stop(member, SIGTERM);
     }
@@ -307,14 +307,14 @@ class Supervisor {
   void consider_restart(Member& member, Instant now) {
     const bool is_producer = &member == &producer();
     // While the producer drains, it still needs its consumers.
-    const bool wanted = is_producer ? crew_.restart_producer && !stopping_ && member.exit_code != 0
+    const bool wanted = is_producer ? plan_.restart_producer && !stopping_ && member.exit_code != 0
                                     : !producer().over() && (member.stays || member.exit_code != 0);
     member.failures = now - member.started >= healthy_after ? 1 : member.failures + 1;
-    if (wanted && member.failures <= crew_.max_restarts) {
+    if (wanted && member.failures <= plan_.max_restarts) {
       const auto doublings = std::min<std::size_t>(member.failures - 1, 16);
       member.start_at =
           now + std::min<Timeout>(first_back_off * (1 << doublings), longest_back_off);
-      spdlog::info("restarting {} ({} of {})", member.name, member.failures, crew_.max_restarts);
+      spdlog::info("restarting {} ({} of {})", member.name, member.failures, plan_.max_restarts);
       for (Member& consumer : is_producer ? consumers() : std::span<Member>{}) {
         // One that ended with the old channel is needed for the new.
         consumer.start_at = consumer.over() ? member.start_at : consumer.start_at;
@@ -333,16 +333,16 @@ class Supervisor {
   }
 
   int verdict() {
-    if (given_up_ || producer().exit_code != 0 || crew_.consumers_stay) {
+    if (given_up_ || producer().exit_code != 0 || plan_.consumers_stay) {
       return given_up_.value_or(producer().exit_code);
     }
     return std::ranges::max_element(members_, {}, &Member::exit_code)->exit_code;
   }
 
-  const Crew& crew_;
+  const LaunchPlan& plan_;
   Signals signals_;
-  Guardian guardian_;
-  Output output_;  ///< After the guardian, which is forked while there is one thread.
+  Reaper reaper_;
+  Output output_;  ///< After the reaper, which is forked while there is one thread.
   std::vector<Member> members_;
   bool stopping_ = false;
   int stop_signal_ = 0;
@@ -353,6 +353,6 @@ class Supervisor {
 
 }  // namespace
 
-int supervise(const Crew& crew) { return Supervisor{crew}.run(); }
+int supervise(const LaunchPlan& plan) { return Supervisor{plan}.run(); }
 
 }  // namespace baton::cli

@@ -6,7 +6,7 @@
 
 namespace baton::cli {
 
-struct Crew {
+struct LaunchPlan {
   Program producer;
   std::vector<Program> consumers;
   std::size_t max_restarts = 0;
@@ -22,13 +22,13 @@ struct Crew {
   std::function<void()> set_up = [] {};
   BeforeSignal before_signal = [](int, int) {};
   /// If the launcher is killed, the kernel sends its children no signal of its own.
-  bool only_the_guardian_signals = false;
+  bool only_the_reaper_signals = false;
   /// Runs after the last process has ended, even if the launcher was killed.
   std::function<void()> clean_up = [] {};
 };
 
-/// Runs the crew until its producer ends, restarting what fails. A stop signal goes to the producer
+/// Runs the plan until its producer ends, restarting what fails. A stop signal goes to the producer
 /// first, so that it can drain, and a second one kills all. Returns the exit code for the whole.
-int supervise(const Crew& crew);
+int supervise(const LaunchPlan& plan);
 
 }  // namespace baton::cli

@@ -11,14 +11,14 @@ namespace {
 
 using namespace detail;
 
-template <class Peer>
-Peer or_throw(Maybe<Peer> peer, std::string_view name, Timeout timeout) {
-  if (!peer) {
+template <class Endpoint>
+Endpoint or_throw(Maybe<Endpoint> attached, std::string_view name, Timeout timeout) {
+  if (!attached) {
     fail(ErrorCode::timed_out, "no owner of channel \"", name, "\" answered within ",
          std::chrono::duration<double>{timeout}.count(),
          " s; start its producer, or check the name with `baton status`");
   }
-  return *std::move(peer);
+  return *std::move(attached);
 }
 
 std::uint32_t checked_max_held(std::size_t max_held) {
@@ -28,13 +28,13 @@ std::uint32_t checked_max_held(std::size_t max_held) {
   return static_cast<std::uint32_t>(std::min(max_held, limits::slots));
 }
 
-template <class Peer>
-Maybe<Peer> attach_as(std::string_view name, const Wish& wish, Timeout timeout) {
-  auto seat = take_seat(name, wish, timeout);
-  if (!seat) {
+template <class Endpoint>
+Maybe<Endpoint> attach_as(std::string_view name, const AttachRequest& request, Timeout timeout) {
+  auto peer = attach_peer(name, request, timeout);
+  if (!peer) {
     return Status::timed_out;
   }
-  return Peer{make_process_bound<Receiver>(std::move(seat), wish.request)};
+  return Endpoint{make_process_bound<Receiver>(std::move(peer), request.request)};
 }
 
 }  // namespace
@@ -43,21 +43,21 @@ Receiver& Reader::receiver() const {
   if (!receiver_) {
     fail(ErrorCode::misuse, "the consumer or subscriber was moved from");
   }
-  receiver_->birthplace().require_here();
+  receiver_->fork_guard().require_same_process();
   return *receiver_;
 }
 
-Constant Reader::constant(std::string_view name) const { return receiver().seat()->constant(name); }
+Constant Reader::constant(std::string_view name) const { return receiver().peer()->constant(name); }
 
 bool Reader::has_constant(std::string_view name) const {
-  return receiver().seat()->find_constant(name).has_value();
+  return receiver().peer()->find_constant(name).has_value();
 }
 
-bool Reader::flush(Timeout timeout) { return receiver().seat()->flush(timeout); }
+bool Reader::flush(Timeout timeout) { return receiver().peer()->flush(timeout); }
 
-ChannelStatus Reader::status() const { return take_snapshot(receiver().seat()->segment()); }
+ChannelStatus Reader::status() const { return take_snapshot(receiver().peer()->segment()); }
 
-SlotCounts Reader::slots() const { return count_slots(receiver().seat()->layout()); }
+SlotCounts Reader::slots() const { return count_slots(receiver().peer()->layout()); }
 
 Backend Reader::backend() const { return receiver().backend(); }
 
@@ -68,9 +68,9 @@ Consumer::Consumer(std::string_view name, const ConsumerOptions& options, Timeou
 
 Maybe<Consumer> Consumer::attach(std::string_view name, const ConsumerOptions& options,
                                  Timeout timeout) {
-  const SeatRequest request{
+  const PeerRequest request{
       Role::consumer, 0, checked_max_held(options.max_held), options.stage, {}};
-  return attach_as<Consumer>(name, wish_for(request, options), timeout);
+  return attach_as<Consumer>(name, attach_request(request, options), timeout);
 }
 
 Maybe<Job> Consumer::receive(Stream stream, Timeout timeout) {
@@ -83,16 +83,16 @@ Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout
 }
 
 Stacked Consumer::stack(JobBatch& jobs) {
-  receiver().seat()->prepare_to_end(jobs.hold_);
-  return jobs.hold_.stack();
+  receiver().peer()->prepare_to_end(jobs.lease_);
+  return jobs.lease_.stack();
 }
 
 void Consumer::complete(Job&& job) {
-  receiver().complete(job.hold_);
+  receiver().complete(job.lease_);
   job.surrender();
 }
 
-void Consumer::complete(JobBatch&& jobs) { receiver().complete(jobs.hold_); }
+void Consumer::complete(JobBatch&& jobs) { receiver().complete(jobs.lease_); }
 
 Kept Consumer::complete_and_keep(JobBatch&& jobs) {
   Kept kept = jobs.keep();
@@ -100,10 +100,10 @@ Kept Consumer::complete_and_keep(JobBatch&& jobs) {
   return kept;
 }
 
-void Consumer::requeue(JobBatch&& jobs) { receiver().requeue(jobs.hold_); }
+void Consumer::requeue(JobBatch&& jobs) { receiver().requeue(jobs.lease_); }
 
 void Consumer::fail(Job&& job, std::string_view message) {
-  receiver().seat()->prepare_to_end(job.hold_);
+  receiver().peer()->prepare_to_end(job.lease_);
   job.fail(message);
   complete(std::move(job));
 }
@@ -115,7 +115,7 @@ Maybe<Subscriber> Subscriber::attach(std::string_view name, const SubscriberOpti
                                      Timeout timeout) {
   const bool latest = options.delivery == Delivery::latest;
   const std::size_t usual = latest ? 1 : limits::slots;
-  SeatRequest request{Role::subscriber,
+  PeerRequest request{Role::subscriber,
                       latest,
                       checked_max_held(options.max_held == 0 ? usual : options.max_held),
                       0,
@@ -124,7 +124,7 @@ Maybe<Subscriber> Subscriber::attach(std::string_view name, const SubscriberOpti
     require_valid_name(options.group);
     store_text(request.group, options.group);
   }
-  return attach_as<Subscriber>(name, wish_for(request, options), timeout);
+  return attach_as<Subscriber>(name, attach_request(request, options), timeout);
 }
 
 Maybe<Sample> Subscriber::receive(Stream stream, Timeout timeout) {

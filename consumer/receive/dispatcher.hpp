@@ -22,16 +22,16 @@ class Dispatcher {
   struct Advice {
     std::size_t count;
     Awaiting awaiting;
-    Bell& bell;
-    std::uint32_t rings;
+    EventCount& wakeup;
+    std::uint32_t seen;
   };
 
   /// With `latest`, `take` claims all that is ready, for the caller to keep the newest.
-  Dispatcher(Seat& seat, std::size_t max_held, bool latest);
+  Dispatcher(Peer& peer, std::size_t max_held, bool latest);
 
   /// Until `linger` after it first saw a job, it waits for `wanted` of them.
   Advice advise(std::size_t wanted, Timeout linger, Instant now);
-  Hold take(std::size_t count, Stream stream, Instant now);
+  RawLease take(std::size_t count, Stream stream, Instant now);
   /// Whether the last look saw a job, ready or not.
   [[nodiscard]] bool sees_work() const { return reader_.ready() != 0 || reader_.fence_pending(); }
   /// Whether it has a job, and is waiting for more to fill a batch.
@@ -48,11 +48,11 @@ class Dispatcher {
   [[nodiscard]] std::size_t fair_share() const;
   bool holds_back_for_turn(Instant now);
   bool holds_back_for_last(Instant now);
-  [[nodiscard]] bool is_understudy() const;
+  [[nodiscard]] bool defers_to_last() const;
   bool becomes_standby();
-  [[nodiscard]] bool is_colleague(const SeatRecord& peer) const;
+  [[nodiscard]] bool shares_queue(const PeerRecord& other) const;
 
-  Seat& seat_;
+  Peer& peer_;
   Lane& lane_;
   LaneReader reader_;
   std::size_t max_held_;
@@ -64,8 +64,8 @@ class Dispatcher {
   std::optional<Instant> holding_back_since_;
   /// Even: when the preferred consumer was served. Adaptive: how many jobs it had done.
   std::uint64_t held_back_for_ = 0;
-  std::uint32_t rings_seen_ = 0;
-  Instant rang_at_;
+  std::uint32_t count_seen_ = 0;
+  Instant notified_at_;
 };
 
 }  // namespace baton::detail

@@ -7,8 +7,8 @@ namespace baton::vector_add {
 
 Status read_broadcast(Subscriber subscriber, const WorkerOptions& options,
                       const OnFinished& on_finished, WorkDone& done) {
-  const auto bench = Workbench::open({subscriber.backend(), subscriber.device()});
-  const auto checker = Checker::make(subscriber.backend(), bench->stream(),
+  const auto context = StreamContext::open({subscriber.backend(), subscriber.device()});
+  const auto checker = Checker::make(subscriber.backend(), context->stream(),
                                      subscriber.constant(addend_name).tensor());
   Pace pace{options};
   std::uint64_t read = 0;
@@ -16,7 +16,8 @@ Status read_broadcast(Subscriber subscriber, const WorkerOptions& options,
   Status status = Status::timed_out;
   while (status != Status::closed && status != Status::owner_lost &&
          pace.goes_on(status == Status::ok)) {
-    auto samples = subscriber.receive_batch(bench->stream(), pace.batch_limit(), stop_check_period);
+    auto samples =
+        subscriber.receive_batch(context->stream(), pace.batch_limit(), stop_check_period);
     status = samples.status();
     if (samples) {
       pace.do_cpu_work(samples->size());

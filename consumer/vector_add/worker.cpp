@@ -24,8 +24,8 @@ class Shift {
  public:
   Shift(Consumer consumer, const WorkerOptions& options)
       : pace_{options},
-        bench_{Workbench::open({consumer.backend(), consumer.device()})},
-        adder_{Adder::make(consumer.backend(), bench_->stream(), options.kernel)},
+        context_{StreamContext::open({consumer.backend(), consumer.device()})},
+        adder_{Adder::make(consumer.backend(), context_->stream(), options.kernel)},
         consumer_{std::move(consumer)} {
     if (consumer_.has_constant(addend_name)) {
       addend_ = consumer_.constant(addend_name);
@@ -38,7 +38,8 @@ class Shift {
   /// Returns why it ended; `ok` for a stop signal.
   Status work(WorkDone& done) {
     for (bool busy = false; pace_.goes_on(busy);) {
-      auto jobs = consumer_.receive_batch(bench_->stream(), pace_.batch_limit(), stop_check_period);
+      auto jobs =
+          consumer_.receive_batch(context_->stream(), pace_.batch_limit(), stop_check_period);
       busy = static_cast<bool>(jobs);
       if (busy) {
         done.jobs += jobs->size();
@@ -92,7 +93,7 @@ class Shift {
   }
 
   Pace pace_;
-  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<StreamContext> context_;
   std::unique_ptr<Adder> adder_;
   Consumer consumer_;
   std::optional<Constant> addend_;

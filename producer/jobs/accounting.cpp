@@ -6,16 +6,16 @@ namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
 
-bool is_pending(Seat& seat, SlotWord word) {
+bool is_pending(Peer& peer, SlotWord word) {
   return word.state == SlotState::queued || word.state == SlotState::working ||
          word.state == SlotState::retrying || word.state == SlotState::repairing ||
-         (word.state == SlotState::done && !seat.passed(word));
+         (word.state == SlotState::done && !peer.passed(word));
 }
 
 }  // namespace
 
-std::uint64_t count_submitted(const Seat& seat, Slots slots) {
-  const Layout& layout = seat.layout();
+std::uint64_t count_submitted(const Peer& peer, Slots slots) {
+  const Layout& layout = peer.layout();
   const std::uint64_t now = to_nanoseconds(Clock::now());
   std::uint64_t sequence = layout.header.submitted.fetch_add(slots.size());
   for (const std::uint32_t slot : slots) {
@@ -26,10 +26,10 @@ std::uint64_t count_submitted(const Seat& seat, Slots slots) {
     record.reply_size = 0;
     SlotMarks& marks = layout.marks[slot];
     marks.outcome.store(Outcome::done, relaxed);
-    marks.origin.store(seat.index(), relaxed);
+    marks.origin.store(peer.index(), relaxed);
     marks.consumer_pid.store(0, relaxed);
   }
-  seat.record().jobs.fetch_add(slots.size(), relaxed);
+  peer.record().jobs.fetch_add(slots.size(), relaxed);
   return sequence - slots.size();
 }
 
@@ -51,49 +51,49 @@ void count_ended(const Layout& layout, Slots slots, Instant now) {
   }
 }
 
-bool is_unfinished(Seat& seat, std::uint32_t slot) {
-  const Layout& layout = seat.layout();
-  const SlotWord word = seat.board().word(slot);
-  bool unfinished = is_pending(seat, word);
-  if (word.state == SlotState::published && layout.rules().broadcast != 0) {
+bool is_unfinished(Peer& peer, std::uint32_t slot) {
+  const Layout& layout = peer.layout();
+  const SlotWord word = peer.states().word(slot);
+  bool unfinished = is_pending(peer, word);
+  if (word.state == SlotState::published && layout.config().broadcast != 0) {
     // Until its fence has passed, it would be lost with its publisher.
-    unfinished = !seat.passed(word);
+    unfinished = !peer.passed(word);
     for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
       unfinished = unfinished || (layout.subscriptions[index].latest.load() == 0 &&
-                                  is_pending(seat, Board{layout, index}.word(slot)));
+                                  is_pending(peer, SlotStates{layout, index}.word(slot)));
     });
   }
   return unfinished;
 }
 
-bool has_unfinished(Seat& seat, std::optional<std::uint8_t> origin) {
-  for (std::uint32_t slot = 0; slot < seat.layout().slots(); ++slot) {
-    if ((!origin || seat.layout().marks[slot].origin.load() == origin) &&
-        is_unfinished(seat, slot)) {
+bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin) {
+  for (std::uint32_t slot = 0; slot < peer.layout().slots(); ++slot) {
+    if ((!origin || peer.layout().marks[slot].origin.load() == origin) &&
+        is_unfinished(peer, slot)) {
       return true;
     }
   }
   return false;
 }
 
-bool is_overdue(Seat& seat, std::uint32_t slot, Instant now) {
-  const SlotRecord& record = seat.layout().records[slot];
+bool is_overdue(Peer& peer, std::uint32_t slot, Instant now) {
+  const SlotRecord& record = peer.layout().records[slot];
   const auto late = [&] { return has_outlived(record, record.deadline_ns, now); };
   // Asked again last, as the slot may have got a new job meanwhile.
-  return late() && seat.board().word(slot).state != SlotState::repairing &&
-         is_unfinished(seat, slot) && late();
+  return late() && peer.states().word(slot).state != SlotState::repairing &&
+         is_unfinished(peer, slot) && late();
 }
 
-std::vector<OverdueJob> overdue_jobs(Seat& seat, Instant now) {
-  const Layout& layout = seat.layout();
+std::vector<OverdueJob> overdue_jobs(Peer& peer, Instant now) {
+  const Layout& layout = peer.layout();
   std::vector<OverdueJob> jobs;
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
-    if (layout.marks[slot].origin.load() == seat.index() && is_overdue(seat, slot, now)) {
-      const std::size_t holder = seat.board().word(slot).seat;
-      const bool taken = holder != seat.index() && holder < layout.seats.size();
+    if (layout.marks[slot].origin.load() == peer.index() && is_overdue(peer, slot, now)) {
+      const std::size_t holder = peer.states().word(slot).peer;
+      const bool taken = holder != peer.index() && holder < layout.peers.size();
       const SlotRecord& record = layout.records[slot];
       jobs.push_back({record.tag.load(relaxed),
-                      taken ? static_cast<int>(layout.seats[holder].process.pid) : 0,
+                      taken ? static_cast<int>(layout.peers[holder].process.pid) : 0,
                       time_since(record.submitted_ns.load(relaxed), now)});
     }
   }

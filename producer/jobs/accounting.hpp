@@ -10,16 +10,16 @@ namespace baton::detail {
 
 /// Numbers the jobs and counts them as submitted. Call before they are handed over.
 /// Returns the first one's sequence.
-std::uint64_t count_submitted(const Seat& seat, Slots slots);
+std::uint64_t count_submitted(const Peer& peer, Slots slots);
 /// Counts jobs that have ended, with the outcome in their marks.
 void count_ended(const Layout& layout, Slots slots, Instant now);
 
 /// Whether a consumer, or a subscription that wants every buffer, has yet to finish the slot's job.
-bool is_unfinished(Seat& seat, std::uint32_t slot);
+bool is_unfinished(Peer& peer, std::uint32_t slot);
 /// Whether any job of `origin`, or of anyone, is.
-bool has_unfinished(Seat& seat, std::optional<std::uint8_t> origin);
-bool is_overdue(Seat& seat, std::uint32_t slot, Instant now);
-/// The seat's own.
-std::vector<OverdueJob> overdue_jobs(Seat& seat, Instant now);
+bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin);
+bool is_overdue(Peer& peer, std::uint32_t slot, Instant now);
+/// The peer's own.
+std::vector<OverdueJob> overdue_jobs(Peer& peer, Instant now);
 
 }  // namespace baton::detail

@@ -10,22 +10,22 @@ namespace {
 
 /// A slot that was never sent, or that a dead producer held. It rests as published only until any
 /// readers are done.
-bool is_wreck(const Layout& layout, std::uint32_t slot) {
+bool was_never_sent(const Layout& layout, std::uint32_t slot) {
   return layout.marks[slot].outcome.load() == Outcome::failed;
 }
 
 /// Leaves a `latest` subscription only its newest ready buffer, and those that are not ready yet.
-void drop_superseded(Seat& seat, std::size_t subscription, Instant now) {
-  const Board board{seat.layout(), subscription};
-  if (board.count_listed({SlotState::queued}) < 2) {
+void drop_superseded(Peer& peer, std::size_t subscription, Instant now) {
+  const SlotStates states{peer.layout(), subscription};
+  if (states.count_listed({SlotState::queued}) < 2) {
     return;
   }
-  auto queued = board.resting({SlotState::queued});
+  auto queued = states.resting({SlotState::queued});
   FenceMemo memo;
   std::erase_if(queued,
-                [&](const Board::Resting& entry) { return !memo.passed(seat, entry.word); });
+                [&](const SlotStates::Resting& entry) { return !memo.passed(peer, entry.word); });
   for (std::size_t older = 0; older + 1 < queued.size(); ++older) {
-    drop_delivery(seat, subscription, queued[older], now, false);
+    drop_delivery(peer, subscription, queued[older], now, false);
   }
 }
 
@@ -38,57 +38,58 @@ void publish(const Layout& layout, Slots slots, SlotWord fence) {
     layout.marks[slot].late_readers.store(0, std::memory_order_relaxed);
   }
   for_each_subscription(layout, readers, [&](std::size_t index) {
-    Board{layout, index}.hand_over(slots, fence.in({SlotState::queued}));
+    SlotStates{layout, index}.hand_over(slots, fence.in({SlotState::queued}));
   });
-  Board{layout}.hand_over(slots, fence.in({SlotState::published}));
+  SlotStates{layout}.hand_over(slots, fence.in({SlotState::published}));
 }
 
-bool drop_delivery(Seat& seat, std::size_t subscription, const Board::Resting& queued, Instant now,
-                   bool cancel) {
-  const Board board{seat.layout(), subscription};
+bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resting& queued,
+                   Instant now, bool cancel) {
+  const SlotStates states{peer.layout(), subscription};
   bool dropped = false;
-  seat.rearrange(now, [&](SlotWord held, SlotWord fence) {
-    dropped = board.seize(queued.slot, queued.word, held);
+  peer.rearrange(now, [&](SlotWord held, SlotWord fence) {
+    dropped = states.seize(queued.slot, queued.word, held);
     if (dropped) {
-      if (cancel && !is_wreck(seat.layout(), queued.slot)) {
-        seat.layout().marks[queued.slot].outcome.store(Outcome::cancelled);
+      if (cancel && !was_never_sent(peer.layout(), queued.slot)) {
+        peer.layout().marks[queued.slot].outcome.store(Outcome::cancelled);
       }
-      seat.layout().subscriptions[subscription].missed.fetch_add(1);
-      board.hand_over({&queued.slot, 1}, fence);
+      peer.layout().subscriptions[subscription].missed.fetch_add(1);
+      states.hand_over({&queued.slot, 1}, fence);
     }
   });
   return dropped;
 }
 
-void drop_neglected(Seat& seat, Instant now) {
+void drop_unread(Peer& peer, Instant now) {
   // Long enough for a subscriber that keeps up, which a quick producer must not starve.
   constexpr std::chrono::milliseconds grace{100};
-  const Layout& layout = seat.layout();
+  const Layout& layout = peer.layout();
   const std::uint32_t subscriptions =
-      layout.rules().retain == 0 ? layout.header.subscriptions.load() : 0;
+      layout.config().retain == 0 ? layout.header.subscriptions.load() : 0;
   for_each_subscription(layout, subscriptions, [&](std::size_t index) {
     if (layout.subscriptions[index].latest.load() == 0) {
       return;
     }
-    for (const Board::Resting& queued : Board{layout, index}.resting({SlotState::queued})) {
+    for (const SlotStates::Resting& queued :
+         SlotStates{layout, index}.resting({SlotState::queued})) {
       if (time_since(layout.records[queued.slot].submitted_ns.load(), now) > grace &&
-          !is_unfinished(seat, queued.slot)) {
-        drop_delivery(seat, index, queued, now, false);
+          !is_unfinished(peer, queued.slot)) {
+        drop_delivery(peer, index, queued, now, false);
       }
     }
   });
 }
 
-std::optional<Board::Resting> newest_published(Seat& seat,
-                                               std::span<const Board::Resting> published) {
-  const Layout& layout = seat.layout();
-  std::optional<Board::Resting> newest;
+std::optional<SlotStates::Resting> newest_published(
+    Peer& peer, std::span<const SlotStates::Resting> published) {
+  const Layout& layout = peer.layout();
+  std::optional<SlotStates::Resting> newest;
   std::uint64_t highest = 0;
   FenceMemo memo;
-  for (const Board::Resting& entry : published) {
+  for (const SlotStates::Resting& entry : published) {
     const std::uint64_t sequence = layout.records[entry.slot].sequence.load();
-    if (sequence >= highest && !is_wreck(layout, entry.slot) && memo.passed(seat, entry.word) &&
-        seat.board().word(entry.slot) == entry.word) {
+    if (sequence >= highest && !was_never_sent(layout, entry.slot) &&
+        memo.passed(peer, entry.word) && peer.states().word(entry.slot) == entry.word) {
       highest = sequence;
       newest = {sequence, entry.word, entry.slot};
     }
@@ -99,28 +100,28 @@ std::optional<Board::Resting> newest_published(Seat& seat,
 bool Reclaimer::reclaim(Instant now) {
   for_each_subscription(layout_, layout_.header.subscriptions.load(), [&](std::size_t index) {
     if (layout_.subscriptions[index].latest.load() != 0) {
-      drop_superseded(seat_, index, now);
+      drop_superseded(peer_, index, now);
     }
   });
   bool fence_pending = false;
   std::array<FenceMemo, limits::subscriptions + 1> memos;
   const auto has_passed = [&](std::size_t memo, SlotWord fence) {
-    const bool passed = memos[memo].passed(seat_, fence);
+    const bool passed = memos[memo].passed(peer_, fence);
     fence_pending = fence_pending || !passed;
     return passed;
   };
-  std::vector<Board::Resting> unused;
+  std::vector<SlotStates::Resting> unused;
   // Whether the entry is finished with: moved by another, or now noted as unused.
-  const auto settle = [&](const Board::Resting& entry) {
-    if (seat_.board().word(entry.slot) != entry.word) {
+  const auto settle = [&](const SlotStates::Resting& entry) {
+    if (peer_.states().word(entry.slot) != entry.word) {
       return true;
     }
-    bool ended =
-        has_passed(limits::subscriptions, entry.word) &&
-        (is_wreck(layout_, entry.slot) || layout_.records[entry.slot].sequence.load() < keep_from_);
+    bool ended = has_passed(limits::subscriptions, entry.word) &&
+                 (was_never_sent(layout_, entry.slot) ||
+                  layout_.records[entry.slot].sequence.load() < keep_from_);
     for_each_subscription(
         layout_, ended ? layout_.marks[entry.slot].readers.load() : 0, [&](std::size_t index) {
-          const SlotWord word = Board{layout_, index}.word(entry.slot);
+          const SlotWord word = SlotStates{layout_, index}.word(entry.slot);
           ended = ended && (word.state == SlotState::free ||
                             (word.state == SlotState::done && has_passed(index, word)));
         });
@@ -142,10 +143,10 @@ bool Reclaimer::reclaim(Instant now) {
   if (!budget_.allows(published_.size(), now)) {
     return true;
   }
-  const auto published = seat_.board().resting({SlotState::published});
-  if (layout_.rules().retain != 0) {
+  const auto published = peer_.states().resting({SlotState::published});
+  if (layout_.config().retain != 0) {
     // Only what is older than the retained buffer may go, even if a later fence passes meanwhile.
-    const auto retained = newest_published(seat_, published);
+    const auto retained = newest_published(peer_, published);
     keep_from_ = retained ? retained->ticket : 0;
   }
   published_.assign(published.begin(), published.end());
@@ -154,26 +155,26 @@ bool Reclaimer::reclaim(Instant now) {
   return fence_pending;
 }
 
-void Reclaimer::free(std::span<const Board::Resting> unused, Instant now) {
+void Reclaimer::free(std::span<const SlotStates::Resting> unused, Instant now) {
   if (unused.empty()) {
     return;
   }
-  seat_.rearrange(now, [&](SlotWord held, SlotWord fence) {
+  peer_.rearrange(now, [&](SlotWord held, SlotWord fence) {
     std::vector<std::uint32_t> slots;
     std::vector<std::uint32_t> jobs;
-    for (const Board::Resting& entry : unused) {
-      if (seat_.board().claim(entry.slot, entry.word, held)) {
+    for (const SlotStates::Resting& entry : unused) {
+      if (peer_.states().claim(entry.slot, entry.word, held)) {
         slots.push_back(entry.slot);
         layout_.marks[entry.slot].readers.store(0, std::memory_order_relaxed);
         clear_keeps(layout_, entry.slot);
-        if (layout_.rules().broadcast != 0 && !is_wreck(layout_, entry.slot)) {
+        if (layout_.config().broadcast != 0 && !was_never_sent(layout_, entry.slot)) {
           jobs.push_back(entry.slot);
         }
       }
     }
-    seat_.board().unlist({SlotState::published}, slots);
+    peer_.states().unlist({SlotState::published}, slots);
     count_ended(layout_, jobs, now);
-    seat_.board().hand_over(slots, fence);
+    peer_.states().hand_over(slots, fence);
   });
 }
 

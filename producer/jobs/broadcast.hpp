@@ -12,33 +12,33 @@ void publish(const Layout& layout, Slots slots, SlotWord fence);
 
 /// Takes a buffer out of a subscription's queue and counts it as missed, unless it was received.
 /// With `cancel` the job then ends as cancelled.
-bool drop_delivery(Seat& seat, std::size_t subscription, const Board::Resting& queued, Instant now,
-                   bool cancel);
+bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resting& queued,
+                   Instant now, bool cancel);
 
 /// Makes room for a large item: drops the buffers that have long waited only for `latest`
 /// subscriptions. Their reservation counts single slots, and says nothing of where those lie.
-void drop_neglected(Seat& seat, Instant now);
+void drop_unread(Peer& peer, Instant now);
 
 /// The newest published buffer whose fence has passed, with its sequence as its ticket.
-std::optional<Board::Resting> newest_published(Seat& seat,
-                                               std::span<const Board::Resting> published);
+std::optional<SlotStates::Resting> newest_published(Peer& peer,
+                                                    std::span<const SlotStates::Resting> published);
 
 /// Frees the published slots that every subscription has finished with or skipped, but for a
 /// retained one. It shares no state, so any number of producers may do it at once, or die doing it.
 /// Not thread-safe.
 class Reclaimer {
  public:
-  explicit Reclaimer(Seat& seat) : seat_{seat}, layout_{seat.layout()} {}
+  explicit Reclaimer(Peer& peer) : peer_{peer}, layout_{peer.layout()} {}
 
   /// Returns whether it is worth calling again soon, as when a slot only waits for a fence.
   bool reclaim(Instant now);
 
  private:
-  void free(std::span<const Board::Resting> unused, Instant now);
+  void free(std::span<const SlotStates::Resting> unused, Instant now);
 
-  Seat& seat_;
+  Peer& peer_;
   const Layout& layout_;
-  std::deque<Board::Resting> published_;  ///< As last seen, oldest first.
+  std::deque<SlotStates::Resting> published_;  ///< As last seen, oldest first.
   std::uint64_t keep_from_ = UINT64_MAX;
   PassBudget budget_;
 };

@@ -5,14 +5,14 @@
 
 namespace baton::detail {
 
-Inbox::Inbox(Seat& seat, std::uint8_t collector, bool ordered)
-    : seat_{seat},
+ResultQueue::ResultQueue(Peer& peer, std::uint8_t collector, bool ordered)
+    : peer_{peer},
       collector_{collector},
       ordered_{ordered},
-      done_{seat.reader(seat.board(), {SlotState::done, collector})},
-      lost_{seat.reader(seat.board(), {SlotState::lost, collector})} {}
+      done_{peer.reader(peer.states(), {SlotState::done, collector})},
+      lost_{peer.reader(peer.states(), {SlotState::lost, collector})} {}
 
-void Inbox::expect(Slots slots) {
+void ResultQueue::expect(Slots slots) {
   outstanding_.fetch_add(slots.size());
   if (ordered_) {
     const std::lock_guard lock{mutex_};
@@ -20,40 +20,40 @@ void Inbox::expect(Slots slots) {
   }
 }
 
-Hold Inbox::take(std::size_t most, Stream stream, Instant now) {
+RawLease ResultQueue::take(std::size_t most, Stream stream, Instant now) {
   std::unique_lock lock{mutex_};
-  Hold hold = ordered_ ? take_in_order(most, stream, now) : take_any(most, stream, now);
+  RawLease hold = ordered_ ? take_in_order(most, stream, now) : take_any(most, stream, now);
   lock.unlock();
-  if (hold.seat() != nullptr) {
-    count_ended(seat_.layout(), hold.slots(), now);
+  if (hold.peer() != nullptr) {
+    count_ended(peer_.layout(), hold.slots(), now);
     outstanding_.fetch_sub(hold.slots().size());
   }
   return hold;
 }
 
-Hold Inbox::take_any(std::size_t most, Stream stream, Instant now) {
+RawLease ResultQueue::take_any(std::size_t most, Stream stream, Instant now) {
   const bool lost = lost_.look(most);
   const bool done = !lost && done_.look(most);
   fence_pending_.store(done_.fence_pending(), std::memory_order_relaxed);
   if (!lost && !done) {
     return {};
   }
-  return seat_.take(lost ? HoldKind::lost_result : HoldKind::result, stream, now,
+  return peer_.take(lost ? LeaseKind::lost_result : LeaseKind::result, stream, now,
                     [&](SlotWord held) { return (lost ? lost_ : done_).claim(most, held); });
 }
 
-Hold Inbox::take_in_order(std::size_t most, Stream stream, Instant now) {
-  const Board& board = seat_.board();
+RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now) {
+  const SlotStates& states = peer_.states();
   std::vector<SlotWord> words;
   FenceMemo memo;
   bool pending = false;
   while (words.size() < std::min(most, order_.size())) {
-    const SlotWord word = board.word(order_[words.size()]);
+    const SlotWord word = states.word(order_[words.size()]);
     if (words.empty() ? word.state != SlotState::done && word.state != SlotState::lost
                       : word.state != words.front().state) {
       break;
     }
-    pending = !memo.passed(seat_, word);
+    pending = !memo.passed(peer_, word);
     if (pending) {
       break;
     }
@@ -65,26 +65,26 @@ Hold Inbox::take_in_order(std::size_t most, Stream stream, Instant now) {
   }
   std::vector<std::uint32_t> slots;
   const bool lost = words.front().state == SlotState::lost;
-  return seat_.take(
-      lost ? HoldKind::lost_result : HoldKind::result, stream, now, [&](SlotWord held) {
+  return peer_.take(
+      lost ? LeaseKind::lost_result : LeaseKind::result, stream, now, [&](SlotWord held) {
         for (;
-             slots.size() < words.size() && board.claim(order_.front(), words[slots.size()], held);
+             slots.size() < words.size() && states.claim(order_.front(), words[slots.size()], held);
              order_.pop_front()) {
           slots.push_back(order_.front());
         }
-        board.unlist(words.front().lane(), slots);
+        states.unlist(words.front().lane(), slots);
         return Slots{slots};
       });
 }
 
-void Inbox::discard(Instant now) {
+void ResultQueue::discard(Instant now) {
   // Once for the lost, and once for the rest.
   for (int kind = 0; kind < 2; ++kind) {
-    Hold hold = take(limits::slots, nullptr, now);
-    if (hold.seat() == nullptr) {
+    RawLease hold = take(limits::slots, nullptr, now);
+    if (hold.peer() == nullptr) {
       return;
     }
-    seat_.release(hold, {});
+    peer_.release(hold, {});
   }
 }
 

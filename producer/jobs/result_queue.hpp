@@ -7,16 +7,16 @@
 
 namespace baton::detail {
 
-/// The ended jobs in one seat's lanes. Thread-safe.
-class Inbox {
+/// The ended jobs in one peer's lanes. Thread-safe.
+class ResultQueue {
  public:
-  /// Empties the lanes of `collector`, on behalf of `seat`.
-  Inbox(Seat& seat, std::uint8_t collector, bool ordered);
+  /// Empties the lanes of `collector`, on behalf of `peer`.
+  ResultQueue(Peer& peer, std::uint8_t collector, bool ordered);
 
   /// Call before the jobs are handed over.
   void expect(Slots slots);
   /// Claims up to `most` jobs that have ended, and counts them. The hold may be empty.
-  Hold take(std::size_t most, Stream stream, Instant now);
+  RawLease take(std::size_t most, Stream stream, Instant now);
   /// Frees the slots of all that have ended, as nobody wants their results.
   void discard(Instant now);
 
@@ -24,15 +24,15 @@ class Inbox {
   [[nodiscard]] bool fence_pending() const { return fence_pending_.load(); }
   /// Expected, and not taken yet.
   [[nodiscard]] std::size_t outstanding() const { return outstanding_.load(); }
-  [[nodiscard]] Bell& bell() const {
-    return seat_.board().lane({SlotState::done, collector_}).bell;
+  [[nodiscard]] EventCount& wakeup() const {
+    return peer_.states().lane({SlotState::done, collector_}).wakeup;
   }
 
  private:
-  Hold take_any(std::size_t most, Stream stream, Instant now);
-  Hold take_in_order(std::size_t most, Stream stream, Instant now);
+  RawLease take_any(std::size_t most, Stream stream, Instant now);
+  RawLease take_in_order(std::size_t most, Stream stream, Instant now);
 
-  Seat& seat_;
+  Peer& peer_;
   std::uint8_t collector_;
   bool ordered_;
   std::mutex mutex_;

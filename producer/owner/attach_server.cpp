@@ -16,7 +16,7 @@ namespace baton::detail {
 namespace {
 
 /// Bounds the descriptors, and the time of a round, that callers can cost the owner.
-constexpr std::size_t most_callers = 128;
+constexpr std::size_t most_incoming = 128;
 
 gid_t find_group(const std::string& name) {
   std::vector<char> text(std::size_t{1} << 20);  // It has to hold the names of all members.
@@ -35,104 +35,106 @@ gid_t find_group(const std::string& name) {
   return number;
 }
 
-bool has_supplementary_group(const Descriptor& line, gid_t group) {
+bool has_supplementary_group(const Descriptor& socket, gid_t group) {
   std::vector<gid_t> groups(NGROUPS_MAX);
   auto bytes = static_cast<socklen_t>(std::span{groups}.size_bytes());
-  return getsockopt(line.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &bytes) == 0 &&
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &bytes) == 0 &&
          std::ranges::count(std::span{groups}.first(bytes / sizeof(gid_t)), group) != 0;
 }
 
 }  // namespace
 
-void Door::open(const std::string& group) {
+void AttachServer::open(const std::string& group) {
   if (const std::string path = owner_.segment().socket(); !path.empty()) {
     group_ = group.empty() ? std::nullopt : std::optional{find_group(group)};
     listener_.emplace(path, group_);
   }
 }
 
-void Door::close() {
+void AttachServer::close() {
   listener_.reset();
-  callers_.clear();
+  incoming_.clear();
 }
 
-void Door::attend(Instant now) {
-  std::erase_if(callers_, [&](Caller& caller) { return !hear(caller, now); });
-  for (std::size_t taken = 0; listener_ && taken < most_callers / 2; ++taken) {
-    Caller caller{listener_->accept(), now};
-    if (!caller.line) {
+void AttachServer::poll(Instant now) {
+  std::erase_if(incoming_, [&](Incoming& incoming) { return !read_from(incoming, now); });
+  for (std::size_t taken = 0; listener_ && taken < most_incoming / 2; ++taken) {
+    Incoming incoming{listener_->accept(), now};
+    if (!incoming.socket) {
       return;
     }
-    if (!hear(caller, now)) {
+    if (!read_from(incoming, now)) {
       continue;
     }
-    if (callers_.size() == most_callers) {
+    if (incoming_.size() == most_incoming) {
       // A peer that is cut off before its hello calls again.
-      const auto silent = std::ranges::find(callers_, std::optional<ProcessId>{}, &Caller::process);
-      callers_.erase(silent == callers_.end() ? callers_.begin() : silent);
+      const auto silent =
+          std::ranges::find(incoming_, std::optional<ProcessId>{}, &Incoming::process);
+      incoming_.erase(silent == incoming_.end() ? incoming_.begin() : silent);
     }
-    callers_.push_back(std::move(caller));
+    incoming_.push_back(std::move(incoming));
   }
 }
 
-bool Door::hear(Caller& caller, Instant now) const {
+bool AttachServer::read_from(Incoming& incoming, Instant now) const {
   try {
     Hello hello{.magic = {}};
     auto [kind, descriptors] =
-        receive_message(caller.line, std::as_writable_bytes(std::span{&hello, 1}));
+        receive_message(incoming.socket, std::as_writable_bytes(std::span{&hello, 1}));
     if (kind == Received::Kind::nothing_yet) {
-      return caller.process || now - caller.since < least_answer_time;
+      return incoming.process || now - incoming.since < least_answer_time;
     }
-    if (hello.magic != layout_magic || descriptors.empty() == caller.process.has_value()) {
+    if (hello.magic != layout_magic || descriptors.empty() == incoming.process.has_value()) {
       return false;
     }
-    if (!caller.process) {
-      return answer(caller, hello);
+    if (!incoming.process) {
+      return answer(incoming, hello);
     }
     descriptors.resize(2);
-    caller.pidfd = std::move(descriptors[0]);
-    caller.driver = std::move(descriptors[1]);
+    incoming.pidfd = std::move(descriptors[0]);
+    incoming.driver = std::move(descriptors[1]);
     return true;
   } catch (const Error&) {
-    // One of the two is short of descriptors, which must not keep the warden from its round.
+    // One of the two is short of descriptors, which must not keep the monitor from its round.
     return false;
   }
 }
 
-bool Door::answer(Caller& caller, const Hello& hello) const {
+bool AttachServer::answer(Incoming& incoming, const Hello& hello) const {
   const SegmentFile& file = owner_.segment().file();
-  Welcome welcome;
-  const auto message = std::as_bytes(std::span{&welcome, 1});
-  if (const std::string refusal = objection(caller, hello); !refusal.empty()) {
-    store_text(welcome.refusal, refusal);
-    send_message(caller.line, message, {});
+  HelloReply reply;
+  const auto message = std::as_bytes(std::span{&reply, 1});
+  if (const std::string refusal = refusal_reason(incoming, hello); !refusal.empty()) {
+    store_text(reply.refusal, refusal);
+    send_message(incoming.socket, message, {});
     return false;
   }
-  store_text(welcome.name, file.name());
+  store_text(reply.name, file.name());
   std::vector sent{file.descriptor()};
   if (hello.purpose != Purpose::join) {
-    send_message(caller.line, message, sent);
+    send_message(incoming.socket, message, sent);
     return false;
   }
   // A child of ours that inherited it would keep the peer's lock alive.
   const UninheritedDescriptor lock{[&] { return file.reopen(); }};
   sent.push_back(lock.get());
   std::ranges::transform(owner_.device().exports(), std::back_inserter(sent), &Descriptor::get);
-  send_message(caller.line, message, sent);
-  caller.process = hello.process;
+  send_message(incoming.socket, message, sent);
+  incoming.process = hello.process;
   return true;
 }
 
-std::string Door::objection(const Caller& caller, const Hello& hello) const {
-  ucred peer{};
-  socklen_t bytes = sizeof(peer);
-  if (getsockopt(caller.line.get(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0) {
-    fail_errno("cannot identify a caller");
+std::string AttachServer::refusal_reason(const Incoming& incoming, const Hello& hello) const {
+  ucred sender{};
+  socklen_t bytes = sizeof(sender);
+  if (getsockopt(incoming.socket.get(), SOL_SOCKET, SO_PEERCRED, &sender, &bytes) != 0) {
+    fail_errno("cannot identify a connecting process");
   }
-  if (peer.uid != geteuid() &&
-      !(group_ && (peer.gid == *group_ || has_supplementary_group(caller.line, *group_)))) {
+  if (sender.uid != geteuid() &&
+      !(group_ && (sender.gid == *group_ || has_supplementary_group(incoming.socket, *group_)))) {
     return concat("it admits only user ", geteuid(), group_ ? concat(" and group ", *group_) : "",
-                  ", not user ", peer.uid, "; run as that user, or have it name a group of yours");
+                  ", not user ", sender.uid,
+                  "; run as that user, or have it name a group of yours");
   }
   if (hello.version != layout_version) {
     return concat("it has layout version ", layout_version, ", not ", hello.version,
@@ -141,12 +143,12 @@ std::string Door::objection(const Caller& caller, const Hello& hello) const {
   return {};
 }
 
-Door::Watch Door::watch(const ProcessId& process) {
-  for (Caller& caller : callers_) {
-    // It sent its pidfd before it asked, but perhaps after this round's `attend`.
-    if (caller.process == process && hear(caller, caller.since) && caller.pidfd) {
-      if (Descriptor pidfd{fcntl(caller.pidfd.get(), F_DUPFD_CLOEXEC, 0)}) {
-        return {ExitWatch{std::move(pidfd)}, std::move(caller.driver)};
+AttachServer::Watch AttachServer::watch(const ProcessId& process) {
+  for (Incoming& incoming : incoming_) {
+    // It sent its pidfd before it asked, but perhaps after this round's `poll`.
+    if (incoming.process == process && read_from(incoming, incoming.since) && incoming.pidfd) {
+      if (Descriptor pidfd{fcntl(incoming.pidfd.get(), F_DUPFD_CLOEXEC, 0)}) {
+        return {ExitWatch{std::move(pidfd)}, std::move(incoming.driver)};
       }
     }
   }

@@ -13,18 +13,18 @@ detail::Owner& Channel::owner() const {
   if (!owner_) {
     detail::fail(ErrorCode::misuse, "the channel was moved from");
   }
-  owner_->seat()->birthplace().require_here();
+  owner_->peer()->fork_guard().require_same_process();
   return *owner_;
 }
 
 Status Channel::drain(Timeout timeout) {
-  return detail::drain(*owner().seat(), std::nullopt, timeout);
+  return detail::drain(*owner().peer(), std::nullopt, timeout);
 }
 
 std::size_t Channel::close() { return close(owner().drain_timeout()); }
 
 std::size_t Channel::close(Timeout drain_timeout) { return owner().close(drain_timeout); }
 
-ChannelStatus Channel::status() const { return detail::take_snapshot(owner().seat()->segment()); }
+ChannelStatus Channel::status() const { return detail::take_snapshot(owner().peer()->segment()); }
 
 }  // namespace baton

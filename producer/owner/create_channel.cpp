@@ -38,7 +38,7 @@ Backend backend_of(const ChannelOptions& options) {
              : options.backend;
 }
 
-Rules rules_of(const ChannelOptions& options, bool owner_produces) {
+ChannelConfig config_of(const ChannelOptions& options, bool owner_produces) {
   constexpr std::size_t usual_clients = 64;
   return {.backend = static_cast<std::uint64_t>(backend_of(options)),
           .dispatch = static_cast<std::uint64_t>(options.dispatch),
@@ -99,23 +99,23 @@ void write_constants(const std::vector<ConstantSource>& constants, const Layout&
 
 }  // namespace
 
-std::shared_ptr<Seat> found_channel(std::string_view name, const ChannelOptions& options,
-                                    bool owner_produces) {
+std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions& options,
+                                     bool owner_produces) {
   require_valid_name(name);
-  const Geometry geometry{rules_of(options, owner_produces)};
+  const Geometry geometry{config_of(options, owner_produces)};
   const std::string socket = socket_of(name, options);
   // Before allocating: a refusal is then quick, and a dead owner's memory is free again.
   clear_name(name);
-  step("found.segment");
+  step("create.segment");
   auto segment = Segment::create(name, geometry);
-  store_text(segment->header().charter.socket, socket);
+  store_text(segment->header().info.socket, socket);
   auto device = create_device(*segment, options.device);
   write_constants(options.constants, segment->layout(), *device);
-  SeatRecord& record = segment->layout().seats[owner_seat];
+  PeerRecord& record = segment->layout().peers[owner_index];
   record.process = this_process();
-  record.state.store(SeatState::admitted);
-  return make_process_bound<Seat>(std::move(segment), std::move(device), owner_seat, Role::producer,
-                                  options.notify_systemd);
+  record.state.store(PeerPhase::admitted);
+  return make_process_bound<Peer>(std::move(segment), std::move(device), owner_index,
+                                  Role::producer, options.notify_systemd);
 }
 
 NameClaim::NameClaim(const Segment& segment) : lock_{[&] { return segment.file().reopen(); }} {

@@ -7,9 +7,9 @@
 
 namespace baton::detail {
 
-/// Builds a channel that nobody can see yet, and returns its owner's seat.
-std::shared_ptr<Seat> found_channel(std::string_view name, const ChannelOptions& options,
-                                    bool owner_produces);
+/// Builds a channel that nobody can see yet, and returns its owner's peer.
+std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions& options,
+                                     bool owner_produces);
 
 /// The right to a channel's name. Peers take its lock as the sign that the owner lives.
 class NameClaim {

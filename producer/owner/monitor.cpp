@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr Timeout round_period = 10ms;
 constexpr Timeout importers_grace = 1s;
 
-/// Signals are the application's, so they must go to its threads.
+/// Signals are the attempt's, so they must go to its threads.
 template <class Function>
 std::thread start_without_signals(Function function) {
   sigset_t all;
@@ -30,41 +30,41 @@ std::thread start_without_signals(Function function) {
 
 }  // namespace
 
-struct Warden::Duties {
-  Duties(std::shared_ptr<Seat> owner, bool produces)
-      : seat{std::move(owner)},
+struct Monitor::State {
+  State(std::shared_ptr<Peer> owner, bool produces)
+      : peer{std::move(owner)},
         owner_produces{produces},
-        layout{seat->layout()},
+        layout{peer->layout()},
         repairs{layout, [this](SlotWord fence) { return passed(fence); }},
-        subscriptions{*seat, repairs},
-        roster{*seat, owner_produces, door, repairs, subscriptions},
-        unwanted{*seat, owner_seat, false},
+        subscriptions{*peer, repairs},
+        registry{*peer, owner_produces, attach_server, repairs, subscriptions},
+        unwanted{*peer, owner_index, false},
         reported(layout.slots()) {}
 
   [[nodiscard]] bool passed(SlotWord fence) const {
     try {
-      return seat->fences().passed(fence);
+      return peer->fences().passed(fence);
     } catch (const Error&) {
       return false;
     }
   }
 
-  void make_round() {
+  void run_once() {
     const std::lock_guard lock{mutex};
     const Instant now = Clock::now();
-    door.attend(now);
-    roster.review(now);
+    attach_server.poll(now);
+    registry.review(now);
     if (!owner_produces) {
       // There is no other work loop to feed the watchdog.
-      seat->tend(now);
+      peer->poll(now);
     }
     repairs.end_quarantines();
-    subscriptions.tend(now);
+    subscriptions.poll(now);
     if (layout.header.phase.load() == Phase::closed) {
       cancel_all();
     } else if (layout.header.has_expiries.load() != 0) {
       cancel_queued(
-          *seat,
+          *peer,
           [&](std::uint32_t slot) {
             return has_outlived(layout.records[slot], layout.records[slot].expiry_ns, now);
           },
@@ -73,7 +73,7 @@ struct Warden::Duties {
     if (layout.header.has_deadlines.load() != 0) {
       report_overdue(now);
     }
-    if (layout.rules().results == 0) {
+    if (layout.config().results == 0) {
       unwanted.discard(now);
     }
     reclaimer.reclaim(now);
@@ -81,34 +81,34 @@ struct Warden::Duties {
 
   std::size_t cancel_all() {
     repairs.give_up_retries();
-    return cancel_queued(*seat, [](std::uint32_t) { return true; }, true);
+    return cancel_queued(*peer, [](std::uint32_t) { return true; }, true);
   }
 
   void report_overdue(Instant now) {
     for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
       const std::uint64_t job = layout.records[slot].sequence.load() + 1;
-      if (reported[slot] != job && is_overdue(*seat, slot, now)) {
+      if (reported[slot] != job && is_overdue(*peer, slot, now)) {
         reported[slot] = job;
         const std::uint8_t collector = layout.collector_of(slot);
         layout.header.overdue.fetch_add(1);
-        layout.seats[collector].overdue.store(1);
-        seat->board().lane({SlotState::done, collector}).bell.ring();
+        layout.peers[collector].overdue.store(1);
+        peer->states().lane({SlotState::done, collector}).wakeup.notify();
       }
     }
   }
 
   bool pool_in_use() {
     const std::lock_guard lock{mutex};
-    return seat->segment().backend() == Backend::cuda_ipc && roster.has_importers();
+    return peer->segment().backend() == Backend::cuda_ipc && registry.has_importers();
   }
 
   void run() {
-    Bell& bell = seat->layout().header.warden_bell;
+    EventCount& wakeup = peer->layout().header.monitor_wakeup;
     for (;;) {
-      const std::uint32_t rings = bell.rings();
+      const std::uint32_t seen = wakeup.count();
       const bool last_round = dismissed.load() && !pool_in_use();
       try {
-        make_round();
+        run_once();
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
         // Either the owner's context has faulted, which its own calls report, or the process is
         // short of descriptors or memory, and the next round tries again.
@@ -116,52 +116,52 @@ struct Warden::Duties {
       if (last_round) {
         return;
       }
-      bell.sleep(rings, round_period);
+      wakeup.wait(seen, round_period);
     }
   }
 
-  std::shared_ptr<Seat> seat;
+  std::shared_ptr<Peer> peer;
   bool owner_produces;
   const Layout& layout;
   std::mutex mutex;
-  Door door{*seat};
+  AttachServer attach_server{*peer};
   Repairs repairs;
   Subscriptions subscriptions;
-  Roster roster;
-  Inbox unwanted;
-  Reclaimer reclaimer{*seat};
+  PeerRegistry registry;
+  ResultQueue unwanted;
+  Reclaimer reclaimer{*peer};
   std::vector<std::uint64_t> reported;  ///< By slot, one past the sequence last reported overdue.
   std::atomic<bool> dismissed{false};
 };
 
-Warden::Warden(std::shared_ptr<Seat> seat, bool owner_produces)
-    : duties_{std::make_shared<Duties>(std::move(seat), owner_produces)},
-      thread_{start_without_signals([duties = duties_] { duties->run(); })} {}
+Monitor::Monitor(std::shared_ptr<Peer> peer, bool owner_produces)
+    : state_{std::make_shared<State>(std::move(peer), owner_produces)},
+      thread_{start_without_signals([state = state_] { state->run(); })} {}
 
-Warden::~Warden() {
-  keep_trying([&] { return !duties_->pool_in_use(); }, importers_grace);
-  duties_->dismissed.store(true);
-  duties_->seat->layout().header.warden_bell.ring();
-  if (duties_->pool_in_use()) {
+Monitor::~Monitor() {
+  keep_trying([&] { return !state_->pool_in_use(); }, importers_grace);
+  state_->dismissed.store(true);
+  state_->peer->layout().header.monitor_wakeup.notify();
+  if (state_->pool_in_use()) {
     thread_.detach();
   } else {
     thread_.join();
   }
 }
 
-void Warden::open_door(const std::string& group) {
-  const std::lock_guard lock{duties_->mutex};
-  duties_->door.open(group);
+void Monitor::start_listening(const std::string& group) {
+  const std::lock_guard lock{state_->mutex};
+  state_->attach_server.open(group);
 }
 
-void Warden::close_door() {
-  const std::lock_guard lock{duties_->mutex};
-  duties_->door.close();
+void Monitor::stop_listening() {
+  const std::lock_guard lock{state_->mutex};
+  state_->attach_server.close();
 }
 
-std::size_t Warden::cancel_all() {
-  const std::lock_guard lock{duties_->mutex};
-  return duties_->cancel_all();
+std::size_t Monitor::cancel_all() {
+  const std::lock_guard lock{state_->mutex};
+  return state_->cancel_all();
 }
 
 }  // namespace baton::detail

@@ -8,24 +8,24 @@ namespace baton::detail {
 
 /// The owner's background thread: admits peers, repairs after dead ones and watches deadlines.
 /// No job passes through it.
-class Warden {
+class Monitor {
  public:
-  Warden(std::shared_ptr<Seat> seat, bool owner_produces);
-  Warden(const Warden&) = delete;
-  Warden& operator=(const Warden&) = delete;
+  Monitor(std::shared_ptr<Peer> peer, bool owner_produces);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
   /// Freeing a cuda-ipc pool while another process has it open is undefined. If one still has after
   /// a short wait, the thread lives on, and the pool with it, until the last has let go.
-  ~Warden();
+  ~Monitor();
 
   /// Starts and stops answering on the channel's socket, if it has one.
-  void open_door(const std::string& group);
-  void close_door();
+  void start_listening(const std::string& group);
+  void stop_listening();
   std::size_t cancel_all();
 
  private:
-  struct Duties;
+  struct State;
 
-  std::shared_ptr<Duties> duties_;
+  std::shared_ptr<State> state_;
   std::thread thread_;
 };
 

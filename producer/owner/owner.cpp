@@ -13,7 +13,7 @@ namespace baton::detail {
 void ClosesOnExit::close_on_exit(const std::string& name,
                                  const std::function<std::size_t(Timeout)>& close) const noexcept {
   const WaitCheck suspended;
-  const bool unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
+  const bool unwinding = std::uncaught_exceptions() > exceptions_at_start_;
   try {
     if (const std::size_t cancelled = close(unwinding ? Timeout{} : drain_timeout_);
         cancelled != 0 && !unwinding) {
@@ -25,27 +25,27 @@ void ClosesOnExit::close_on_exit(const std::string& name,
   }
 }
 
-Status drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
-  Bell& bell = seat.layout().header.roster_bell;
-  for (Patience patience{timeout}; has_unfinished(seat, origin);) {
-    if (seat.orphaned(patience.now())) {
+Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {
+  EventCount& wakeup = peer.layout().header.peers_changed;
+  for (Backoff backoff{timeout}; has_unfinished(peer, origin);) {
+    if (peer.orphaned(backoff.now())) {
       return Status::owner_lost;
     }
-    if (seat.layout().header.phase.load() == Phase::closed) {
+    if (peer.layout().header.phase.load() == Phase::closed) {
       return Status::closed;
     }
-    if (patience.expired()) {
+    if (backoff.expired()) {
       return Status::timed_out;
     }
-    seat.tend(patience.now());
-    patience.pause(Awaiting::backlog, bell, bell.rings());
+    peer.poll(backoff.now());
+    backoff.pause(Awaiting::backlog, wakeup, wakeup.count());
   }
   return Status::ok;
 }
 
-void drain_to_close(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout) {
+void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {
   try {
-    drain(seat, origin, timeout);
+    drain(peer, origin, timeout);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // After a fault nothing more can finish, but the channel must still be closed.
   }
@@ -54,48 +54,48 @@ void drain_to_close(Seat& seat, std::optional<std::uint8_t> origin, Timeout time
 Owner::Owner(std::string_view name, const ChannelOptions& options, bool produces)
     : ClosesOnExit{options.drain_timeout},
       notify_systemd_{options.notify_systemd},
-      seat_{found_channel(name, options, produces)},
-      warden_{seat_, produces},
-      name_{seat_->segment()} {
+      peer_{create_channel(name, options, produces)},
+      monitor_{peer_, produces},
+      name_{peer_->segment()} {
   try {
-    warden_.open_door(options.socket_group);
+    monitor_.start_listening(options.socket_group);
   } catch (const Error&) {
     close({});
     throw;
   }
-  seat_->start_serving();
+  peer_->start_serving();
 }
 
 Owner::~Owner() {
-  close_on_exit(seat_->segment().name(), [this](Timeout timeout) { return close(timeout); });
+  close_on_exit(peer_->segment().name(), [this](Timeout timeout) { return close(timeout); });
 }
 
 std::size_t Owner::close(Timeout drain_timeout) {
-  const Layout& layout = seat_->layout();
+  const Layout& layout = peer_->layout();
   if (auto open = Phase::open; layout.header.phase.compare_exchange_strong(open, Phase::draining)) {
-    ring_every_bell(layout);
+    wake_all(layout);
     if (notify_systemd_) {
       service::stopping();
     }
   }
   // A WaitCheck may end this, and a later call then takes the closing up again.
-  drain_to_close(*seat_, std::nullopt, drain_timeout);
+  drain_to_close(*peer_, std::nullopt, drain_timeout);
   const std::lock_guard lock{close_mutex_};
   if (layout.header.phase.load() == Phase::closed) {
     return 0;
   }
   std::size_t cancelled = 0;
   try {
-    cancelled = warden_.cancel_all();
+    cancelled = monitor_.cancel_all();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // A seat that has faulted moves no slot, but its peers must still be dismissed.
+    // A peer that has faulted moves no slot, but its peers must still be dismissed.
   }
   step("close.announce");
   layout.header.phase.store(Phase::closed);
-  ring_every_bell(layout);
-  warden_.close_door();
+  wake_all(layout);
+  monitor_.stop_listening();
   step("close.unlink");
-  seat_->segment().file().unlink();
+  peer_->segment().file().unlink();
   return cancelled;
 }
 

@@ -20,13 +20,13 @@ class ClosesOnExit {
 
  private:
   Timeout drain_timeout_;
-  int exceptions_at_birth_ = std::uncaught_exceptions();
+  int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 /// Waits until no job of `origin`, or of anyone, is unfinished.
-Status drain(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout);
 /// The same, but a fault only ends the wait.
-void drain_to_close(Seat& seat, std::optional<std::uint8_t> origin, Timeout timeout);
+void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout);
 
 /// A channel, from its creation to its close.
 class Owner : public ClosesOnExit {
@@ -37,12 +37,12 @@ class Owner : public ClosesOnExit {
   ~Owner();
 
   std::size_t close(Timeout drain_timeout);
-  [[nodiscard]] const std::shared_ptr<Seat>& seat() const { return seat_; }
+  [[nodiscard]] const std::shared_ptr<Peer>& peer() const { return peer_; }
 
  private:
   bool notify_systemd_;
-  std::shared_ptr<Seat> seat_;
-  Warden warden_;
+  std::shared_ptr<Peer> peer_;
+  Monitor monitor_;
   NameClaim name_;
   std::mutex close_mutex_;
 };

@@ -8,7 +8,7 @@
 
 namespace baton::detail {
 
-std::size_t Subscriptions::find_place(const SeatRequest& request) const {
+std::size_t Subscriptions::find_place(const PeerRequest& request) const {
   const std::string name = load_text(request.group);
   for (std::size_t index = 0; index < groups_.size() && !name.empty(); ++index) {
     const SubscriptionRecord& record = layout_.subscriptions[index];
@@ -28,16 +28,16 @@ std::size_t Subscriptions::find_place(const SeatRequest& request) const {
   return static_cast<std::size_t>(unused - groups_.begin());
 }
 
-std::size_t Subscriptions::join(const SeatRequest& request) {
+std::size_t Subscriptions::join(const PeerRequest& request) {
   const std::size_t index = find_place(request);
   Group& group = groups_[index];
   // Beside what its members hold, a group's newest buffer waits for them, unless that is retained.
-  const std::size_t waiting = group.members == 0 && layout_.rules().retain == 0 ? 1 : 0;
+  const std::size_t waiting = group.members == 0 && layout_.config().retain == 0 ? 1 : 0;
   const std::size_t needed = request.latest != 0 ? request.max_held + waiting : 0;
   const std::size_t reserved =
       std::transform_reduce(groups_.begin(), groups_.end(), needed, std::plus{},
                             [](const Group& other) { return other.reserved; });
-  if (const std::size_t least = reserved + (layout_.rules().retain != 0 ? 2 : 1);
+  if (const std::size_t least = reserved + (layout_.config().retain != 0 ? 2 : 1);
       needed != 0 && least > layout_.slots()) {
     fail(ErrorCode::channel_full,
          "so that `latest` subscribers never slow the producer, the channel needs ", least,
@@ -51,28 +51,28 @@ std::size_t Subscriptions::join(const SeatRequest& request) {
   return index;
 }
 
-void Subscriptions::start(std::size_t index, const SeatRequest& request) {
+void Subscriptions::start(std::size_t index, const PeerRequest& request) {
   drop_queued(index, Clock::now());
   SubscriptionRecord& record = layout_.subscriptions[index];
   record.group.store(request.group);
   record.latest.store(request.latest);
-  for (Counter* counter : {&record.missed, &record.missed_told, &record.taken_up_to}) {
+  for (Counter* counter : {&record.missed, &record.missed_reported, &record.taken_up_to}) {
     counter->store(0);
   }
   // In this order: a publisher takes its sequence, and then reads the bits.
   layout_.header.subscriptions.fetch_or(1U << index);
   const std::uint64_t sequence = layout_.header.submitted.load();
-  const auto before = deserted_.extract(load_text(request.group));
+  const auto before = memberless_.extract(load_text(request.group));
   Group& group = groups_[index];
   group = {.history = before ? before.mapped() : History{sequence}, .first_sequence = sequence};
   const History past = group.history;
   const std::uint64_t owed = sequence - past.first_sequence + past.extra;
   record.missed.fetch_add(owed - std::min(owed, past.read));
-  record.missed_told.store(past.missed_told);
+  record.missed_reported.store(past.missed_reported);
   deliver_retained(index);
 }
 
-void Subscriptions::leave(std::size_t index, const SeatRequest& request, std::uint64_t read) {
+void Subscriptions::leave(std::size_t index, const PeerRequest& request, std::uint64_t read) {
   // Far more names than a service has, and a bound for one that makes up a new name each time.
   constexpr std::size_t most_remembered = 4096;
   Group& group = groups_.at(index);
@@ -82,38 +82,38 @@ void Subscriptions::leave(std::size_t index, const SeatRequest& request, std::ui
     return;
   }
   if (const std::string name = load_text(request.group); !name.empty()) {
-    if (deserted_.size() == most_remembered) {
-      deserted_.erase(std::ranges::min_element(
-          deserted_, {}, [](const auto& entry) { return entry.second.taken_up_to; }));
+    if (memberless_.size() == most_remembered) {
+      memberless_.erase(std::ranges::min_element(
+          memberless_, {}, [](const auto& entry) { return entry.second.taken_up_to; }));
     }
     const SubscriptionRecord& record = layout_.subscriptions[index];
-    group.history.missed_told = record.missed_told.load();
+    group.history.missed_reported = record.missed_reported.load();
     group.history.taken_up_to = std::max(group.history.taken_up_to, record.taken_up_to.load());
-    deserted_[name] = group.history;
+    memberless_[name] = group.history;
   }
   group = {};
   layout_.header.subscriptions.fetch_and(~(1U << index));
 }
 
-void Subscriptions::tend(Instant now) {
+void Subscriptions::poll(Instant now) {
   for (std::size_t index = 0; index < layout_.subscriptions.size(); ++index) {
     groups_[index].members == 0 ? drop_queued(index, now) : deliver_retained(index);
   }
 }
 
 void Subscriptions::drop_queued(std::size_t index, Instant now) {
-  for (const auto& queued : Board{layout_, index}.resting({SlotState::queued})) {
+  for (const auto& queued : SlotStates{layout_, index}.resting({SlotState::queued})) {
     drop_delivery(owner_, index, queued, now, false);
   }
 }
 
 void Subscriptions::deliver_retained(std::size_t index) {
   Group& group = groups_[index];
-  if (layout_.rules().retain == 0 || group.owed_from >= group.first_sequence) {
+  if (layout_.config().retain == 0 || group.owed_from >= group.first_sequence) {
     return;
   }
   // A buffer that was on its way as the group began may turn up in a later round.
-  const auto newest = newest_published(owner_, owner_.board().resting({SlotState::published}));
+  const auto newest = newest_published(owner_, owner_.states().resting({SlotState::published}));
   if (newest && newest->ticket >= group.owed_from &&
       (newest->ticket >= group.first_sequence || repairs_.deliver_late(*newest, index))) {
     group.owed_from = newest->ticket + 1;

@@ -11,16 +11,16 @@ namespace baton::detail {
 /// The owner's view of a broadcast's subscriptions. Not thread-safe.
 class Subscriptions {
  public:
-  Subscriptions(Seat& owner, Repairs& repairs)
+  Subscriptions(Peer& owner, Repairs& repairs)
       : owner_{owner}, layout_{owner.layout()}, repairs_{repairs} {}
 
   /// Adds a member to its group, which it may have to start, and returns the group's index.
   /// Throws the reason if it cannot.
-  std::size_t join(const SeatRequest& request);
+  std::size_t join(const PeerRequest& request);
   /// `read` is how many buffers the member has finished with.
-  void leave(std::size_t index, const SeatRequest& request, std::uint64_t read);
+  void leave(std::size_t index, const PeerRequest& request, std::uint64_t read);
   /// Gives late joiners the retained buffer, and empties the queues of groups that have ended.
-  void tend(Instant now);
+  void poll(Instant now);
 
  private:
   /// What a named group has had, over all the times that it has had members.
@@ -28,7 +28,7 @@ class Subscriptions {
     std::uint64_t first_sequence = 0;
     std::uint64_t extra = 0;  ///< Retained buffers that it got from before that, or got again.
     std::uint64_t read = 0;
-    std::uint64_t missed_told = 0;
+    std::uint64_t missed_reported = 0;
     std::uint64_t taken_up_to = 0;
   };
 
@@ -40,16 +40,16 @@ class Subscriptions {
     std::uint64_t owed_from = 0;       ///< It has been given the retained buffers before this one.
   };
 
-  [[nodiscard]] std::size_t find_place(const SeatRequest& request) const;
-  void start(std::size_t index, const SeatRequest& request);
+  [[nodiscard]] std::size_t find_place(const PeerRequest& request) const;
+  void start(std::size_t index, const PeerRequest& request);
   void drop_queued(std::size_t index, Instant now);
   void deliver_retained(std::size_t index);
 
-  Seat& owner_;
+  Peer& owner_;
   const Layout& layout_;
   Repairs& repairs_;
   std::array<Group, limits::subscriptions> groups_{};
-  std::map<std::string, History> deserted_;  ///< The named groups that have no member now.
+  std::map<std::string, History> memberless_;  ///< The named groups that have no member now.
 };
 
 }  // namespace baton::detail

@@ -19,7 +19,7 @@ constexpr auto longest_job = 5000ms;
 struct Allocator::Window {
   static constexpr std::uint64_t time_mask = (std::uint64_t{1} << 23) - 1;
 
-  std::uint8_t seat = 0;
+  std::uint8_t peer = 0;
   std::uint32_t first = 0;
   std::uint32_t count = 0;
   std::uint64_t packed = 0;
@@ -29,35 +29,35 @@ struct Allocator::Window {
   }
 
   [[nodiscard]] std::uint64_t pack(Instant now) const {
-    return std::uint64_t{seat} << 56 | std::uint64_t{first} << 40 | std::uint64_t{count} << 23 |
+    return std::uint64_t{peer} << 56 | std::uint64_t{first} << 40 | std::uint64_t{count} << 23 |
            time_bits(now);
   }
 };
 
-Allocator::Allocator(Seat& seat)
-    : seat_{seat},
-      layout_{seat.layout()},
-      free_{seat.reader(seat.board(), {SlotState::free})},
-      unwanted_{seat, owner_seat, false},
-      reclaimer_{seat},
-      share_{seat} {}
+Allocator::Allocator(Peer& peer)
+    : peer_{peer},
+      layout_{peer.layout()},
+      free_{peer.reader(peer.states(), {SlotState::free})},
+      unwanted_{peer, owner_index, false},
+      reclaimer_{peer},
+      quota_{peer} {}
 
 Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Instant now) {
   const std::lock_guard lock{mutex_};
-  const bool short_of_room = free_.ready() < most || !share_.covers(most);
+  const bool short_of_room = free_.ready() < most || !quota_.covers(most);
   const bool ending = short_of_room && sweep(now);
-  most = std::min({most, share_.allowance(most, now), share_.room_in_queue(most)});
+  most = std::min({most, quota_.allowance(most, now), quota_.room_in_queue(most)});
   if (most == 0) {
     return {{}, Obstacle::share, ending};
   }
-  Hold hold;
+  RawLease hold;
   if (free_.look(most)) {
     const Window window = live_window(now);
-    hold = seat_.take(HoldKind::unsent, stream, now, [&](SlotWord held) {
+    hold = peer_.take(LeaseKind::unsent, stream, now, [&](SlotWord held) {
       return free_.claim(most, held, window.first, window.first + window.count);
     });
   }
-  if (hold.seat() != nullptr) {
+  if (hold.peer() != nullptr) {
     return admit(std::move(hold));
   }
   return {{},
@@ -70,17 +70,17 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
   const std::lock_guard lock{mutex_};
   const bool ending = sweep(now);
   // An item larger than an equal share may go alone.
-  const std::size_t needed = std::min<std::size_t>(span, share_.size());
-  if (share_.allowance(needed, now) < needed || share_.room_in_queue(1) == 0) {
+  const std::size_t needed = std::min<std::size_t>(span, quota_.size());
+  if (quota_.allowance(needed, now) < needed || quota_.room_in_queue(1) == 0) {
     return {{}, Obstacle::share, ending};
   }
   bool fence_pending = false;
   Window window = live_window(now);
-  const bool own_window = window.seat == seat_.index() && window.count == span;
+  const bool own_window = window.peer == peer_.index() && window.count == span;
   if (const auto head = find_run(span, own_window ? Window{} : window, fence_pending)) {
-    if (Hold hold = claim_run(*head, span, stream, now); hold.seat() != nullptr) {
+    if (RawLease hold = claim_run(*head, span, stream, now); hold.peer() != nullptr) {
       if (own_window && layout_.header.window.compare_exchange_strong(window.packed, 0)) {
-        bell().ring();
+        wakeup().notify();
       }
       insisted_at_ = {};
       review_at_ = {};
@@ -88,7 +88,7 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
     }
   }
   if (!fence_pending) {
-    drop_neglected(seat_, now);
+    drop_unread(peer_, now);
   }
   if (insist) {
     claim_window(span, window, now);
@@ -99,20 +99,20 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
 std::size_t Allocator::admit_again(Slots results, Instant now) {
   const std::lock_guard lock{mutex_};
   const auto hold_as = [&](Slots slots, SlotState state) {
-    seat_.rearrange(now, [&](SlotWord held, SlotWord) {
+    peer_.rearrange(now, [&](SlotWord held, SlotWord) {
       for (const std::uint32_t slot : slots) {
-        seat_.board().set(slot, held.in({state}));
+        peer_.states().set(slot, held.in({state}));
       }
     });
   };
   for (;;) {
-    const Slots first = results.first(share_.room_in_queue(results.size()));
-    if (first.empty() && share_.is_blocked_by_own_slots()) {
+    const Slots first = results.first(quota_.room_in_queue(results.size()));
+    if (first.empty() && quota_.is_blocked_by_own_slots()) {
       layout_.header.admitted.fetch_add(1);
       return 1;
     }
     hold_as(first, SlotState::writing);
-    if (first.empty() || share_.admit(first.size())) {
+    if (first.empty() || quota_.admit(first.size())) {
       return first.size();
     }
     hold_as(first, SlotState::reading);
@@ -120,12 +120,12 @@ std::size_t Allocator::admit_again(Slots results, Instant now) {
 }
 
 bool Allocator::sweep(Instant now) {
-  const bool discards = layout_.rules().results == 0 && layout_.rules().broadcast == 0;
+  const bool discards = layout_.config().results == 0 && layout_.config().broadcast == 0;
   if (discards) {
     unwanted_.discard(now);
   }
   const bool reading =
-      seat_.board().count_listed({SlotState::published}) != 0 && reclaimer_.reclaim(now);
+      peer_.states().count_listed({SlotState::published}) != 0 && reclaimer_.reclaim(now);
   return reading || unwanted_.fence_pending();
 }
 
@@ -144,16 +144,16 @@ std::optional<std::uint32_t> Allocator::find_run(std::uint32_t span, const Windo
                                                  bool& fence_pending) {
   FenceMemo memo;
   const auto is_free = [&](std::uint32_t slot) {
-    const SlotWord word = seat_.board().word(slot);
+    const SlotWord word = peer_.states().word(slot);
     if (word.state != SlotState::free || slot - avoid.first < avoid.count) {
       return false;
     }
-    const bool passed = memo.passed(seat_, word);
+    const bool passed = memo.passed(peer_, word);
     fence_pending = fence_pending || !passed;
     return passed;
   };
   // From where the last item ended, then from the start. Each candidate is checked from its far
-  // end, so that one taken slot rules out many starts.
+  // end, so that one taken slot config out many starts.
   for (const std::uint32_t start : {next_run_, 0U}) {
     for (std::uint32_t head = start; head + span <= layout_.slots();) {
       std::uint32_t end = head + span;
@@ -169,34 +169,34 @@ std::optional<std::uint32_t> Allocator::find_run(std::uint32_t span, const Windo
   return std::nullopt;
 }
 
-Hold Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now) {
-  const Board& board = seat_.board();
+RawLease Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now) {
+  const SlotStates& states = peer_.states();
   std::vector<std::uint32_t> slots(span);
   std::iota(slots.begin(), slots.end(), head);
   std::vector<SlotWord> words;
   FenceMemo memo;
   for (const std::uint32_t slot : slots) {
-    const SlotWord word = board.word(slot);
-    if (word.state != SlotState::free || !memo.passed(seat_, word)) {
+    const SlotWord word = states.word(slot);
+    if (word.state != SlotState::free || !memo.passed(peer_, word)) {
       return {};
     }
     words.push_back(word);
   }
   std::size_t claimed = 0;
-  Hold hold = seat_.take(HoldKind::unsent, stream, now, [&](SlotWord held) {
-    if (!board.claim(head, words.front(), held)) {
+  RawLease hold = peer_.take(LeaseKind::unsent, stream, now, [&](SlotWord held) {
+    if (!states.claim(head, words.front(), held)) {
       return Slots{};
     }
     layout_.marks[head].tails.store(static_cast<std::uint16_t>(span - 1));
     for (claimed = 1;
-         claimed < span && board.claim(slots[claimed], words[claimed], SlotWord::tail_of(head));) {
+         claimed < span && states.claim(slots[claimed], words[claimed], SlotWord::tail_of(head));) {
       ++claimed;
     }
-    board.unlist({SlotState::free}, Slots{slots}.first(claimed));
+    states.unlist({SlotState::free}, Slots{slots}.first(claimed));
     return Slots{slots}.first(1);
   });
   if (claimed != 0 && claimed < span) {
-    seat_.release(hold, {});
+    peer_.release(hold, {});
   }
   next_run_ = head + span;
   return hold;
@@ -204,14 +204,14 @@ Hold Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream stream,
 
 void Allocator::claim_window(std::uint32_t span, Window current, Instant now) {
   // A caller that times out and asks again at once keeps its place in line.
-  Counter& since = seat_.record().waiting;
+  Counter& since = peer_.record().waiting;
   if (now - std::exchange(insisted_at_, now) > window_life) {
     since.store(to_nanoseconds(now));
   }
-  const bool own = current.count != 0 && current.seat == seat_.index();
+  const bool own = current.count != 0 && current.peer == peer_.index();
   if (own ? current.count > span
-          : current.count != 0 && current.seat < layout_.seats.size() &&
-                layout_.seats[current.seat].waiting.load() <= since.load()) {
+          : current.count != 0 && current.peer < layout_.peers.size() &&
+                layout_.peers[current.peer].waiting.load() <= since.load()) {
     return;
   }
   const bool kept = own && current.count == span;
@@ -221,25 +221,26 @@ void Allocator::claim_window(std::uint32_t span, Window current, Instant now) {
       reviews ? best_window(span, now) : (kept ? std::optional{current.first} : std::nullopt);
   if (first || own) {
     layout_.header.window.compare_exchange_strong(
-        current.packed, first ? Window{seat_.index(), *first, span}.pack(now) : 0);
+        current.packed, first ? Window{peer_.index(), *first, span}.pack(now) : 0);
   }
 }
 
 std::optional<std::uint32_t> Allocator::best_window(std::uint32_t span, Instant now) const {
   // Jobs in flight will end. A slot that has long been held may not, as its holder may be stopped
   // or itself be waiting for a slot in the window.
-  const auto retained = layout_.rules().retain != 0
-                            ? newest_published(seat_, seat_.board().resting({SlotState::published}))
-                            : std::nullopt;
+  const auto retained =
+      layout_.config().retain != 0
+          ? newest_published(peer_, peer_.states().resting({SlotState::published}))
+          : std::nullopt;
   constexpr std::uint64_t staying = limits::slots + 1;
   std::vector<std::uint64_t> cost_before{0};
   std::uint64_t cost = 0;
   for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
-    const SlotWord word = seat_.board().word(slot);
+    const SlotWord word = peer_.states().word(slot);
     const Timeout usual_hold = word.state == SlotState::working ? longest_job : window_life;
     const bool stays = word.state == SlotState::quarantined ||
                        (retained && retained->slot == slot) ||
-                       (!is_resting(word.state) && Board::held_for(word, now) > usual_hold);
+                       (!is_resting(word.state) && SlotStates::held_for(word, now) > usual_hold);
     if (word.state != SlotState::tail) {
       cost = stays ? staying : (word.state == SlotState::free ? 0 : 1);
     }
@@ -256,9 +257,9 @@ std::optional<std::uint32_t> Allocator::best_window(std::uint32_t span, Instant 
   return best;
 }
 
-Allocator::Attempt Allocator::admit(Hold hold) {
-  if (!share_.admit(hold.slots().size())) {
-    seat_.release(hold, {});
+Allocator::Attempt Allocator::admit(RawLease hold) {
+  if (!quota_.admit(hold.slots().size())) {
+    peer_.release(hold, {});
     return {{}, Obstacle::outrun};
   }
   for (const std::uint32_t slot : hold.slots()) {
@@ -269,11 +270,11 @@ Allocator::Attempt Allocator::admit(Hold hold) {
     record.reply_size = 0;
     record.description_size = 0;
     record.tensor.described = 0;
-    const WriteView view{{&seat_, slot}};
-    view.set_deadline(Timeout{layout_.rules().job_deadline_ns});
-    view.set_expiry(Timeout{layout_.rules().job_expiry_ns});
+    const WriteView view{{&peer_, slot}};
+    view.set_deadline(Timeout{layout_.config().job_deadline_ns});
+    view.set_expiry(Timeout{layout_.config().job_expiry_ns});
   }
-  share_.note_acquired(hold.slots());
+  quota_.note_acquired(hold.slots());
   return {std::move(hold), Obstacle::none};
 }
 

@@ -25,12 +25,12 @@ class Allocator {
   };
 
   struct Attempt {
-    Hold hold;
+    RawLease hold;
     Obstacle obstacle = Obstacle::none;
     bool fence_pending = false;  ///< One that may free a slot.
   };
 
-  explicit Allocator(Seat& seat);
+  explicit Allocator(Peer& peer);
 
   /// Up to `most` single slots.
   Attempt take_singles(std::size_t most, Stream stream, Instant now);
@@ -38,7 +38,7 @@ class Allocator {
   Attempt take_span(std::uint32_t span, bool insist, Stream stream, Instant now);
   /// Takes room in the queue for the first of these results, and returns how many it has room for.
   std::size_t admit_again(Slots results, Instant now);
-  [[nodiscard]] Bell& bell() const { return seat_.board().lane({SlotState::free}).bell; }
+  [[nodiscard]] EventCount& wakeup() const { return peer_.states().lane({SlotState::free}).wakeup; }
 
  private:
   struct Window;
@@ -48,20 +48,20 @@ class Allocator {
   [[nodiscard]] Window live_window(Instant now) const;
   [[nodiscard]] std::optional<std::uint32_t> find_run(std::uint32_t span, const Window& avoid,
                                                       bool& fence_pending);
-  Hold claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now);
+  RawLease claim_run(std::uint32_t head, std::uint32_t span, Stream stream, Instant now);
   void claim_window(std::uint32_t span, Window current, Instant now);
   /// Empty if every window has a slot that may not come back.
   [[nodiscard]] std::optional<std::uint32_t> best_window(std::uint32_t span, Instant now) const;
   /// Makes claimed slots ready for their producer, or frees them if the queue has no room.
-  Attempt admit(Hold hold);
+  Attempt admit(RawLease hold);
 
-  Seat& seat_;
+  Peer& peer_;
   const Layout& layout_;
   std::mutex mutex_;
   LaneReader free_;
-  Inbox unwanted_;
+  ResultQueue unwanted_;
   Reclaimer reclaimer_;
-  Share share_;
+  Quota quota_;
   std::uint32_t next_run_ = 0;
   Instant insisted_at_;
   Instant review_at_;

@@ -20,19 +20,19 @@ Maybe<Producer> Producer::attach(std::string_view name, const ClientOptions& opt
   if (options.placement.copy) {
     detail::fail(ErrorCode::invalid_argument, "a producer cannot work on a copy of the pool");
   }
-  auto seat =
-      detail::take_seat(name, detail::wish_for({Role::producer, 0, 0, 0, {}}, options), timeout);
-  if (!seat) {
+  auto peer = detail::attach_peer(
+      name, detail::attach_request({Role::producer, 0, 0, 0, {}}, options), timeout);
+  if (!peer) {
     return Status::timed_out;
   }
-  return Producer{detail::make_process_bound<detail::Sender>(std::move(seat), options)};
+  return Producer{detail::make_process_bound<detail::Sender>(std::move(peer), options)};
 }
 
 detail::Sender& Producer::sender() const {
   if (!sender_) {
     detail::fail(ErrorCode::misuse, "the producer was moved from");
   }
-  sender_->seat().birthplace().require_here();
+  sender_->peer().fork_guard().require_same_process();
   return *sender_;
 }
 
@@ -49,18 +49,18 @@ Maybe<SlotBatch> Producer::acquire_batch(Stream stream, std::size_t most, Timeou
 }
 
 void Producer::submit(Slot&& slot) {
-  sender().submit(slot.hold_);
+  sender().submit(slot.lease_);
   slot.surrender();
 }
 
 void Producer::submit(Result&& result) {
-  sender().submit(result.hold_);
+  sender().submit(result.lease_);
   result.surrender();
 }
 
-void Producer::submit(SlotBatch&& slots) { sender().submit(slots.hold_); }
+void Producer::submit(SlotBatch&& slots) { sender().submit(slots.lease_); }
 
-void Producer::submit(ResultBatch&& results) { sender().submit(results.hold_); }
+void Producer::submit(ResultBatch&& results) { sender().submit(results.lease_); }
 
 Maybe<Result> Producer::collect(Stream stream, Timeout timeout) {
   return lease_from<Result>(sender().collect(stream, 1, timeout));
@@ -75,46 +75,46 @@ std::size_t Producer::close() { return close(sender().drain_timeout()); }
 std::size_t Producer::close(Timeout drain_timeout) { return sender().close(drain_timeout); }
 
 std::size_t Producer::cancel(std::uint64_t tag) {
-  const auto records = sender().seat().layout().records;
+  const auto records = sender().peer().layout().records;
   return sender().cancel([&](std::uint32_t slot) { return records[slot].tag.load() == tag; });
 }
 
 bool Producer::is_queued(std::uint64_t tag) const {
-  const detail::Seat& seat = sender().seat();
-  return std::ranges::any_of(detail::cancellable(seat), [&](const auto& job) {
-    return seat.layout().marks[job.slot].origin.load() == seat.index() &&
-           seat.layout().records[job.slot].tag.load() == tag;
+  const detail::Peer& peer = sender().peer();
+  return std::ranges::any_of(detail::cancellable(peer), [&](const auto& job) {
+    return peer.layout().marks[job.slot].origin.load() == peer.index() &&
+           peer.layout().records[job.slot].tag.load() == tag;
   });
 }
 
-bool Producer::flush(Timeout timeout) { return sender().seat().flush(timeout); }
+bool Producer::flush(Timeout timeout) { return sender().peer().flush(timeout); }
 
 Status Producer::drain(Timeout timeout) { return sender().drain(timeout); }
 
 void Producer::finish() { sender().finish(); }
 
 bool Producer::wait_for_consumers(std::size_t count, Timeout timeout) {
-  return sender().wait_until(sender().seat().layout().header.consumers, count, timeout);
+  return sender().wait_until(sender().peer().layout().header.consumers, count, timeout);
 }
 
 bool Producer::wait_for_producers(std::size_t count, Timeout timeout) {
-  return sender().wait_until(sender().seat().layout().header.producers, count, timeout);
+  return sender().wait_until(sender().peer().layout().header.producers, count, timeout);
 }
 
-int Producer::device() const { return sender().seat().device().traits().ordinal; }
+int Producer::device() const { return sender().peer().device().traits().ordinal; }
 
-std::size_t Producer::consumers() const { return sender().seat().layout().header.consumers.load(); }
+std::size_t Producer::consumers() const { return sender().peer().layout().header.consumers.load(); }
 
 std::size_t Producer::outstanding() const { return sender().outstanding(); }
 
-std::size_t Producer::max_queued() const { return sender().seat().rules().max_queued; }
+std::size_t Producer::max_queued() const { return sender().peer().config().max_queued; }
 
 std::vector<OverdueJob> Producer::overdue() const {
-  return detail::overdue_jobs(sender().seat(), detail::Clock::now());
+  return detail::overdue_jobs(sender().peer(), detail::Clock::now());
 }
 
-Constant Producer::constant(std::string_view name) const { return sender().seat().constant(name); }
+Constant Producer::constant(std::string_view name) const { return sender().peer().constant(name); }
 
-ChannelStatus Producer::status() const { return detail::take_snapshot(sender().seat().segment()); }
+ChannelStatus Producer::status() const { return detail::take_snapshot(sender().peer().segment()); }
 
 }  // namespace baton

@@ -4,17 +4,17 @@
 
 namespace baton::detail {
 
-std::size_t Share::size() const {
-  const Rules& rules = layout_.rules();
-  if (rules.slots_per_producer != 0) {
-    return rules.slots_per_producer;
+std::size_t Quota::size() const {
+  const ChannelConfig& config = layout_.config();
+  if (config.slots_per_producer != 0) {
+    return config.slots_per_producer;
   }
   const std::size_t sharers = std::min<std::size_t>(
-      std::max(layout_.header.producers.load(), 1U) + 1UL, rules.max_producers);
-  return std::max<std::size_t>(rules.slots / sharers, 1);
+      std::max(layout_.header.producers.load(), 1U) + 1UL, config.max_producers);
+  return std::max<std::size_t>(config.slots / sharers, 1);
 }
 
-std::size_t Share::allowance(std::size_t wanted, Instant now) {
+std::size_t Quota::allowance(std::size_t wanted, Instant now) {
   const std::size_t before = used_;
   while (!covers(wanted) && !uses_.empty() && retire(uses_.front())) {
     uses_.pop_front();
@@ -25,8 +25,8 @@ std::size_t Share::allowance(std::size_t wanted, Instant now) {
   return size() - std::min(used_, size());
 }
 
-std::size_t Share::room_in_queue(std::size_t wanted) {
-  const std::size_t most = layout_.rules().max_queued;
+std::size_t Quota::room_in_queue(std::size_t wanted) {
+  const std::size_t most = layout_.config().max_queued;
   if (most == 0) {
     return wanted;
   }
@@ -36,7 +36,7 @@ std::size_t Share::room_in_queue(std::size_t wanted) {
   if (admitted + wanted > admit_up_to_) {
     std::size_t count = 0;
     for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
-      const LaneId lane = seat_.board().word(slot).lane();
+      const LaneId lane = peer_.states().word(slot).lane();
       count += lane == LaneId{SlotState::queued} || lane.state == SlotState::writing ? 1 : 0;
     }
     admit_up_to_ = admitted + most - std::min(count, most);
@@ -44,8 +44,8 @@ std::size_t Share::room_in_queue(std::size_t wanted) {
   return std::min<std::size_t>(wanted, admit_up_to_ - admitted);
 }
 
-bool Share::admit(std::size_t count) {
-  if (layout_.rules().max_queued == 0) {
+bool Quota::admit(std::size_t count) {
+  if (layout_.config().max_queued == 0) {
     return true;
   }
   Counter& counter = layout_.header.admitted;
@@ -58,19 +58,19 @@ bool Share::admit(std::size_t count) {
   return false;
 }
 
-bool Share::is_blocked_by_own_slots() const {
+bool Quota::is_blocked_by_own_slots() const {
   bool writing = false;
   for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
-    const SlotWord word = seat_.board().word(slot);
+    const SlotWord word = peer_.states().word(slot);
     if (word.lane() == LaneId{SlotState::queued}) {
       return false;
     }
-    writing = writing || (word.state == SlotState::writing && word.seat == seat_.index());
+    writing = writing || (word.state == SlotState::writing && word.peer == peer_.index());
   }
   return writing;
 }
 
-void Share::note_acquired(Slots slots) {
+void Quota::note_acquired(Slots slots) {
   // The whole pool needs no counting, and stays the share for good.
   for (const std::uint32_t slot : size() == layout_.slots() ? Slots{} : slots) {
     used_ +=
@@ -82,7 +82,7 @@ void Share::note_acquired(Slots slots) {
   }
 }
 
-bool Share::retire(const Use& use) {
+bool Quota::retire(const Use& use) {
   if (use.turn != turns_[use.slot]) {
     return true;
   }
@@ -93,8 +93,8 @@ bool Share::retire(const Use& use) {
   return true;
 }
 
-bool Share::is_in_use(std::uint32_t slot) const {
-  const SlotWord word = seat_.board().word(slot);
+bool Quota::is_in_use(std::uint32_t slot) const {
+  const SlotWord word = peer_.states().word(slot);
   switch (word.state) {
     case SlotState::free:
     case SlotState::quarantined:
@@ -102,11 +102,11 @@ bool Share::is_in_use(std::uint32_t slot) const {
       return false;
     case SlotState::writing:
     case SlotState::reading:
-      return word.seat == seat_.index();
+      return word.peer == peer_.index();
     default:
       // A buffer that is only retained, or kept for a `latest` subscriber, is no longer its affair.
-      return layout_.marks[slot].origin.load(std::memory_order_relaxed) == seat_.index() &&
-             (word.state != SlotState::published || is_unfinished(seat_, slot));
+      return layout_.marks[slot].origin.load(std::memory_order_relaxed) == peer_.index() &&
+             (word.state != SlotState::published || is_unfinished(peer_, slot));
   }
 }
 

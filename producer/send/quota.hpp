@@ -7,10 +7,10 @@
 namespace baton::detail {
 
 /// How much of the pool one producer may still take. Not thread-safe.
-class Share {
+class Quota {
  public:
-  explicit Share(Seat& seat)
-      : seat_{seat}, layout_{seat.layout()}, spans_(layout_.slots()), turns_(layout_.slots()) {}
+  explicit Quota(Peer& peer)
+      : peer_{peer}, layout_{peer.layout()}, spans_(layout_.slots()), turns_(layout_.slots()) {}
 
   [[nodiscard]] std::size_t size() const;
   /// The slots left of it. It looks for ones that have come back if that is fewer than `wanted`.
@@ -35,7 +35,7 @@ class Share {
   bool retire(const Use& use);
   [[nodiscard]] bool is_in_use(std::uint32_t slot) const;
 
-  Seat& seat_;
+  Peer& peer_;
   const Layout& layout_;
   std::deque<Use> uses_;  ///< Oldest first, which is mostly how they end.
   std::vector<std::uint32_t> spans_;

@@ -29,84 +29,86 @@ const std::shared_ptr<const void>& this_threads_token() {
 Sender::Sender(std::string_view name, const ChannelOptions& options)
     : ClosesOnExit{options.drain_timeout},
       owner_{std::in_place, name, options, true},
-      seat_{owner_->seat()} {}
+      peer_{owner_->peer()} {}
 
-Sender::Sender(std::shared_ptr<Seat> seat, const ClientOptions& options)
-    : ClosesOnExit{options.drain_timeout}, seat_{std::move(seat)} {
-  seat_->start_serving();
+Sender::Sender(std::shared_ptr<Peer> peer, const ClientOptions& options)
+    : ClosesOnExit{options.drain_timeout}, peer_{std::move(peer)} {
+  peer_->start_serving();
 }
 
 Sender::~Sender() {
   // Without results, a client's queued jobs need nothing more from it, and stay.
-  if (!owner_ && rules_.results != 0) {
-    close_on_exit(seat_->segment().name(), [this](Timeout timeout) { return close(timeout); });
+  if (!owner_ && config_.results != 0) {
+    close_on_exit(peer_->segment().name(), [this](Timeout timeout) { return close(timeout); });
   }
 }
 
 std::uint32_t Sender::span_for(std::size_t bytes) const {
-  const std::size_t stride = seat_->layout().geometry.slot_stride;
+  const std::size_t stride = peer_->layout().geometry.slot_stride;
   const std::size_t slots =
-      rules_.slots_per_producer != 0 ? rules_.slots_per_producer : rules_.slots;
-  const std::size_t most = (slots - 1) * stride + rules_.slot_bytes;
+      config_.slots_per_producer != 0 ? config_.slots_per_producer : config_.slots;
+  const std::size_t most = (slots - 1) * stride + config_.slot_bytes;
   if (bytes > most) {
-    fail(ErrorCode::invalid_argument, "channel \"", seat_->segment().name(), "\": an item of ",
-         bytes, " bytes does not fit ", slots == rules_.slots ? "a pool" : "a producer's share",
+    fail(ErrorCode::invalid_argument, "channel \"", peer_->segment().name(), "\": an item of ",
+         bytes, " bytes does not fit ", slots == config_.slots ? "a pool" : "a producer's share",
          " of ", most, "; raise slot_bytes or ",
-         slots == rules_.slots ? "slots" : "slots_per_producer");
+         slots == config_.slots ? "slots" : "slots_per_producer");
   }
   return static_cast<std::uint32_t>(
-      1 + round_up(bytes - std::min<std::size_t>(bytes, rules_.slot_bytes), stride) / stride);
+      1 + round_up(bytes - std::min<std::size_t>(bytes, config_.slot_bytes), stride) / stride);
 }
 
 Status Sender::ending(Instant now) {
   // Asked first: an owner closes the channel before it exits.
-  const bool orphaned = seat_->orphaned(now);
+  const bool orphaned = peer_->orphaned(now);
   if (!sending_.load() || header_.phase.load() != Phase::open) {
     return Status::closed;
   }
   return orphaned ? Status::owner_lost : Status::ok;
 }
 
-Maybe<Hold> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout) {
+Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes,
+                                Timeout timeout) {
   const TraceRange range{"acquire"};
   const std::uint32_t span = span_for(bytes);
-  Bell& bell = allocator_.bell();
-  for (Patience patience{timeout};;) {
-    const std::uint32_t rings = bell.rings();
-    const Instant now = patience.now();
+  EventCount& wakeup = allocator_.wakeup();
+  for (Backoff backoff{timeout};;) {
+    const std::uint32_t seen = wakeup.count();
+    const Instant now = backoff.now();
     if (const Status status = ending(now); status != Status::ok) {
       return status;
     }
-    seat_->tend(now);
+    peer_->poll(now);
     auto [hold, obstacle, fence_pending] =
         span == 1 ? allocator_.take_singles(most, stream, now)
                   : allocator_.take_span(span, timeout > 0s, stream, now);
     if (obstacle == Obstacle::none) {
       return std::move(hold);
     }
-    if (obstacle == Obstacle::outrun || (rules_.drop_oldest != 0 && obstacle != Obstacle::freeing &&
-                                         !has_slot_coming_back() && drop_oldest(now))) {
+    if (obstacle == Obstacle::outrun ||
+        (config_.drop_oldest != 0 && obstacle != Obstacle::freeing && !has_slot_coming_back() &&
+         drop_oldest(now))) {
       continue;
     }
     // A slot may have been freed since we looked.
-    if (obstacle != Obstacle::freeing && must_collect_first(obstacle, patience) &&
-        bell.rings() == rings) {
+    if (obstacle != Obstacle::freeing && must_collect_first(obstacle, backoff) &&
+        wakeup.count() == seen) {
       return Status::collect_first;
     }
-    if (patience.expired()) {
+    if (backoff.expired()) {
       return Status::timed_out;
     }
-    patience.pause(fence_pending ? Awaiting::fence : Awaiting::bell, bell, rings);
+    backoff.pause(fence_pending ? Awaiting::fence : Awaiting::wakeup, wakeup, seen);
   }
 }
 
 bool Sender::has_slot_coming_back() const {
-  const Layout& layout = seat_->layout();
-  for (const auto& ended : seat_->board().resting(
-           {SlotState::done, rules_.results != 0 ? seat_->index() : owner_seat})) {
+  const Layout& layout = peer_->layout();
+  for (const auto& ended : peer_->states().resting(
+           {SlotState::done, config_.results != 0 ? peer_->index() : owner_index})) {
     const SlotMarks& marks = layout.marks[ended.slot];
-    if (marks.origin.load() == seat_->index() &&
-        (marks.outcome.load() == Outcome::cancelled || seat_->passed(ended.word))) {
+    if (marks.origin.load() == peer_->index() &&
+        (marks.outcome.load() == Outcome::cancelled || peer_->passed(ended.word))) {
       return true;
     }
   }
@@ -114,20 +116,20 @@ bool Sender::has_slot_coming_back() const {
 }
 
 bool Sender::drop_oldest(Instant now) {
-  const Layout& layout = seat_->layout();
+  const Layout& layout = peer_->layout();
   const std::lock_guard lock{drop_mutex_};
   for (bool fresh = false; !droppable_.empty() || !fresh;) {
     if (droppable_.empty()) {
-      std::ranges::copy(cancellable(*seat_), std::back_inserter(droppable_));
+      std::ranges::copy(cancellable(*peer_), std::back_inserter(droppable_));
       fresh = true;
       continue;
     }
-    const Board::Resting job = droppable_.front();
+    const SlotStates::Resting job = droppable_.front();
     droppable_.pop_front();
     // A restarted publisher would otherwise be held up by what it published before.
     const std::uint8_t origin = layout.marks[job.slot].origin.load();
-    if ((origin == seat_->index() || (origin == warden_seat && rules_.broadcast != 0)) &&
-        dropping_frees(job.slot) && cancel_one(*seat_, job, now)) {
+    if ((origin == peer_->index() || (origin == monitor_index && config_.broadcast != 0)) &&
+        dropping_frees(job.slot) && cancel_one(*peer_, job, now)) {
       return true;
     }
   }
@@ -135,27 +137,27 @@ bool Sender::drop_oldest(Instant now) {
 }
 
 bool Sender::dropping_frees(std::uint32_t slot) const {
-  if (rules_.broadcast == 0) {
+  if (config_.broadcast == 0) {
     return true;
   }
   // Not if the buffer is retained, or someone is reading it.
-  const Layout& layout = seat_->layout();
+  const Layout& layout = peer_->layout();
   bool unread =
-      seat_->passed(seat_->board().word(slot)) &&
-      keeps_have_ended(layout, slot, [this](SlotWord fence) { return seat_->passed(fence); });
+      peer_->passed(peer_->states().word(slot)) &&
+      keeps_have_ended(layout, slot, [this](SlotWord fence) { return peer_->passed(fence); });
   for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
-    const SlotWord word = Board{layout, index}.word(slot);
+    const SlotWord word = SlotStates{layout, index}.word(slot);
     unread = unread && word.state != SlotState::working &&
-             (word.state != SlotState::done || seat_->passed(word));
+             (word.state != SlotState::done || peer_->passed(word));
   });
-  if (unread && rules_.retain != 0) {
-    const auto retained = newest_published(*seat_, cancellable(*seat_));
+  if (unread && config_.retain != 0) {
+    const auto retained = newest_published(*peer_, cancellable(*peer_));
     return retained && layout.records[slot].sequence.load() < retained->ticket;
   }
   return unread;
 }
 
-bool Sender::must_collect_first(Obstacle obstacle, const Patience& patience) {
+bool Sender::must_collect_first(Obstacle obstacle, const Backoff& backoff) {
   if (outstanding() == 0) {
     return false;
   }
@@ -164,15 +166,15 @@ bool Sender::must_collect_first(Obstacle obstacle, const Patience& patience) {
   if (collector && collector != this_threads_token()) {
     return false;
   }
-  const bool alone = obstacle == Obstacle::share || rules_.max_producers == 1;
-  Timeout grace = collector && alone && seat_->leased() == 0 &&
-                          seat_->board().count_listed({SlotState::published}) == 0
+  const bool alone = obstacle == Obstacle::share || config_.max_producers == 1;
+  Timeout grace = collector && alone && peer_->leased() == 0 &&
+                          peer_->states().count_listed({SlotState::published}) == 0
                       ? 0s
                       : others_grace;
-  if (seat_->board().count_listed({SlotState::quarantined}) != 0 || header_.lifting.load() != 0) {
+  if (peer_->states().count_listed({SlotState::quarantined}) != 0 || header_.lifting.load() != 0) {
     grace = quarantine_grace;
   }
-  return patience.expired() || patience.waited() >= grace;
+  return backoff.expired() || backoff.waited() >= grace;
 }
 
 void Sender::note_collector() {
@@ -183,24 +185,24 @@ void Sender::note_collector() {
   }
 }
 
-void Sender::submit(Hold& hold) {
+void Sender::submit(RawLease& hold) {
   const TraceRange range{"submit"};
-  seat_->prepare_to_end(hold);
+  peer_->prepare_to_end(hold);
   // With results, a job that comes too late for the owner is cancelled, and so has an outcome.
-  if (!sending_.load() || (rules_.results == 0 && header_.phase.load() == Phase::closed)) {
-    fail(ErrorCode::misuse, "this producer of channel \"", seat_->segment().name(),
+  if (!sending_.load() || (config_.results == 0 && header_.phase.load() == Phase::closed)) {
+    fail(ErrorCode::misuse, "this producer of channel \"", peer_->segment().name(),
          "\" has finished or closed");
   }
-  if (hold.kind() == HoldKind::lost_result) {
+  if (hold.kind() == LeaseKind::lost_result) {
     fail(ErrorCode::misuse, "a lost job has no memory to submit; acquire and fill a new slot");
   }
   // An acquired slot has its room in the queue already. A result has to wait for some.
-  while (hold.kind() == HoldKind::result && rules_.max_queued != 0) {
+  while (hold.kind() == LeaseKind::result && config_.max_queued != 0) {
     const std::size_t admitted = wait_for_room(hold.slots());
     if (admitted == hold.slots().size()) {
       break;
     }
-    Hold first = hold.split_off(admitted);
+    RawLease first = hold.split_off(admitted);
     std::swap(first, hold);
     send(first);
   }
@@ -208,91 +210,91 @@ void Sender::submit(Hold& hold) {
 }
 
 std::size_t Sender::wait_for_room(Slots results) {
-  Bell& bell = allocator_.bell();
-  for (Patience patience{forever};;) {
-    const std::uint32_t rings = bell.rings();
-    const Instant now = patience.now();
+  EventCount& wakeup = allocator_.wakeup();
+  for (Backoff backoff{forever};;) {
+    const std::uint32_t seen = wakeup.count();
+    const Instant now = backoff.now();
     if (ending(now) != Status::ok) {
       return results.size();
     }
-    seat_->tend(now);
+    peer_->poll(now);
     if (const std::size_t admitted = allocator_.admit_again(results, now); admitted != 0) {
       return admitted;
     }
-    if (rules_.drop_oldest == 0 || !drop_oldest(now)) {
-      patience.pause(Awaiting::bell, bell, rings);
+    if (config_.drop_oldest == 0 || !drop_oldest(now)) {
+      backoff.pause(Awaiting::wakeup, wakeup, seen);
     }
   }
 }
 
-void Sender::send(Hold& hold) {
+void Sender::send(RawLease& hold) {
   const Slots slots = hold.slots();
-  if (rules_.results != 0) {
-    inbox_.expect(slots);
+  if (config_.results != 0) {
+    results_.expect(slots);
   }
   std::uint64_t first_sequence = 0;
-  seat_->give(hold, hold.streams(), [&](SlotWord fence) {
-    first_sequence = count_submitted(*seat_, slots);
-    if (rules_.broadcast != 0) {
-      publish(seat_->layout(), slots, fence);
+  peer_->give(hold, hold.streams(), [&](SlotWord fence) {
+    first_sequence = count_submitted(*peer_, slots);
+    if (config_.broadcast != 0) {
+      publish(peer_->layout(), slots, fence);
       return;
     }
-    seat_->board().hand_over(slots, fence.in({SlotState::queued}));
+    peer_->states().hand_over(slots, fence.in({SlotState::queued}));
   });
   // Asked afterwards: either the owner's closing sees these jobs, or this sees that it has begun.
-  if (rules_.results != 0 && header_.phase.load() != Phase::open) {
+  if (config_.results != 0 && header_.phase.load() != Phase::open) {
     cancel([&](std::uint32_t slot) {
-      return seat_->layout().records[slot].sequence.load() >= first_sequence;
+      return peer_->layout().records[slot].sequence.load() >= first_sequence;
     });
   }
 }
 
-Maybe<Hold> Sender::collect(Stream stream, std::size_t most, Timeout timeout) {
-  if (rules_.results == 0) {
-    fail(ErrorCode::misuse, "channel \"", seat_->segment().name(),
+Maybe<RawLease> Sender::collect(Stream stream, std::size_t most, Timeout timeout) {
+  if (config_.results == 0) {
+    fail(ErrorCode::misuse, "channel \"", peer_->segment().name(),
          "\" returns no results to collect; set ChannelOptions::results");
   }
   const TraceRange range{"collect"};
   note_collector();
-  Bell& bell = inbox_.bell();
-  for (Patience patience{timeout};;) {
-    const std::uint32_t rings = bell.rings();
-    const Instant now = patience.now();
-    const bool orphaned = seat_->orphaned(now);
+  EventCount& wakeup = results_.wakeup();
+  for (Backoff backoff{timeout};;) {
+    const std::uint32_t seen = wakeup.count();
+    const Instant now = backoff.now();
+    const bool orphaned = peer_->orphaned(now);
     const bool closed = closed_.load() || header_.phase.load() == Phase::closed;
     if (orphaned && !closed) {
       return Status::owner_lost;
     }
-    seat_->tend(now);
-    if (Counter& overdue = seat_->record().overdue;
+    peer_->poll(now);
+    if (Counter& overdue = peer_->record().overdue;
         overdue.load() != 0 && overdue.exchange(0) != 0) {
       return Status::overdue;
     }
-    if (Hold hold = inbox_.take(most, stream, now); hold.seat() != nullptr) {
+    if (RawLease hold = results_.take(most, stream, now); hold.peer() != nullptr) {
       return hold;
     }
     if (orphaned || ((closed || !sending_.load()) && outstanding() == 0)) {
       return Status::closed;
     }
-    if (patience.expired()) {
+    if (backoff.expired()) {
       return Status::timed_out;
     }
-    const bool fence = inbox_.fence_pending() || seat_->fence_pending();
-    patience.pause(fence ? Awaiting::fence : Awaiting::bell, bell, rings);
+    const bool fence = results_.fence_pending() || peer_->fence_pending();
+    backoff.pause(fence ? Awaiting::fence : Awaiting::wakeup, wakeup, seen);
   }
 }
 
 std::size_t Sender::cancel(const std::function<bool(std::uint32_t)>& chosen) {
   const auto own = [&](std::uint32_t slot) {
-    return seat_->layout().marks[slot].origin.load() == seat_->index() && chosen(slot);
+    return peer_->layout().marks[slot].origin.load() == peer_->index() && chosen(slot);
   };
-  return cancel_queued(*seat_, own);
+  return cancel_queued(*peer_, own);
 }
 
 void Sender::finish() {
   sending_.store(false);
-  seat_->record().finished.store(1);
-  header_.warden_bell.ring();
+  peer_->record().finished.store(1);
+  header_.monitor_wakeup.notify();
 }
 
 std::size_t Sender::close(Timeout drain_timeout) {
@@ -303,30 +305,30 @@ std::size_t Sender::close(Timeout drain_timeout) {
   if (closed_.load()) {
     return 0;
   }
-  drain_to_close(*seat_, seat_->index(), drain_timeout);
+  drain_to_close(*peer_, peer_->index(), drain_timeout);
   closed_.store(true);
-  return seat_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
+  return peer_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
 }
 
 Status Sender::drain(Timeout timeout) {
-  return detail::drain(*seat_, owner_ ? std::nullopt : std::optional{seat_->index()}, timeout);
+  return detail::drain(*peer_, owner_ ? std::nullopt : std::optional{peer_->index()}, timeout);
 }
 
 bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout) {
-  if (count > seat_->layout().seats.size()) {
+  if (count > peer_->layout().peers.size()) {
     fail(ErrorCode::invalid_argument, "cannot wait for ", count,
-         " peers on a channel with max_peers ", rules_.max_peers);
+         " peers on a channel with max_peers ", config_.max_peers);
   }
-  for (Patience patience{timeout};;) {
-    const std::uint32_t rings = header_.roster_bell.rings();
-    seat_->tend(patience.now());
+  for (Backoff backoff{timeout};;) {
+    const std::uint32_t seen = header_.peers_changed.count();
+    peer_->poll(backoff.now());
     if (peers.load() >= count) {
       return true;
     }
-    if (patience.expired() || ending(patience.now()) != Status::ok) {
+    if (backoff.expired() || ending(backoff.now()) != Status::ok) {
       return false;
     }
-    patience.pause(Awaiting::recall, header_.roster_bell, rings);
+    backoff.pause(Awaiting::recall, header_.peers_changed, seen);
   }
 }
 

@@ -12,24 +12,24 @@ namespace baton::detail {
 class Sender : public ClosesOnExit {
  public:
   Sender(std::string_view name, const ChannelOptions& options);
-  Sender(std::shared_ptr<Seat> seat, const ClientOptions& options);
+  Sender(std::shared_ptr<Peer> peer, const ClientOptions& options);
   Sender(const Sender&) = delete;
   Sender& operator=(const Sender&) = delete;
   ~Sender();
 
   /// Up to `most` single slots, or one item if `bytes` needs several.
-  Maybe<Hold> acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout);
-  void submit(Hold& hold);
-  Maybe<Hold> collect(Stream stream, std::size_t most, Timeout timeout);
-  /// Cancels some of this seat's queued jobs.
+  Maybe<RawLease> acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout);
+  void submit(RawLease& hold);
+  Maybe<RawLease> collect(Stream stream, std::size_t most, Timeout timeout);
+  /// Cancels some of this peer's queued jobs.
   std::size_t cancel(const std::function<bool(std::uint32_t)>& chosen);
   void finish();
   Status drain(Timeout timeout);
   std::size_t close(Timeout drain_timeout);
   bool wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout);
 
-  [[nodiscard]] Seat& seat() const { return *seat_; }
-  [[nodiscard]] std::size_t outstanding() const { return inbox_.outstanding(); }
+  [[nodiscard]] Peer& peer() const { return *peer_; }
+  [[nodiscard]] std::size_t outstanding() const { return results_.outstanding(); }
 
  private:
   [[nodiscard]] std::uint32_t span_for(std::size_t bytes) const;
@@ -37,26 +37,26 @@ class Sender : public ClosesOnExit {
   [[nodiscard]] Status ending(Instant now);
   /// Waits until `max_queued` lets in the first of these results, and returns their number.
   std::size_t wait_for_room(Slots results);
-  void send(Hold& hold);
+  void send(RawLease& hold);
   /// Whether a job of this producer has ended, so that dropping another would be of no use.
   [[nodiscard]] bool has_slot_coming_back() const;
   /// Cancels a job to make room, and says whether it did.
   bool drop_oldest(Instant now);
   [[nodiscard]] bool dropping_frees(std::uint32_t slot) const;
   void note_collector();
-  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const Patience& patience);
+  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const Backoff& backoff);
 
   std::optional<Owner> owner_;
-  std::shared_ptr<Seat> seat_;
-  Header& header_{seat_->layout().header};
-  const Rules& rules_{seat_->rules()};
-  Allocator allocator_{*seat_};
-  Inbox inbox_{*seat_, seat_->index(), rules_.ordered != 0};
+  std::shared_ptr<Peer> peer_;
+  Header& header_{peer_->layout().header};
+  const ChannelConfig& config_{peer_->config()};
+  Allocator allocator_{*peer_};
+  ResultQueue results_{*peer_, peer_->index(), config_.ordered != 0};
 
   std::atomic<bool> sending_{true};
   std::atomic<bool> closed_{false};
   std::mutex drop_mutex_;
-  std::deque<Board::Resting> droppable_;  ///< As last seen, oldest first.
+  std::deque<SlotStates::Resting> droppable_;  ///< As last seen, oldest first.
   std::mutex collector_mutex_;
   std::weak_ptr<const void> collector_;  ///< Lives as long as the thread that collected last.
 };

@@ -7,12 +7,12 @@ namespace {
 
 class CheckedWorkload final : public Workload {
  public:
-  CheckedWorkload(Backend backend, Workbench& bench, const TensorInfo& job,
+  CheckedWorkload(Backend backend, StreamContext& context, const TensorInfo& job,
                   std::optional<std::uint64_t> jobs, std::size_t stages)
       : job_{job},
         jobs_{jobs},
         stages_{stages},
-        checker_{Checker::make(backend, bench.stream(), job)} {}
+        checker_{Checker::make(backend, context.stream(), job)} {}
 
   void shape_channel(ChannelOptions& options) override {
     addend_ = with_element_type(job_.dtype(), [&]<class T>(T) {
@@ -60,11 +60,11 @@ class CheckedWorkload final : public Workload {
 
 }  // namespace
 
-std::unique_ptr<Workload> make_checked_workload(Backend backend, Workbench& bench,
+std::unique_ptr<Workload> make_checked_workload(Backend backend, StreamContext& context,
                                                 const TensorInfo& job,
                                                 std::optional<std::uint64_t> jobs,
                                                 std::size_t stages) {
-  return std::make_unique<CheckedWorkload>(backend, bench, job, jobs, stages);
+  return std::make_unique<CheckedWorkload>(backend, context, job, jobs, stages);
 }
 
 }  // namespace baton::vector_add

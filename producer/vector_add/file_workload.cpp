@@ -4,16 +4,16 @@
 
 namespace baton::vector_add {
 
-FileWorkload::FileWorkload(Backend backend, Workbench& bench, npy::Operands& operands,
+FileWorkload::FileWorkload(Backend backend, StreamContext& context, npy::Operands& operands,
                            npy::OutputFile& output, std::size_t job_elements)
-    : bench_{bench},
+    : context_{context},
       operands_{operands},
       output_{output},
       dtype_{operands.result().dtype},
       tiling_{operands.walk_shape(), job_elements},
       row_elements_{tiling_.count() == 0 ? 1 : tiling_.box(0).elements()},
       row_bytes_{detail::round_up(row_elements_ * size_of(dtype_), detail::slot_alignment)},
-      staging_{backend == Backend::host ? nullptr : bench.allocate_staging(2 * row_bytes_)} {}
+      staging_{backend == Backend::host ? nullptr : context.allocate_staging(2 * row_bytes_)} {}
 
 TensorInfo FileWorkload::job_tensor() const {
   return {dtype_, {static_cast<std::int64_t>(row_elements_)}};
@@ -48,7 +48,7 @@ void FileWorkload::load(const WriteView& slot, std::uint64_t job) {
   operands_.read(0, box, host);
   operands_.read(1, box, host + row_bytes_);
   if (staging_) {
-    bench_.copy(slot.data(), host, rows.bytes());
+    context_.copy(slot.data(), host, rows.bytes());
   }
 }
 
@@ -57,7 +57,7 @@ void FileWorkload::store(const ResultView& result) {
   const std::size_t size = size_of(dtype_);
   const std::byte* const host = staging_ ? staging_.get() : result.data<std::byte>();
   if (staging_) {
-    bench_.copy(staging_.get(), result.data(), box.elements() * size);
+    context_.copy(staging_.get(), result.data(), box.elements() * size);
   }
   npy::for_each_run(tiling_.shape(), box,
                     [&](std::size_t in_file, std::size_t in_box, std::size_t length) {

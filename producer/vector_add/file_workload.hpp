@@ -8,8 +8,8 @@ namespace baton::vector_add {
 /// The sum of two arrays on disk. Each job is one box of A and the same box of B.
 class FileWorkload final : public Workload {
  public:
-  FileWorkload(Backend backend, Workbench& bench, npy::Operands& operands, npy::OutputFile& output,
-               std::size_t job_elements);
+  FileWorkload(Backend backend, StreamContext& context, npy::Operands& operands,
+               npy::OutputFile& output, std::size_t job_elements);
 
   void shape_channel(ChannelOptions& options) override { options.slot_bytes = 2 * row_bytes_; }
   [[nodiscard]] std::optional<std::uint64_t> job_count() const override { return tiling_.count(); }
@@ -23,7 +23,7 @@ class FileWorkload final : public Workload {
   void load(const WriteView& slot, std::uint64_t job);
   void store(const ResultView& result);
 
-  Workbench& bench_;
+  StreamContext& context_;
   npy::Operands& operands_;
   npy::OutputFile& output_;
   DType dtype_;

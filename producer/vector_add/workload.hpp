@@ -31,7 +31,7 @@ class Workload {
 };
 
 /// Generated jobs, each different, with every element of every result checked.
-std::unique_ptr<Workload> make_checked_workload(Backend backend, Workbench& bench,
+std::unique_ptr<Workload> make_checked_workload(Backend backend, StreamContext& context,
                                                 const TensorInfo& job,
                                                 std::optional<std::uint64_t> jobs,
                                                 std::size_t stages = 1);

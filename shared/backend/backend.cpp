@@ -58,7 +58,7 @@ std::string spell_cuda_version(int version) {
 }
 
 void require_same_cuda(const Segment& segment, int runtime, int driver) {
-  const Charter& owner = segment.header().charter;
+  const ChannelInfo& owner = segment.header().info;
   if (owner.cuda_runtime / 1000 != runtime / 1000 || owner.cuda_driver != driver) {
     fail(ErrorCode::incompatible, "the owner of channel \"", segment.name(),
          "\" uses CUDA runtime ", spell_cuda_version(owner.cuda_runtime), " on driver ",

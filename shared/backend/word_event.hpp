@@ -18,7 +18,7 @@ class WordEvent : public Event {
     });
   }
 
-  /// For the owner: forgets what the seat's last process left unfinished.
+  /// For the owner: forgets what the peer's last process left unfinished.
   static void reset(EventRecord& record) {
     for (WordPair& pair : record.words) {
       pair.finished.store(pair.recorded.load());

@@ -9,7 +9,7 @@
 
 namespace baton::detail {
 
-void Bell::ring() {
+void EventCount::notify() {
   std::uint32_t before = word_.load(std::memory_order_relaxed);
   while (!word_.compare_exchange_weak(before, (before | sleeper) + 1)) {
   }
@@ -18,7 +18,7 @@ void Bell::ring() {
   }
 }
 
-void Bell::sleep(std::uint32_t seen, Timeout limit) {
+void EventCount::wait(std::uint32_t seen, Timeout limit) {
   const std::uint32_t asleep = seen | sleeper;
   if (!word_.compare_exchange_strong(seen, asleep) && seen != asleep) {
     return;

@@ -37,12 +37,12 @@ ForkState& fork_state() {
 
 }  // namespace
 
-Birthplace::Birthplace() : forks_{fork_state().forks} {}
+ForkGuard::ForkGuard() : forks_{fork_state().forks} {}
 
-bool Birthplace::here() const noexcept { return forks_ == fork_state().forks; }
+bool ForkGuard::same_process() const noexcept { return forks_ == fork_state().forks; }
 
-void Birthplace::require_here() const {
-  if (!here()) {
+void ForkGuard::require_same_process() const {
+  if (!same_process()) {
     fail(ErrorCode::misuse,
          "this channel was opened before a fork and cannot be used in the child; start the child "
          "with exec or posix_spawn and attach there");

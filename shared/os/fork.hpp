@@ -10,13 +10,13 @@
 namespace baton::detail {
 
 /// Remembers the process that made an object, and notices a fork without a system call.
-class Birthplace {
+class ForkGuard {
  public:
-  Birthplace();
+  ForkGuard();
 
-  [[nodiscard]] bool here() const noexcept;
+  [[nodiscard]] bool same_process() const noexcept;
   /// Throws `misuse` in a forked child.
-  void require_here() const;
+  void require_same_process() const;
 
  private:
   std::uint64_t forks_;
@@ -25,8 +25,8 @@ class Birthplace {
 /// An object that a forked child never destroys: its destructor would act for the parent.
 template <class T, class... Arguments>
 std::shared_ptr<T> make_process_bound(Arguments&&... arguments) {
-  return {new T{std::forward<Arguments>(arguments)...}, [born = Birthplace{}](T* object) {
-            if (born.here()) {
+  return {new T{std::forward<Arguments>(arguments)...}, [born = ForkGuard{}](T* object) {
+            if (born.same_process()) {
               delete object;
             }
           }};

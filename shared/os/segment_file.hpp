@@ -25,10 +25,10 @@ std::string segment_path(std::string_view name);
 
 /// The bytes of a segment's file that are locked to say "I am alive". They are locks on an open
 /// file description, so the kernel releases them when the last process that has it ends.
-enum class LockByte : long { owner, removal, reference, first_seat };
+enum class LockByte : long { owner, removal, reference, first_peer };
 
-constexpr LockByte seat_lock(std::size_t seat) {
-  return LockByte{static_cast<long>(LockByte::first_seat) + static_cast<long>(seat)};
+constexpr LockByte peer_lock(std::size_t peer) {
+  return LockByte{static_cast<long>(LockByte::first_peer) + static_cast<long>(peer)};
 }
 
 bool try_lock(int fd, LockByte byte);

@@ -100,7 +100,7 @@ void require_valid_socket(const std::string& path) {
   }
 }
 
-Descriptor dial(const std::string& path) {
+Descriptor connect_socket(const std::string& path) {
   require_valid_socket(path);
   Descriptor line = make_socket();
   switch (const int error = try_connect(line, path)) {

@@ -13,7 +13,7 @@ void require_valid_socket(const std::string& path);
 
 /// A connection that never blocks; empty if nobody listens at `path`. Throws `timed_out` if
 /// too many are waiting there already.
-Descriptor dial(const std::string& path);
+Descriptor connect_socket(const std::string& path);
 
 /// Does nothing for an empty path, or for anything but a socket at which nobody listens.
 void remove_socket_if_dead(const std::string& path);

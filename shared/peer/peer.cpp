@@ -14,21 +14,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a departing seat waits for its own GPU work.
+/// How long a departing peer waits for its own GPU work.
 constexpr Timeout departure_timeout = 10s;
 
-std::uint8_t checked_place(const Layout& layout, std::uint8_t seat, Role role) {
-  const std::size_t places =
-      role == Role::subscriber ? layout.subscriptions.size() : layout.rules().stages;
-  const std::uint32_t place = layout.seats[seat].place.load();
-  if (place >= places) {
-    fail(ErrorCode::incompatible, "a seat's record in the segment is damaged");
+std::uint8_t checked_lane_index(const Layout& layout, std::uint8_t peer, Role role) {
+  const std::size_t lanes =
+      role == Role::subscriber ? layout.subscriptions.size() : layout.config().stages;
+  const std::uint32_t lane_index = layout.peers[peer].lane_index.load();
+  if (lane_index >= lanes) {
+    fail(ErrorCode::incompatible, "a peer's record in the segment is damaged");
   }
-  return static_cast<std::uint8_t>(place);
+  return static_cast<std::uint8_t>(lane_index);
 }
 
 /// Keeps an object until the process ends, where leak checkers still see it.
-void keep_for_good(std::shared_ptr<void> object) {
+void keep_until_exit(std::shared_ptr<void> object) {
   static std::mutex mutex;
   static auto* const kept = new std::vector<std::shared_ptr<void>>;
   const std::lock_guard lock{mutex};
@@ -37,13 +37,13 @@ void keep_for_good(std::shared_ptr<void> object) {
 
 }  // namespace
 
-Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
+Peer::Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
            Role role, bool notify_systemd)
     : segment_{std::move(segment)},
       index_{index},
       role_{role},
-      place_{checked_place(layout(), index, role)},
-      board_{role == Role::subscriber ? Board{layout(), place_} : Board{layout()}},
+      lane_index_{checked_lane_index(layout(), index, role)},
+      states_{role == Role::subscriber ? SlotStates{layout(), lane_index_} : SlotStates{layout()}},
       pid_{getpid()},
       notify_systemd_{notify_systemd},
       device_{std::move(device)},
@@ -55,13 +55,13 @@ Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std
   if (writable < layout().geometry.pool_bytes) {
     device_->forbid_writes_from(writable);
   }
-  if (index_ != owner_seat) {
-    watcher_->open(owner_seat);
+  if (index_ != owner_index) {
+    watcher_->open(owner_index);
   }
   recorder_ = std::make_unique<FenceRecorder>(
       index_, record(), *device_,
-      index_ == owner_seat ? watcher_->create(index_) : watcher_->open(index_));
-  if (index_ != owner_seat && device_->traits().ordinal >= 0) {
+      index_ == owner_index ? watcher_->create(index_) : watcher_->open(index_));
+  if (index_ != owner_index && device_->traits().ordinal >= 0) {
     driver_lock_ = std::make_shared<DriverLock>();
     record().driver_lock.store(driver_lock_->byte());
   }
@@ -70,51 +70,51 @@ Seat::Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std
   record().mps.store(device_->traits().mps ? 1 : 0);
 }
 
-Seat::~Seat() {
+Peer::~Peer() {
   step("leave");
   if (!finish_gpu_work()) {
     // Its kernels may still write. The lock stays held, so its slots stay quarantined, and the pool
     // stays mapped, until the process ends.
-    record().state.store(SeatState::faulted);
+    record().state.store(PeerPhase::faulted);
     lock_.release();
-    keep_for_good(driver_lock_);
-    keep_for_good(std::move(device_));
-    keep_for_good(segment_);
-  } else if (index_ != owner_seat) {
+    keep_until_exit(driver_lock_);
+    keep_until_exit(std::move(device_));
+    keep_until_exit(segment_);
+  } else if (index_ != owner_index) {
     // Closed before the owner hears of it, as the owner may then free what they refer to.
     recorder_.reset();
     watcher_.reset();
     device_.reset();
     step("leave.announce");
-    record().state.store(SeatState::left);
+    record().state.store(PeerPhase::left);
     // Closing would not be enough while a forked child has the descriptor.
-    unlock(lock_.get(), seat_lock(index_));
+    unlock(lock_.get(), peer_lock(index_));
   }
-  segment_->header().warden_bell.ring();
+  segment_->header().monitor_wakeup.notify();
 }
 
-void Seat::start_serving() {
-  step("seat.serve");
-  auto admitted = SeatState::admitted;
-  record().state.compare_exchange_strong(admitted, SeatState::serving);
-  layout().header.warden_bell.ring();
+void Peer::start_serving() {
+  step("peer.serve");
+  auto admitted = PeerPhase::admitted;
+  record().state.compare_exchange_strong(admitted, PeerPhase::serving);
+  layout().header.monitor_wakeup.notify();
   if (notify_systemd_) {
     service::ready((role_ == Role::producer ? "serving channel " : "receiving from channel ") +
                    segment_->name());
   }
 }
 
-bool Seat::flush(Timeout timeout) {
-  Bell& bell = layout().header.roster_bell;
-  for (Patience patience{timeout};; patience.pause(Awaiting::fence, bell, bell.rings())) {
-    tend(patience.now());
-    if (!fence_pending() || patience.expired()) {
+bool Peer::flush(Timeout timeout) {
+  EventCount& wakeup = layout().header.peers_changed;
+  for (Backoff backoff{timeout};; backoff.pause(Awaiting::fence, wakeup, wakeup.count())) {
+    poll(backoff.now());
+    if (!fence_pending() || backoff.expired()) {
       return !fence_pending();
     }
   }
 }
 
-bool Seat::finish_gpu_work() noexcept {
+bool Peer::finish_gpu_work() noexcept {
   const WaitCheck suspended;
   try {
     return flush(departure_timeout);
@@ -123,21 +123,21 @@ bool Seat::finish_gpu_work() noexcept {
   }
 }
 
-std::optional<Constant> Seat::find_constant(std::string_view name) {
+std::optional<Constant> Peer::find_constant(std::string_view name) {
   const Geometry& geometry = layout().geometry;
   for (const ConstantRecord& record : layout().constants) {
     if (load_text(record.name) == name) {
-      const std::size_t offset = std::min<std::size_t>(record.offset, rules().constant_bytes);
+      const std::size_t offset = std::min<std::size_t>(record.offset, config().constant_bytes);
       const void* memory = pool_ + geometry.constants_offset + offset;
       return Constant{{shared_from_this(), memory},
-                      record.tensor.load(rules().constant_bytes - offset)};
+                      record.tensor.load(config().constant_bytes - offset)};
     }
   }
   return std::nullopt;
 }
 
-Constant Seat::constant(std::string_view name) {
-  birthplace_.require_here();
+Constant Peer::constant(std::string_view name) {
+  fork_guard_.require_same_process();
   auto found = find_constant(name);
   if (!found) {
     fail(ErrorCode::invalid_argument, "channel \"", segment_->name(), "\" has no constant \"", name,
@@ -146,47 +146,47 @@ Constant Seat::constant(std::string_view name) {
   return std::move(*found);
 }
 
-bool Seat::passed(SlotWord fence) {
+bool Peer::passed(SlotWord fence) {
   try {
     return watcher_->passed(fence);
   } catch (const Error&) {
     // A dying owner's events cannot be opened; otherwise this process's own context has failed.
-    if (state_of(layout().header.charter.owner) <= ProcessState::stopped) {
+    if (state_of(layout().header.info.owner) <= ProcessState::stopped) {
       guarded([] { throw; });
     }
     return false;
   }
 }
 
-LaneReader Seat::reader(const Board& board, LaneId lane) {
-  return {board, lane, [this](SlotWord fence) { return passed(fence); }};
+LaneReader Peer::reader(const SlotStates& states, LaneId lane) {
+  return {states, lane, [this](SlotWord fence) { return passed(fence); }};
 }
 
-void Seat::announce_fault(const Error& error) {
+void Peer::announce_fault(const Error& error) {
   fault_ = error;
   faulted_.store(true);
   store_text(record().message, error.what());
-  record().state.store(SeatState::faulted);
-  segment_->header().warden_bell.ring();
+  record().state.store(PeerPhase::faulted);
+  segment_->header().monitor_wakeup.notify();
 }
 
-void Seat::publish_load() {
+void Peer::publish_load() {
   fenced_.store(recorder_->slots_pending(), std::memory_order_relaxed);
   if (const std::size_t load = leased() + recorder_->slots_pending(); load != held()) {
     record().held.store(load, std::memory_order_relaxed);
   }
 }
 
-SlotWord Seat::held_word(HoldKind kind, Instant now) const {
-  if (kind == HoldKind::job || kind == HoldKind::sample) {
-    return Board::held_by(index_, {SlotState::working, queue().address}, now);
+SlotWord Peer::held_word(LeaseKind kind, Instant now) const {
+  if (kind == LeaseKind::job || kind == LeaseKind::sample) {
+    return SlotStates::held_by(index_, {SlotState::working, queue().address}, now);
   }
-  return Board::held_by(index_,
-                        {kind == HoldKind::unsent ? SlotState::writing : SlotState::reading}, now);
+  return SlotStates::held_by(
+      index_, {kind == LeaseKind::unsent ? SlotState::writing : SlotState::reading}, now);
 }
 
-Hold Seat::lease(HoldKind kind, Slots slots, Stream stream) {
-  Hold hold{shared_from_this(), kind, slots, stream};
+RawLease Peer::lease(LeaseKind kind, Slots slots, Stream stream) {
+  RawLease hold{shared_from_this(), kind, slots, stream};
   threads_.note_taken(slots, stream);
   if (copies_) {
     guarded([&] { device_->fetch(extents_of(slots)); });
@@ -194,7 +194,7 @@ Hold Seat::lease(HoldKind kind, Slots slots, Stream stream) {
   return hold;
 }
 
-std::vector<Device::Extent> Seat::extents_of(Slots slots) const {
+std::vector<Device::Extent> Peer::extents_of(Slots slots) const {
   const std::size_t stride = layout().geometry.slot_stride;
   std::vector<Device::Extent> extents;
   for (const std::uint32_t slot : slots) {
@@ -206,14 +206,14 @@ std::vector<Device::Extent> Seat::extents_of(Slots slots) const {
   return extents;
 }
 
-Gathered Seat::gather(const Hold& hold, std::size_t row_bytes) {
-  // Running out of memory here is no fault of the seat.
+Gathered Peer::gather(const RawLease& hold, std::size_t row_bytes) {
+  // Running out of memory here is no fault of the peer.
   const std::lock_guard lock{mutex_};
   return {device_->gather(hold.table(0, hold.slots().size()), row_bytes, hold.streams().front()),
           row_bytes};
 }
 
-void Seat::complete(Hold& hold, Streams streams) {
+void Peer::complete(RawLease& hold, Streams streams) {
   const Slots slots = hold.slots();
   if (const Gathered& rows = hold.gathered(); rows.memory) {
     guarded([&] {
@@ -226,24 +226,24 @@ void Seat::complete(Hold& hold, Streams streams) {
   give(hold, streams, [&](SlotWord fence) {
     if (!streams.empty()) {
       // The shorter of the last two, so that one slow job, such as a first launch, is ignored.
-      const Timeout service = Board::held_for(board_.word(slots.front()), Clock::now());
+      const Timeout service = SlotStates::held_for(states_.word(slots.front()), Clock::now());
       service_time_.store(std::min(service, std::exchange(last_service_, service)));
       record().jobs.fetch_add(slots.size(), std::memory_order_relaxed);
     }
     if (role_ == Role::subscriber) {
-      board_.hand_over(slots, fence.in({SlotState::done}));
+      states_.hand_over(slots, fence.in({SlotState::done}));
     } else {
       route(slots, fence);
     }
   });
 }
 
-void Seat::route(Slots slots, SlotWord fence) {
+void Peer::route(Slots slots, SlotWord fence) {
   const auto destination = [&](std::uint32_t slot) {
     const bool goes_on =
-        place_ + 1U < rules().stages &&
+        lane_index_ + 1U < config().stages &&
         layout().marks[slot].outcome.load(std::memory_order_relaxed) == Outcome::done;
-    return goes_on ? LaneId{SlotState::queued, static_cast<std::uint8_t>(place_ + 1)}
+    return goes_on ? LaneId{SlotState::queued, static_cast<std::uint8_t>(lane_index_ + 1)}
                    : LaneId{SlotState::done, layout().collector_of(slot)};
   };
   for (const std::uint32_t slot : slots) {
@@ -259,51 +259,52 @@ void Seat::route(Slots slots, SlotWord fence) {
     const LaneId lane = destination(slots.front());
     const auto count = static_cast<std::size_t>(
         std::ranges::upper_bound(slots, lane, {}, destination) - slots.begin());
-    board_.hand_over(slots.first(count), fence.in(lane));
+    states_.hand_over(slots.first(count), fence.in(lane));
     slots = slots.subspan(count);
   }
 }
 
-Hold Seat::keep(const Hold& hold) {
-  birthplace_.require_here();
+RawLease Peer::keep(const RawLease& hold) {
+  fork_guard_.require_same_process();
   guarded([&] { keeper_.keep(hold.slots()); });
-  return hold.twin(HoldKind::kept);
+  return hold.twin(LeaseKind::kept);
 }
 
-void Seat::stop_keeping(Hold& hold) {
+void Peer::stop_keeping(RawLease& hold) {
   const auto self = shared_from_this();
   guarded([&] {
     keeper_.settle([this](SlotWord fence) { return watcher_->passed(fence); });
     keeper_.release(hold.slots(), recorder_->signal(hold.streams(), 1));
-    Board{layout()}.lane({SlotState::free}).bell.ring();
+    SlotStates{layout()}.lane({SlotState::free}).wakeup.notify();
   });
   hold.clear();
 }
 
-void Seat::release(Hold& hold, Streams streams) {
-  if (hold.kind() == HoldKind::lost_result) {
+void Peer::release(RawLease& hold, Streams streams) {
+  if (hold.kind() == LeaseKind::lost_result) {
     quarantine(hold);
     return;
   }
   give(hold, streams,
-       [&](SlotWord fence) { board_.hand_over(hold.slots(), fence.in({SlotState::free})); });
+       [&](SlotWord fence) { states_.hand_over(hold.slots(), fence.in({SlotState::free})); });
 }
 
-void Seat::quarantine(Hold& hold) {
+void Peer::quarantine(RawLease& hold) {
   // A lost job's memory was never handed out, so no work of ours can touch it.
-  give(hold, {},
-       [&](SlotWord fence) { board_.hand_over(hold.slots(), fence.in({SlotState::quarantined})); });
+  give(hold, {}, [&](SlotWord fence) {
+    states_.hand_over(hold.slots(), fence.in({SlotState::quarantined}));
+  });
 }
 
-void Seat::abandon(Hold& hold) noexcept {
-  // In a forked child the slots are still the parent's; after a fault they are the warden's.
-  if (!birthplace_.here() || faulted_.load()) {
+void Peer::abandon(RawLease& hold) noexcept {
+  // In a forked child the slots are still the parent's; after a fault they are the monitor's.
+  if (!fork_guard_.same_process() || faulted_.load()) {
     hold.clear();
     return;
   }
   try {
     make_streams_usable(hold, false);
-    if (hold.kind() == HoldKind::kept) {
+    if (hold.kind() == LeaseKind::kept) {
       stop_keeping(hold);
       return;
     }
@@ -314,28 +315,28 @@ void Seat::abandon(Hold& hold) noexcept {
     }
     role_ == Role::producer ? release(hold, hold.streams()) : complete(hold, hold.streams());
   } catch (const std::exception&) {
-    // The seat has faulted, and its next call throws the cause.
+    // The peer has faulted, and its next call throws the cause.
     hold.clear();
   }
 }
 
-void Seat::prepare_to_end(Hold& hold) {
-  birthplace_.require_here();
-  if (hold.seat() != this) {
+void Peer::prepare_to_end(RawLease& hold) {
+  fork_guard_.require_same_process();
+  if (hold.peer() != this) {
     fail(ErrorCode::misuse, "channel \"", segment_->name(),
          "\": the lease was already handed on, or came from another producer or consumer");
   }
   make_streams_usable(hold, true);
 }
 
-void Seat::make_streams_usable(Hold& hold, bool refuse_capture) {
+void Peer::make_streams_usable(RawLease& hold, bool refuse_capture) {
   const int gpu = device_->traits().ordinal;
   if (gpu < 0) {
     return;
   }
   // The legacy stream waits for every thread's own stream. A kept slot may have a new lease by now.
   if (std::ranges::count(hold.streams(), per_thread_stream()) != 0 &&
-      (hold.kind() == HoldKind::kept || !threads_.are_this_threads(hold.slots()))) {
+      (hold.kind() == LeaseKind::kept || !threads_.are_this_threads(hold.slots()))) {
     hold.replace_stream(per_thread_stream(), legacy_stream());
   }
   std::vector<Stream> unusable;
@@ -358,14 +359,14 @@ void Seat::make_streams_usable(Hold& hold, bool refuse_capture) {
   }
 }
 
-bool Seat::orphaned(Instant now) {
-  if (index_ != owner_seat && owner_check_.due(now) && !segment_->owner_alive()) {
+bool Peer::orphaned(Instant now) {
+  if (index_ != owner_index && owner_check_.due(now) && !segment_->owner_alive()) {
     orphaned_.store(true);
   }
   return orphaned_.load(std::memory_order_relaxed);
 }
 
-void Seat::tend(Instant now) {
+void Peer::poll(Instant now) {
   watcher_->close_retired();
   bool stuck = false;
   if (fence_pending() || faulted_.load(std::memory_order_relaxed)) {

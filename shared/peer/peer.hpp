@@ -16,60 +16,60 @@ namespace baton::detail {
 
 /// One process's attachment to a channel: its mapping of the pool, its fences and its right to
 /// hold slots. Leases share it, so it lasts until the last of them has ended. Thread-safe.
-class Seat : public std::enable_shared_from_this<Seat> {
+class Peer : public std::enable_shared_from_this<Peer> {
  public:
-  Seat(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
+  Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
        Role role, bool notify_systemd);
-  Seat(const Seat&) = delete;
-  Seat& operator=(const Seat&) = delete;
-  /// Gives up the seat, once its GPU work has finished.
-  ~Seat();
+  Peer(const Peer&) = delete;
+  Peer& operator=(const Peer&) = delete;
+  /// Gives up the peer, once its GPU work has finished.
+  ~Peer();
 
-  /// Takes the descriptor that holds the seat's lock.
+  /// Takes the descriptor that holds the peer's lock.
   void keep_lock(Descriptor lock) { lock_ = std::move(lock); }
-  /// Tells the owner, and systemd, that this seat is at work.
+  /// Tells the owner, and systemd, that this peer is at work.
   void start_serving();
 
   [[nodiscard]] const Segment& segment() const { return *segment_; }
   [[nodiscard]] const Layout& layout() const { return segment_->layout(); }
-  [[nodiscard]] const Rules& rules() const { return layout().rules(); }
+  [[nodiscard]] const ChannelConfig& config() const { return layout().config(); }
   /// For a subscriber, its subscription's.
-  [[nodiscard]] const Board& board() const { return board_; }
+  [[nodiscard]] const SlotStates& states() const { return states_; }
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] FenceWatcher& fences() const { return *watcher_; }
   [[nodiscard]] SlotThreads& threads() { return threads_; }
   [[nodiscard]] std::uint8_t index() const { return index_; }
   [[nodiscard]] Role role() const { return role_; }
   /// Its stage, or its subscription.
-  [[nodiscard]] std::uint8_t place() const { return place_; }
+  [[nodiscard]] std::uint8_t lane_index() const { return lane_index_; }
   /// Where a consumer or subscriber finds its work.
   [[nodiscard]] LaneId queue() const {
-    return {SlotState::queued, role_ == Role::consumer ? place_ : std::uint8_t{0}};
+    return {SlotState::queued, role_ == Role::consumer ? lane_index_ : std::uint8_t{0}};
   }
-  [[nodiscard]] SeatRecord& record() const { return layout().seats[index_]; }
+  [[nodiscard]] PeerRecord& record() const { return layout().peers[index_]; }
   [[nodiscard]] std::byte* pool() const { return pool_; }
-  [[nodiscard]] const Birthplace& birthplace() const { return birthplace_; }
+  [[nodiscard]] const ForkGuard& fork_guard() const { return fork_guard_; }
   [[nodiscard]] std::optional<Constant> find_constant(std::string_view name);
   [[nodiscard]] Constant constant(std::string_view name);
 
   /// Whether a fence has passed. Throws if this process's context has faulted.
   [[nodiscard]] bool passed(SlotWord fence);
-  [[nodiscard]] LaneReader reader(const Board& board, LaneId lane);
+  [[nodiscard]] LaneReader reader(const SlotStates& states, LaneId lane);
 
   /// Makes a lease of the slots that `claim(held word)` takes. It is empty if there are none.
   template <class Claim>
-  Hold take(HoldKind kind, Stream stream, Instant now, Claim claim) {
+  RawLease take(LeaseKind kind, Stream stream, Instant now, Claim claim) {
     Slots slots;
     guarded([&] {
       slots = claim(held_word(kind, now));
       leased_.store(leased() + slots.size(), std::memory_order_relaxed);
     });
-    return slots.empty() ? Hold{} : lease(kind, slots, stream);
+    return slots.empty() ? RawLease{} : lease(kind, slots, stream);
   }
   /// Ends a lease: `move(fence)` hands its slots on behind the work on `streams`.
   template <class Move>
-  void give(Hold& hold, Streams streams, Move move) {
-    // The hold may have the last reference to this seat.
+  void give(RawLease& hold, Streams streams, Move move) {
+    // The hold may have the last reference to this peer.
     const auto self = shared_from_this();
     guarded([&] {
       move(recorder_->signal(streams, hold.slots().size()));
@@ -77,29 +77,29 @@ class Seat : public std::enable_shared_from_this<Seat> {
     });
     hold.clear();
   }
-  /// Moves slots that no work of this seat has touched: `move(held word, a fence that has passed)`.
+  /// Moves slots that no work of this peer has touched: `move(held word, a fence that has passed)`.
   template <class Move>
   void rearrange(Instant now, Move move) {
-    guarded([&] { move(held_word(HoldKind::result, now), recorder_->signal({}, 0)); });
+    guarded([&] { move(held_word(LeaseKind::result, now), recorder_->signal({}, 0)); });
   }
 
   /// Sends jobs to their next stage or their producers, or releases samples.
-  void complete(Hold& hold, Streams streams);
+  void complete(RawLease& hold, Streams streams);
   /// The slots are not reused until the returned hold is dropped.
-  Hold keep(const Hold& hold);
+  RawLease keep(const RawLease& hold);
   /// Frees the slots, or quarantines those of lost jobs.
-  void release(Hold& hold, Streams streams);
+  void release(RawLease& hold, Streams streams);
   /// Frees the slots of lost jobs once the kernels that may still write to them cannot run.
-  void quarantine(Hold& hold);
+  void quarantine(RawLease& hold);
   /// Gives back the slots of a lease that was dropped.
-  void abandon(Hold& hold) noexcept;
-  Gathered gather(const Hold& hold, std::size_t row_bytes);
+  void abandon(RawLease& hold) noexcept;
+  Gathered gather(const RawLease& hold, std::size_t row_bytes);
   /// Makes the lease's streams fit for a fence from this thread. Throws `misuse` unless it is a
-  /// live lease of this seat, or if one of them is being captured into a graph.
-  void prepare_to_end(Hold& hold);
+  /// live lease of this peer, or if one of them is being captured into a graph.
+  void prepare_to_end(RawLease& hold);
 
   /// Call from every wait: publishes passed fences, feeds the watchdog, and throws after a fault.
-  void tend(Instant now);
+  void poll(Instant now);
   /// Waits for its own fences, and says whether they have passed.
   bool flush(Timeout timeout);
   /// Whether the owner has gone. It asks the kernel only now and then.
@@ -131,21 +131,21 @@ class Seat : public std::enable_shared_from_this<Seat> {
 
   void announce_fault(const Error& error);
   void publish_load();
-  [[nodiscard]] SlotWord held_word(HoldKind kind, Instant now) const;
-  Hold lease(HoldKind kind, Slots slots, Stream stream);
+  [[nodiscard]] SlotWord held_word(LeaseKind kind, Instant now) const;
+  RawLease lease(LeaseKind kind, Slots slots, Stream stream);
   [[nodiscard]] std::vector<Device::Extent> extents_of(Slots slots) const;
   void route(Slots slots, SlotWord fence);
   /// Replaces the streams that this thread cannot fence now with ones that cover the same work.
-  void make_streams_usable(Hold& hold, bool refuse_capture);
-  void stop_keeping(Hold& hold);
+  void make_streams_usable(RawLease& hold, bool refuse_capture);
+  void stop_keeping(RawLease& hold);
   bool finish_gpu_work() noexcept;
 
-  Birthplace birthplace_;
+  ForkGuard fork_guard_;
   std::shared_ptr<Segment> segment_;
   std::uint8_t index_;
   Role role_;
-  std::uint8_t place_;
-  Board board_;
+  std::uint8_t lane_index_;
+  SlotStates states_;
   int pid_;
   bool notify_systemd_;
   Descriptor lock_;
@@ -175,7 +175,7 @@ class Seat : public std::enable_shared_from_this<Seat> {
 std::size_t batch_size(std::size_t most);
 
 template <class Leased>
-Maybe<Leased> lease_from(Maybe<Hold> hold) {
+Maybe<Leased> lease_from(Maybe<RawLease> hold) {
   if (!hold) {
     return hold.status();
   }

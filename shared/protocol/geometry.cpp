@@ -19,42 +19,42 @@ void require(bool condition, std::string_view rule) {
   }
 }
 
-void check(const Rules& rules) {
-  require_between("backend", rules.backend, 0, static_cast<std::size_t>(Backend::cuda_vmm));
-  require_between("dispatch", rules.dispatch, 0, static_cast<std::size_t>(Dispatch::even));
-  require_between("slots", rules.slots, 1, limits::slots);
-  require_between("slot_bytes", rules.slot_bytes, 1, limits::pool_bytes);
-  require_between("stages", rules.stages, 1, limits::stages);
-  require_between("max_peers", rules.max_peers, 1, limits::peers);
-  require_between("max_producers", rules.max_producers, 1, limits::peers);
-  require_between("slots_per_producer", rules.slots_per_producer, 0, rules.slots);
-  require_between("user_bytes", rules.user_bytes, 0, limits::user_bytes);
-  require_between("description_bytes", rules.description_bytes, 0, limits::description_bytes);
-  require_between("the number of constants", rules.constants, 0, limits::constants);
-  require_between("the constants' size in bytes", rules.constant_bytes, 0, limits::pool_bytes);
-  require(rules.broadcast == 0 || (rules.stages == 1 && rules.results == 0),
+void check(const ChannelConfig& config) {
+  require_between("backend", config.backend, 0, static_cast<std::size_t>(Backend::cuda_vmm));
+  require_between("dispatch", config.dispatch, 0, static_cast<std::size_t>(Dispatch::even));
+  require_between("slots", config.slots, 1, limits::slots);
+  require_between("slot_bytes", config.slot_bytes, 1, limits::pool_bytes);
+  require_between("stages", config.stages, 1, limits::stages);
+  require_between("max_peers", config.max_peers, 1, limits::peers);
+  require_between("max_producers", config.max_producers, 1, limits::peers);
+  require_between("slots_per_producer", config.slots_per_producer, 0, config.slots);
+  require_between("user_bytes", config.user_bytes, 0, limits::user_bytes);
+  require_between("description_bytes", config.description_bytes, 0, limits::description_bytes);
+  require_between("the number of constants", config.constants, 0, limits::constants);
+  require_between("the constants' size in bytes", config.constant_bytes, 0, limits::pool_bytes);
+  require(config.broadcast == 0 || (config.stages == 1 && config.results == 0),
           "a broadcast has one stage and no results; subscribe, and feed a second channel");
-  require(rules.broadcast == 0 || rules.max_queued == 0, "a broadcast has no max_queued");
-  require(rules.retain == 0 || rules.broadcast != 0, "retain needs broadcast");
-  require(rules.ordered == 0 || rules.broadcast == 0, "a broadcast cannot be ordered");
+  require(config.broadcast == 0 || config.max_queued == 0, "a broadcast has no max_queued");
+  require(config.retain == 0 || config.broadcast != 0, "retain needs broadcast");
+  require(config.ordered == 0 || config.broadcast == 0, "a broadcast cannot be ordered");
 }
 
 /// Calls `place(part, count)` for each part that follows the header.
 template <class Place>
 void for_each_part(const Geometry& sizes, Parts& parts, Place place) {
-  const Rules& rules = sizes.rules;
-  place(parts.seats, sizes.seats);
+  const ChannelConfig& config = sizes.config;
+  place(parts.peers, sizes.peers);
   place(parts.subscriptions, sizes.subscriptions);
-  place(parts.constants, rules.constants);
+  place(parts.constants, config.constants);
   place(parts.lanes, sizes.lanes);
   place(parts.hints, sizes.lanes * sizes.hint_words);
-  place(parts.words, (1 + sizes.subscriptions) * rules.slots);
-  place(parts.tickets, (1 + sizes.subscriptions) * rules.slots);
-  place(parts.marks, rules.slots);
-  place(parts.keeps, sizes.seats * rules.slots);
-  place(parts.records, rules.slots);
-  place(parts.notes, rules.slots * 2 * rules.user_bytes);
-  place(parts.descriptions, rules.slots * rules.description_bytes);
+  place(parts.words, (1 + sizes.subscriptions) * config.slots);
+  place(parts.tickets, (1 + sizes.subscriptions) * config.slots);
+  place(parts.marks, config.slots);
+  place(parts.keeps, sizes.peers * config.slots);
+  place(parts.records, config.slots);
+  place(parts.notes, config.slots * 2 * config.user_bytes);
+  place(parts.descriptions, config.slots * config.description_bytes);
 }
 
 constexpr std::size_t part_alignment = 128;
@@ -66,20 +66,20 @@ std::size_t protection_unit(Backend backend) {
 
 }  // namespace
 
-Geometry::Geometry(const Rules& given) : rules{given} {
-  check(rules);
-  slot_stride = round_up(rules.slot_bytes, slot_alignment);
-  constants_offset = round_up(rules.slots * slot_stride,
-                              rules.constant_bytes == 0 ? 1 : protection_unit(backend()));
-  pool_bytes = constants_offset + rules.constant_bytes;
+Geometry::Geometry(const ChannelConfig& given) : config{given} {
+  check(config);
+  slot_stride = round_up(config.slot_bytes, slot_alignment);
+  constants_offset = round_up(config.slots * slot_stride,
+                              config.constant_bytes == 0 ? 1 : protection_unit(backend()));
+  pool_bytes = constants_offset + config.constant_bytes;
   require_between("the pool's size in bytes", pool_bytes, 1, limits::pool_bytes);
-  seats = rules.max_peers + 1;
-  collectors = rules.results != 0 ? seats : 1;
-  subscriptions = rules.broadcast != 0 ? limits::subscriptions : 0;
+  peers = config.max_peers + 1;
+  collectors = config.results != 0 ? peers : 1;
+  subscriptions = config.broadcast != 0 ? limits::subscriptions : 0;
   lanes =
-      static_cast<std::size_t>(SlotState::queued) + rules.stages + 2 * collectors + subscriptions;
+      static_cast<std::size_t>(SlotState::queued) + config.stages + 2 * collectors + subscriptions;
   // Whole cache lines, so that two lanes never share one.
-  hint_words = round_up(rules.slots, 512) / 64;
+  hint_words = round_up(config.slots, 512) / 64;
 
   std::size_t end = sizeof(Header);
   Parts kinds;

@@ -8,20 +8,20 @@ namespace baton::detail {
 
 namespace {
 
-constexpr std::uint16_t kept_bit = 1U << events_per_seat;
+constexpr std::uint16_t kept_bit = 1U << events_per_peer;
 
-std::span<std::atomic<std::uint16_t>> marks_of(const Layout& layout, std::size_t seat) {
-  return layout.keeps.subspan(seat * layout.slots(), layout.slots());
+std::span<std::atomic<std::uint16_t>> marks_of(const Layout& layout, std::size_t peer) {
+  return layout.keeps.subspan(peer * layout.slots(), layout.slots());
 }
 
-/// Calls `test(seat, mark)` for each mark on the slot, until it returns true.
+/// Calls `test(peer, mark)` for each mark on the slot, until it returns true.
 template <class Test>
 bool any_mark(const Layout& layout, std::uint32_t slot, Test test) {
-  const std::size_t seats =
-      layout.header.has_keeps.load() == 0 ? 0 : std::max<std::size_t>(layout.seats_used(), 1);
-  for (std::size_t seat = 0; seat < seats; ++seat) {
-    if (auto& mark = marks_of(layout, seat)[slot];
-        mark.load() != 0 && test(static_cast<std::uint8_t>(seat), mark)) {
+  const std::size_t peers =
+      layout.header.has_keeps.load() == 0 ? 0 : std::max<std::size_t>(layout.peers_used(), 1);
+  for (std::size_t peer = 0; peer < peers; ++peer) {
+    if (auto& mark = marks_of(layout, peer)[slot];
+        mark.load() != 0 && test(static_cast<std::uint8_t>(peer), mark)) {
       return true;
     }
   }
@@ -35,13 +35,13 @@ bool has_keeps(const Layout& layout, std::uint32_t slot) {
 }
 
 bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePassed& passed) {
-  return !any_mark(layout, slot, [&](std::uint8_t seat, auto& mark) {
+  return !any_mark(layout, slot, [&](std::uint8_t peer, auto& mark) {
     const std::uint16_t bits = mark.load();
     // A mark has no room for the stamp. One that is yet to come asks about the event as it stands.
-    const std::uint64_t stamp = layout.seats[seat].stamp.load() + 1;
+    const std::uint64_t stamp = layout.peers[peer].stamp.load() + 1;
     bool waits = (bits & kept_bit) != 0;
-    for (std::uint8_t event = 0; event < events_per_seat && !waits; ++event) {
-      waits = (bits >> event & 1) != 0 && !passed({SlotState::free, 0, seat, event, stamp});
+    for (std::uint8_t event = 0; event < events_per_peer && !waits; ++event) {
+      waits = (bits >> event & 1) != 0 && !passed({SlotState::free, 0, peer, event, stamp});
     }
     return waits;
   });
@@ -54,8 +54,8 @@ void clear_keeps(const Layout& layout, std::uint32_t slot) {
   });
 }
 
-void clear_keeps_of_seat(const Layout& layout, std::uint8_t seat) {
-  std::ranges::fill(marks_of(layout, seat), 0);
+void clear_keeps_of_peer(const Layout& layout, std::uint8_t peer) {
+  std::ranges::fill(marks_of(layout, peer), 0);
 }
 
 std::size_t count_kept(const Layout& layout) {
@@ -67,8 +67,8 @@ std::size_t count_kept(const Layout& layout) {
   return count;
 }
 
-Keeper::Keeper(const Layout& layout, std::uint8_t seat)
-    : layout_{layout}, marks_{marks_of(layout, seat)} {}
+Keeper::Keeper(const Layout& layout, std::uint8_t peer)
+    : layout_{layout}, marks_{marks_of(layout, peer)} {}
 
 void Keeper::keep(Slots slots) {
   if (counts_.empty()) {

@@ -1,8 +1,8 @@
-// Slots that a seat still reads after it has handed them on, and that must not be acquired again.
+// Slots that a peer still reads after it has handed them on, and that must not be acquired again.
 //
-// Each seat has one mark for each slot: a bit that says "kept", and a bit for each of its events
+// Each peer has one mark for each slot: a bit that says "kept", and a bit for each of its events
 // that a finished keep still waits for. Only the slot's holder begins a keep. So whoever frees a
-// slot sees all of its keeps, and any number of seats can keep the same one.
+// slot sees all of its keeps, and any number of peers can keep the same one.
 #pragma once
 
 #include <vector>
@@ -11,24 +11,24 @@
 
 namespace baton::detail {
 
-/// Whether any seat has a mark on the slot.
+/// Whether any peer has a mark on the slot.
 bool has_keeps(const Layout& layout, std::uint32_t slot);
 /// Whether all keeps of the slot have finished, and their fences have passed.
 bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePassed& passed);
 /// For the slot's holder, once they have.
 void clear_keeps(const Layout& layout, std::uint32_t slot);
-/// For the owner, once the kernels of a seat's last process cannot run.
-void clear_keeps_of_seat(const Layout& layout, std::uint8_t seat);
-/// The slots that some seat keeps now.
+/// For the owner, once the kernels of a peer's last process cannot run.
+void clear_keeps_of_peer(const Layout& layout, std::uint8_t peer);
+/// The slots that some peer keeps now.
 std::size_t count_kept(const Layout& layout);
 
-/// One seat's own keeps. Not thread-safe.
+/// One peer's own keeps. Not thread-safe.
 class Keeper {
  public:
-  Keeper(const Layout& layout, std::uint8_t seat);
+  Keeper(const Layout& layout, std::uint8_t peer);
 
   void keep(Slots slots);
-  /// Finishes one keep of each slot, behind a fence of this seat.
+  /// Finishes one keep of each slot, behind a fence of this peer.
   void release(Slots slots, SlotWord fence);
   /// Clears the marks whose fence has passed, before their event is recorded for other work.
   void settle(const FencePassed& passed);
@@ -43,7 +43,7 @@ class Keeper {
   std::span<std::atomic<std::uint16_t>> marks_;
   std::vector<std::uint32_t>
       counts_;  ///< By slot: a job that is submitted again can be kept again.
-  std::array<Released, events_per_seat> released_;
+  std::array<Released, events_per_peer> released_;
 };
 
 }  // namespace baton::detail

@@ -11,7 +11,8 @@ bool LaneReader::look(std::size_t wanted) {
   skip_taken();
   if (ready() < wanted) {
     step("look");
-    if (const std::uint64_t changes = board_.lane(lane_).changes.load(); changes != changes_seen_) {
+    if (const std::uint64_t changes = states_.lane(lane_).changes.load();
+        changes != changes_seen_) {
       changes_seen_ = changes;
       scan();
     }
@@ -28,11 +29,11 @@ Slots LaneReader::claim(std::size_t most, SlotWord held, std::uint32_t avoid_fir
     const Entry& entry = ready_[next_ready_];
     if (entry.slot >= avoid_first && entry.slot < avoid_end) {
       changes_seen_ = 0;  // So that the next scan finds it again.
-    } else if (board_.claim(entry.slot, entry.word, held)) {
+    } else if (states_.claim(entry.slot, entry.word, held)) {
       claimed_.push_back(entry.slot);
     }
   }
-  board_.unlist(lane_, claimed_);
+  states_.unlist(lane_, claimed_);
   return claimed_;
 }
 
@@ -46,11 +47,11 @@ void LaneReader::scan() {
   ready_.clear();
   next_ready_ = 0;
   pending_.clear();
-  const std::uint64_t published = board_.lane(lane_).published.load();
-  board_.for_each_listed(lane_, [&](std::uint32_t slot) {
+  const std::uint64_t published = states_.lane(lane_).published.load();
+  states_.for_each_listed(lane_, [&](std::uint32_t slot) {
     step("scan");
-    const SlotWord word = board_.word(slot);
-    const std::uint64_t ticket = board_.ticket(slot);
+    const SlotWord word = states_.word(slot);
+    const std::uint64_t ticket = states_.ticket(slot);
     if (word.lane() == lane_ && ticket < published) {
       pending_.push_back({ticket, word, slot});
     }
@@ -74,9 +75,9 @@ void LaneReader::promote_passed() {
   for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
     const auto members = std::span{pending_}.subspan(end -= group->size, group->size);
     group->passed = fence_passed_(group->word);
-    // The fence of slots that the warden took away may never pass; they go too, to be skipped.
+    // The fence of slots that the monitor took away may never pass; they go too, to be skipped.
     if (!group->passed && std::ranges::none_of(members, [&](auto& entry) {
-          return board_.word(entry.slot) == entry.word;
+          return states_.word(entry.slot) == entry.word;
         })) {
       if (has_died_) {
         changes_seen_ = 0;  // They may be back in their places, as lost.
@@ -108,15 +109,15 @@ void LaneReader::promote_passed() {
 }
 
 void LaneReader::hold_back_overtakers() {
-  std::bitset<256> waiting;  // By the producer's seat.
+  std::bitset<256> waiting;  // By the producer's peer.
   std::vector<std::uint8_t> overtaken;
   std::size_t first = 0;
   for (Group& group : groups_) {
-    const std::uint8_t origin = board_.layout().marks[pending_[first].slot].origin.load();
+    const std::uint8_t origin = states_.layout().marks[pending_[first].slot].origin.load();
     first += group.size;
     if (!group.passed) {
-      if (!waiting[origin] || group.word.seat == warden_seat) {
-        overtaken.push_back(group.word.seat);
+      if (!waiting[origin] || group.word.peer == monitor_index) {
+        overtaken.push_back(group.word.peer);
       }
       waiting.set(origin);
       continue;
@@ -130,7 +131,7 @@ void LaneReader::hold_back_overtakers() {
 
 void LaneReader::skip_taken() {
   while (next_ready_ < ready_.size() &&
-         board_.word(ready_[next_ready_].slot) != ready_[next_ready_].word) {
+         states_.word(ready_[next_ready_].slot) != ready_[next_ready_].word) {
     ++next_ready_;
   }
 }

@@ -12,11 +12,11 @@ namespace baton::detail {
 /// runs short: the cost of a job does not grow with the backlog. Not thread-safe.
 class LaneReader {
  public:
-  LaneReader(const Board& board, LaneId lane, FencePassed fence_passed)
-      : board_{board}, lane_{lane}, fence_passed_{std::move(fence_passed)} {}
+  LaneReader(const SlotStates& states, LaneId lane, FencePassed fence_passed)
+      : states_{states}, lane_{lane}, fence_passed_{std::move(fence_passed)} {}
 
   /// Makes each slot wait for the earlier ones of its producer. It also waits for another's if
-  /// `has_died(the seat behind that fence)`, so that the loss is reported in its turn.
+  /// `has_died(the peer behind that fence)`, so that the loss is reported in its turn.
   void keep_order(std::function<bool(std::uint8_t)> has_died) { has_died_ = std::move(has_died); }
   /// Makes the next look start afresh.
   void forget();
@@ -31,7 +31,7 @@ class LaneReader {
   [[nodiscard]] std::size_t ready() const { return ready_.size() - next_ready_; }
 
  private:
-  using Entry = Board::Resting;
+  using Entry = SlotStates::Resting;
   /// Neighbours in `pending_` that share a fence.
   struct Group {
     std::size_t size;
@@ -44,7 +44,7 @@ class LaneReader {
   void hold_back_overtakers();
   void skip_taken();
 
-  Board board_;
+  SlotStates states_;
   LaneId lane_;
   FencePassed fence_passed_;
   std::function<bool(std::uint8_t)> has_died_;

@@ -31,7 +31,7 @@ using GpuUuid = std::array<unsigned char, 16>;
 using Name = std::array<char, limits::name_length>;
 
 /// The owner's options, which never change. Each process checks and keeps its own copy.
-struct Rules {
+struct ChannelConfig {
   std::uint64_t backend;
   std::uint64_t dispatch;
   std::uint64_t slots;
@@ -56,10 +56,10 @@ struct Rules {
 };
 
 /// What is written before the channel has its name.
-struct Charter {
+struct ChannelInfo {
   std::array<char, 8> magic;  // These two keep their place in every version.
   std::uint32_t version;
-  Rules rules;
+  ChannelConfig config;
   std::uint64_t created_ns;
   ProcessId owner;
   std::int32_t cuda_runtime;
@@ -72,23 +72,23 @@ struct Charter {
 enum class Phase : std::uint32_t { open, draining, closed };
 
 struct Header {
-  Charter charter;
+  ChannelInfo info;
   alignas(128) std::atomic<Phase> phase;
   SmallCounter consumers;      ///< Serving ones, and subscribers.
   SmallCounter producers;      ///< Attached ones.
-  SmallCounter seats_used;     ///< No seat from here on was ever admitted.
+  SmallCounter peers_used;     ///< No peer from here on was ever admitted.
   SmallCounter subscriptions;  ///< A bit for each that has members.
-  SmallCounter retirements;    ///< Grows when a seat's events are retired.
+  SmallCounter retirements;    ///< Grows when a peer's events are retired.
   SmallCounter endings;        ///< Odd while every producer has finished.
   SmallCounter has_deadlines;  ///< Set once any job has had one.
   SmallCounter has_expiries;
   SmallCounter has_keeps;
-  SmallCounter lifting;  ///< Set while the warden has a slot between quarantine and its next lane.
+  SmallCounter lifting;  ///< Set while the monitor has a slot between quarantine and its next lane.
   Counter window;        ///< Slots kept for a large item: see Allocator.
   Counter references_lent;  ///< See Reference.
   Counter references_redeemed;
-  Bell warden_bell;  ///< A seat has changed state.
-  Bell roster_bell;  ///< The warden has changed one.
+  EventCount monitor_wakeup;  ///< A peer has changed state.
+  EventCount peers_changed;   ///< The monitor has changed one.
   alignas(128) Counter submitted;
   Counter admitted;              ///< Slots that `max_queued` has let in: see Share.
   std::array<Counter, 4> ended;  ///< By Outcome.
@@ -99,8 +99,8 @@ struct Header {
 };
 
 ///   vacant -> requested -> admitted -> serving -> left, faulted, dead -> vacant
-/// The seat's process sets requested, serving, left and faulted; the warden sets the others.
-enum class SeatState : std::uint32_t {
+/// The peer's process sets requested, serving, left and faulted; the monitor sets the others.
+enum class PeerPhase : std::uint32_t {
   vacant,
   requested,
   refused,
@@ -111,7 +111,7 @@ enum class SeatState : std::uint32_t {
   dead,
 };
 
-struct SeatRequest {
+struct PeerRequest {
   Role role;
   std::uint8_t latest;
   std::uint32_t max_held;
@@ -133,16 +133,16 @@ struct EventRecord {
   std::array<WordPair, 2> words;
 };
 
-struct alignas(128) SeatRecord {
-  std::atomic<SeatState> state;
+struct alignas(128) PeerRecord {
+  std::atomic<PeerPhase> state;
   SmallCounter incarnation;  ///< Grows when the last process can no longer write.
   SmallCounter ring;         ///< Grows when its events are made or retired; odd while they exist.
-  SmallCounter place;        ///< Its stage, or its subscription.
+  SmallCounter lane_index;   ///< Its stage, or its subscription.
   SmallCounter finished;
   SmallCounter on_gpu;
   SmallCounter mps;
   ProcessId process;
-  SeatRequest request;
+  PeerRequest request;
   Counter pool_address;
   ErrorCode refusal_code;
   std::array<char, limits::message_bytes> message;  ///< Why it was refused, or how it faulted.
@@ -153,12 +153,12 @@ struct alignas(128) SeatRecord {
   /// 0 unless it waits. For a consumer, when it last got work; for a producer, when it began to.
   Counter waiting;
   Counter overdue;
-  alignas(128) std::array<EventRecord, events_per_seat> events;
-  /// By seat, the low byte of the `ring` that this process has open; 0 for none.
+  alignas(128) std::array<EventRecord, events_per_peer> events;
+  /// By peer, the low byte of the `ring` that this process has open; 0 for none.
   std::array<std::atomic<std::uint8_t>, 256> imports;
 };
 
-/// A name that `status` may read while the warden replaces it.
+/// A name that `status` may read while the monitor replaces it.
 struct SharedName {
   std::array<std::atomic<char>, limits::name_length> characters;
 
@@ -170,7 +170,7 @@ struct alignas(128) SubscriptionRecord {
   SharedName group;
   SmallCounter latest;
   Counter missed;
-  Counter missed_told;
+  Counter missed_reported;
   Counter taken_up_to;  ///< One past the highest sequence that a member has received.
 };
 
@@ -196,10 +196,10 @@ struct Lane {
   alignas(128) Counter next_ticket;
   Counter published;  ///< Readers ignore later tickets, so they never see half a hand-over.
   Counter changes;
-  Bell bell;
-  Bell reserve_bell;                    ///< For consumers that are not needed now.
-  alignas(128) SmallCounter last_seat;  ///< The consumer that ran last, or 0.
-  SmallCounter standby_seat;
+  EventCount wakeup;
+  EventCount idle_wakeup;               ///< For consumers that are not needed now.
+  alignas(128) SmallCounter last_peer;  ///< The consumer that ran last, or 0.
+  SmallCounter standby_peer;
   SmallCounter consumers;
 };
 
@@ -210,7 +210,7 @@ struct SlotMarks {
   SmallCounter late_readers;         ///< Those that got it because it was retained.
   std::atomic<std::uint16_t> tails;  ///< The further slots of a large item.
   std::atomic<Outcome> outcome;
-  std::atomic<std::uint8_t> origin;  ///< The seat that submitted it.
+  std::atomic<std::uint8_t> origin;  ///< The peer that submitted it.
 };
 
 /// The rest of a job. Only the slot's holder writes it.
@@ -224,7 +224,7 @@ struct alignas(64) SlotRecord {
   std::uint32_t reply_size;
   std::uint32_t description_size;
   std::uint32_t culprit_incarnation;
-  std::uint8_t culprit_seat;  ///< With the above, the process whose kernels may still write.
+  std::uint8_t culprit_peer;  ///< With the above, the process whose kernels may still write.
   std::uint8_t retry_stage;
   std::atomic<std::uint8_t> retries_allowed;
   std::atomic<std::uint8_t> retries_used;
@@ -233,7 +233,7 @@ struct alignas(64) SlotRecord {
   std::array<char, limits::message_bytes> message;
 };
 
-static_assert(offsetof(Charter, version) == 8 && sizeof(Charter) == 4368);
+static_assert(offsetof(ChannelInfo, version) == 8 && sizeof(ChannelInfo) == 4368);
 static_assert(sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 512);
 
 /// Text in a fixed field: cut to fit, and ended by a zero if it is shorter.

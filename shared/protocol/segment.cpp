@@ -20,21 +20,21 @@ namespace {
 }
 
 Geometry read_geometry(const SegmentFile& file) {
-  if (file.size() < sizeof(Charter)) {
+  if (file.size() < sizeof(ChannelInfo)) {
     fail_damaged(file, "it is too short");
   }
-  const Charter charter = *static_cast<const Charter*>(file.map(0, sizeof(Charter)).get());
-  if (charter.magic != layout_magic) {
+  const ChannelInfo info = *static_cast<const ChannelInfo*>(file.map(0, sizeof(ChannelInfo)).get());
+  if (info.magic != layout_magic) {
     fail_damaged(file, "it does not start with Baton's mark");
   }
-  if (charter.version != layout_version) {
-    fail(ErrorCode::incompatible, "channel \"", file.name(), "\" has layout version ",
-         charter.version, ", but this Baton speaks version ", layout_version,
+  if (info.version != layout_version) {
+    fail(ErrorCode::incompatible, "channel \"", file.name(), "\" has layout version ", info.version,
+         ", but this Baton speaks version ", layout_version,
          "; use the same Baton release in every process, or `baton clean` if its owner is dead");
   }
   std::optional<Geometry> geometry;
   try {
-    geometry.emplace(charter.rules);
+    geometry.emplace(info.config);
   } catch (const Error& error) {
     fail_damaged(file, error.what());
   }
@@ -45,11 +45,11 @@ Geometry read_geometry(const SegmentFile& file) {
 }
 
 /// Removes what else a dead owner left.
-void remove_belongings(const SegmentFile& file) {
+void remove_files_of(const SegmentFile& file) {
   try {
     const auto dead = Segment::adopt({file.name(), file.reopen()});
     // Only the process that creates IPC events has such files.
-    if (const ProcessId owner = dead->header().charter.owner; is_visible(owner)) {
+    if (const ProcessId owner = dead->header().info.owner; is_visible(owner)) {
       remove_driver_files(owner.pid);
     }
     remove_socket_if_dead(dead->socket());
@@ -66,13 +66,13 @@ void remove_belongings(const SegmentFile& file) {
 std::shared_ptr<Segment> Segment::create(std::string_view name, const Geometry& geometry) {
   auto segment =
       std::make_shared<Segment>(SegmentFile::create(name, geometry.file_bytes()), geometry);
-  Charter& charter = segment->header().charter;
-  charter.magic = layout_magic;
-  charter.version = layout_version;
-  charter.rules = geometry.rules;
-  charter.created_ns = to_nanoseconds(Clock::now());
-  charter.owner = this_process();
-  Board{segment->layout()}.free_all();
+  ChannelInfo& info = segment->header().info;
+  info.magic = layout_magic;
+  info.version = layout_version;
+  info.config = geometry.config;
+  info.created_ns = to_nanoseconds(Clock::now());
+  info.owner = this_process();
+  SlotStates{segment->layout()}.free_all();
   return segment;
 }
 
@@ -126,7 +126,7 @@ bool remove_if_dead(std::string_view name) {
          "\" and is stuck; end it, or choose another name");
   }
   // First, as only the segment tells where they are.
-  remove_belongings(*file);
+  remove_files_of(*file);
   step("name.unlink");
   return file->unlink();
 }

@@ -8,7 +8,7 @@
 
 namespace baton::detail {
 
-/// A mapped segment whose charter has been checked. It keeps its own copy of what bounds depend on.
+/// A mapped segment whose info has been checked. It keeps its own copy of what bounds depend on.
 class Segment {
  public:
   /// A new, unnamed segment with all its slots free.
@@ -24,10 +24,10 @@ class Segment {
   [[nodiscard]] Header& header() const { return layout_.header; }
   [[nodiscard]] Backend backend() const { return layout_.geometry.backend(); }
   [[nodiscard]] Dispatch dispatch() const {
-    return static_cast<Dispatch>(layout_.rules().dispatch);
+    return static_cast<Dispatch>(layout_.config().dispatch);
   }
   /// Empty if peers attach without one.
-  [[nodiscard]] std::string socket() const { return load_text(header().charter.socket); }
+  [[nodiscard]] std::string socket() const { return load_text(header().info.socket); }
   [[nodiscard]] bool owner_alive() const { return file_.is_locked(LockByte::owner); }
 
  private:

@@ -27,18 +27,18 @@ void for_each_mask(Slots slots, Apply apply) {
 
 }  // namespace
 
-Board::Board(const Layout& layout)
+SlotStates::SlotStates(const Layout& layout)
     : layout_{&layout},
       words_{layout.words.first(layout.slots())},
       tickets_{layout.tickets.first(layout.slots())} {}
 
-Board::Board(const Layout& layout, std::size_t subscription)
+SlotStates::SlotStates(const Layout& layout, std::size_t subscription)
     : layout_{&layout},
       subscription_{subscription},
       words_{layout.words.subspan((1 + subscription) * layout.slots(), layout.slots())},
       tickets_{layout.tickets.subspan((1 + subscription) * layout.slots(), layout.slots())} {}
 
-std::size_t Board::index_of(LaneId lane) const {
+std::size_t SlotStates::index_of(LaneId lane) const {
   const Geometry& sizes = layout_->geometry;
   if (subscription_) {
     return sizes.lanes - 1 - *subscription_;
@@ -49,33 +49,35 @@ std::size_t Board::index_of(LaneId lane) const {
   }
   // An address may come from a damaged word, and must not lead out of the segment.
   if (lane.state == SlotState::queued) {
-    return first_stage + std::min<std::size_t>(lane.address, sizes.rules.stages - 1);
+    return first_stage + std::min<std::size_t>(lane.address, sizes.config.stages - 1);
   }
-  return first_stage + sizes.rules.stages + (lane.state == SlotState::done ? 0 : 1) +
+  return first_stage + sizes.config.stages + (lane.state == SlotState::done ? 0 : 1) +
          2 * std::min<std::size_t>(lane.address, sizes.collectors - 1);
 }
 
-Bell& Board::bell_of(LaneId lane) const {
+EventCount& SlotStates::wakeup_of(LaneId lane) const {
   if (lane.state == SlotState::queued) {
-    return this->lane(lane).bell;
+    return this->lane(lane).wakeup;
   }
   // A producer waits either for its results, or for anything that leads to a free slot.
-  const bool is_result = layout_->rules().results != 0 && lane.state >= SlotState::done;
-  return Board{*layout_}.lane(is_result ? LaneId{SlotState::done, lane.address} : LaneId{}).bell;
+  const bool is_result = layout_->config().results != 0 && lane.state >= SlotState::done;
+  return SlotStates{*layout_}
+      .lane(is_result ? LaneId{SlotState::done, lane.address} : LaneId{})
+      .wakeup;
 }
 
-SlotWord Board::held_by(std::uint8_t seat, LaneId state, Instant now) {
-  return {state.state, state.address, seat, no_event,
+SlotWord SlotStates::held_by(std::uint8_t peer, LaneId state, Instant now) {
+  return {state.state, state.address, peer, no_event,
           to_nanoseconds(now) / 1000 & SlotWord::stamp_mask};
 }
 
-std::chrono::microseconds Board::held_for(SlotWord word, Instant now) {
-  const std::uint64_t stamp = held_by(word.seat, word.lane(), now).stamp;
+std::chrono::microseconds SlotStates::held_for(SlotWord word, Instant now) {
+  const std::uint64_t stamp = held_by(word.peer, word.lane(), now).stamp;
   return std::chrono::microseconds{
       reached(stamp, word.stamp) ? (stamp - word.stamp) & SlotWord::stamp_mask : 0};
 }
 
-bool Board::claim(std::uint32_t slot, SlotWord seen, SlotWord held) const {
+bool SlotStates::claim(std::uint32_t slot, SlotWord seen, SlotWord held) const {
   std::uint64_t expected = seen.pack();
   Counter& word = words_[slot];
   step("claim");
@@ -84,14 +86,14 @@ bool Board::claim(std::uint32_t slot, SlotWord seen, SlotWord held) const {
          word.compare_exchange_strong(expected, held.pack());  // [hand-over]
 }
 
-void Board::unlist(LaneId lane, Slots slots) const {
+void SlotStates::unlist(LaneId lane, Slots slots) const {
   for_each_mask(slots, [&](std::uint32_t group, std::uint64_t mask) {
     step("unlist");
     hints(lane)[group].fetch_and(~mask);
   });
 }
 
-bool Board::seize(std::uint32_t slot, SlotWord seen, SlotWord held) const {
+bool SlotStates::seize(std::uint32_t slot, SlotWord seen, SlotWord held) const {
   if (!claim(slot, seen, held)) {
     return false;
   }
@@ -101,25 +103,25 @@ bool Board::seize(std::uint32_t slot, SlotWord seen, SlotWord held) const {
   return true;
 }
 
-void Board::hand_over(Slots slots, SlotWord resting) const {
+void SlotStates::hand_over(Slots slots, SlotWord resting) const {
   if (subscription_ && resting.state != SlotState::queued) {
     for (const std::uint32_t slot : slots) {
       step("hand_over.word");
       words_[slot].store(resting.pack(), std::memory_order_release);
     }
-    bell_of(resting.lane()).ring();
+    wakeup_of(resting.lane()).notify();
     return;
   }
   resting.state == SlotState::free ? free(slots, resting) : enlist(slots, resting);
 }
 
-void Board::free(Slots slots, SlotWord resting) const {
+void SlotStates::free(Slots slots, SlotWord resting) const {
   const auto is_kept = [&](std::uint32_t slot) { return has_keeps(*layout_, slot); };
   std::vector<std::uint32_t> sorted;
   if (layout_->header.has_keeps.load() != 0 && std::ranges::any_of(slots, is_kept)) {
     sorted.assign(slots.begin(), slots.end());
     const Slots kept = std::ranges::stable_partition(sorted, std::not_fn(is_kept));
-    for (const std::uint32_t slot : layout_->rules().broadcast != 0 ? kept : Slots{}) {
+    for (const std::uint32_t slot : layout_->config().broadcast != 0 ? kept : Slots{}) {
       // It was never sent, and must not pass for a buffer that was.
       layout_->marks[slot].outcome.store(Outcome::failed);
     }
@@ -134,7 +136,7 @@ void Board::free(Slots slots, SlotWord resting) const {
   enlist(slots, resting);
 }
 
-void Board::free_tails(std::uint32_t head, SlotWord resting) const {
+void SlotStates::free_tails(std::uint32_t head, SlotWord resting) const {
   // Some may not be the item's: its last holder can have died while taking or freeing them.
   std::vector<std::uint32_t> tails;
   for (std::uint32_t slot = head + 1, end = head + layout_->span_of(head); slot < end; ++slot) {
@@ -146,7 +148,7 @@ void Board::free_tails(std::uint32_t head, SlotWord resting) const {
   layout_->marks[head].tails.store(0, std::memory_order_relaxed);
 }
 
-void Board::enlist(Slots slots, SlotWord resting) const {
+void SlotStates::enlist(Slots slots, SlotWord resting) const {
   step("hand_over.ticket");
   std::uint64_t ticket = lane(resting.lane()).next_ticket.fetch_add(slots.size());
   const std::uint64_t packed = resting.pack();
@@ -159,7 +161,7 @@ void Board::enlist(Slots slots, SlotWord resting) const {
   publish(resting.lane(), slots, ticket);
 }
 
-void Board::put_back(Slots slots, SlotWord resting) const {
+void SlotStates::put_back(Slots slots, SlotWord resting) const {
   for (const std::uint32_t slot : slots) {
     step("hand_over.word");
     words_[slot].store(resting.pack(), std::memory_order_release);
@@ -167,11 +169,11 @@ void Board::put_back(Slots slots, SlotWord resting) const {
   relist(resting.lane(), slots);
 }
 
-void Board::relist(LaneId lane, Slots slots) const {
+void SlotStates::relist(LaneId lane, Slots slots) const {
   publish(lane, slots, this->lane(lane).next_ticket.load());
 }
 
-void Board::publish(LaneId id, Slots slots, std::uint64_t end_ticket) const {
+void SlotStates::publish(LaneId id, Slots slots, std::uint64_t end_ticket) const {
   for_each_mask(slots, [&](std::uint32_t group, std::uint64_t mask) {
     step("hand_over.hint");
     hints(id)[group].fetch_or(mask);
@@ -181,16 +183,16 @@ void Board::publish(LaneId id, Slots slots, std::uint64_t end_ticket) const {
   raise_to(target.published, end_ticket);
   step("hand_over.announce");
   target.changes.fetch_add(1);
-  bell_of(id).ring();
+  wakeup_of(id).notify();
 }
 
-void Board::free_all() const {
+void SlotStates::free_all() const {
   std::vector<std::uint32_t> all(words_.size());
   std::iota(all.begin(), all.end(), 0);
   hand_over(all, {});
 }
 
-std::vector<Board::Resting> Board::resting(LaneId lane) const {
+std::vector<SlotStates::Resting> SlotStates::resting(LaneId lane) const {
   std::vector<Resting> found;
   for_each_listed(lane, [&](std::uint32_t slot) {
     if (const SlotWord seen = word(slot); seen.lane() == lane) {
@@ -201,7 +203,7 @@ std::vector<Board::Resting> Board::resting(LaneId lane) const {
   return found;
 }
 
-std::size_t Board::count_listed(LaneId lane) const {
+std::size_t SlotStates::count_listed(LaneId lane) const {
   std::size_t count = 0;
   for (const Counter& bits : hints(lane)) {
     count += static_cast<std::size_t>(std::popcount(bits.load()));

@@ -20,11 +20,11 @@ using FencePassed = std::function<bool(SlotWord)>;
 /// Each lane has a hint bit for each slot, to find work without reading every word. A bit is set
 /// after the slot enters the lane, and cleared only by the slot's holder. So a stale bit is
 /// harmless, and one is missing only if the last holder died: `relist` mends that.
-class Board {
+class SlotStates {
  public:
-  explicit Board(const Layout& layout);
+  explicit SlotStates(const Layout& layout);
   /// The words of one subscription of a broadcast. Only `queued` is a lane there.
-  Board(const Layout& layout, std::size_t subscription);
+  SlotStates(const Layout& layout, std::size_t subscription);
 
   [[nodiscard]] const Layout& layout() const { return *layout_; }
   [[nodiscard]] Lane& lane(LaneId id) const { return layout_->lanes[index_of(id)]; }
@@ -35,8 +35,8 @@ class Board {
     return tickets_[slot].load(std::memory_order_relaxed);
   }
 
-  /// The word of a slot that `seat` claims now.
-  [[nodiscard]] static SlotWord held_by(std::uint8_t seat, LaneId state, Instant now);
+  /// The word of a slot that `peer` claims now.
+  [[nodiscard]] static SlotWord held_by(std::uint8_t peer, LaneId state, Instant now);
   [[nodiscard]] static std::chrono::microseconds held_for(SlotWord word, Instant now);
 
   /// Takes the slot if it is still as `seen`. The caller must then `unlist` it.
@@ -49,7 +49,7 @@ class Board {
   void hand_over(Slots slots, SlotWord resting) const;
   /// Returns slots to the lane that they were claimed from, each to its old place in the order.
   void put_back(Slots slots, SlotWord resting) const;
-  /// Finishes a hand-over that a dead seat may have left half done.
+  /// Finishes a hand-over that a dead peer may have left half done.
   void relist(LaneId lane, Slots slots) const;
   void free_all() const;
   /// For a word outside any lane, which nobody else writes meanwhile.
@@ -84,7 +84,7 @@ class Board {
     return layout_->hints.subspan(index_of(lane) * words, words);
   }
   [[nodiscard]] std::size_t index_of(LaneId lane) const;
-  [[nodiscard]] Bell& bell_of(LaneId lane) const;
+  [[nodiscard]] EventCount& wakeup_of(LaneId lane) const;
   void free(Slots slots, SlotWord resting) const;
   void free_tails(std::uint32_t head, SlotWord resting) const;
   void enlist(Slots slots, SlotWord resting) const;
@@ -105,12 +105,12 @@ void for_each_subscription(const Layout& layout, std::uint32_t bits, Visit visit
   }
 }
 
-inline void ring_every_bell(const Layout& layout) {
+inline void wake_all(const Layout& layout) {
   for (Lane& lane : layout.lanes) {
-    lane.bell.ring();
-    lane.reserve_bell.ring();
+    lane.wakeup.notify();
+    lane.idle_wakeup.notify();
   }
-  layout.header.roster_bell.ring();
+  layout.header.peers_changed.notify();
 }
 
 /// Whether the job in a slot has outlived a limit such as its expiry; 0 is no limit.

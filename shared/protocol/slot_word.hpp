@@ -6,8 +6,8 @@
 
 namespace baton::detail {
 
-/// A slot either rests in a lane, where anyone entitled may claim it, or is held by one seat.
-/// A claim is one compare-and-swap; only the holder moves the slot on, or the warden if it died.
+/// A slot either rests in a lane, where anyone entitled may claim it, or is held by one peer.
+/// A claim is one compare-and-swap; only the holder moves the slot on, or the monitor if it died.
 ///
 ///   from           held as     to                             by         if that process dies
 ///   free           writing     queued, published, free        producer   quarantined
@@ -16,13 +16,13 @@ namespace baton::detail {
 ///   done           reading     queued, free                   producer   quarantined
 ///   lost           reading     quarantined                    producer   quarantined
 ///   published      reading     free                           producer   quarantined
-///   any            repairing   any                            warden     the channel ends
+///   any            repairing   any                            monitor     the channel ends
 ///
 /// A slot that rests behind a dead process's fence counts as held by it, unless the fence passed.
 ///
 /// Each subscription of a broadcast has a second word for every slot, with the same moves: queued
 /// by the publisher, working in a subscriber, then done, or free if it was dropped. A published
-/// slot is freed when all of these have ended. Any slot that a seat keeps (see keeps.hpp) also
+/// slot is freed when all of these have ended. Any slot that a peer keeps (see keeps.hpp) also
 /// rests as published where it would have been freed.
 enum class SlotState : std::uint8_t {
   free,
@@ -41,14 +41,14 @@ enum class SlotState : std::uint8_t {
 
 constexpr bool is_resting(SlotState state) { return state < SlotState::writing; }
 
-inline constexpr std::uint8_t owner_seat = 0;
-inline constexpr std::uint8_t warden_seat = 255;
-inline constexpr std::uint8_t events_per_seat = 8;
+inline constexpr std::uint8_t owner_index = 0;
+inline constexpr std::uint8_t monitor_index = 255;
+inline constexpr std::uint8_t events_per_peer = 8;
 inline constexpr std::uint8_t no_event = 15;
 
 struct LaneId {
   SlotState state = SlotState::free;
-  /// For queued, the stage; for done and lost, the seat that collects. A working slot keeps it.
+  /// For queued, the stage; for done and lost, the peer that collects. A working slot keeps it.
   std::uint8_t address = 0;
 
   auto operator<=>(const LaneId&) const = default;
@@ -57,24 +57,24 @@ struct LaneId {
 /// The whole truth about a slot, in one atomic word.
 ///
 ///   63    60 59     52 51    44 43    40 39                0
-///   | state | address |  seat  | event  |      stamp       |
+///   | state | address |  peer  | event  |      stamp       |
 ///
-/// In a resting slot (seat, event, stamp) is the fence that the slot waits for. A seat never
+/// In a resting slot (peer, event, stamp) is the fence that the slot waits for. A peer never
 /// repeats a stamp, not even after a change of process, so a stale claim always fails.
-/// In a held slot `seat` is the holder, and `stamp` the microsecond of its claim.
+/// In a held slot `peer` is the holder, and `stamp` the microsecond of its claim.
 /// In a tail, `stamp` is the item's first slot.
 struct SlotWord {
   static constexpr std::uint64_t stamp_mask = (std::uint64_t{1} << 40) - 1;
 
   SlotState state = SlotState::free;
   std::uint8_t address = 0;
-  std::uint8_t seat = owner_seat;
+  std::uint8_t peer = owner_index;
   std::uint8_t event = no_event;
   std::uint64_t stamp = 0;
 
   [[nodiscard]] constexpr std::uint64_t pack() const {
     return std::uint64_t{static_cast<std::uint8_t>(state)} << 60 | std::uint64_t{address} << 52 |
-           std::uint64_t{seat} << 44 | std::uint64_t{event} << 40 | (stamp & stamp_mask);
+           std::uint64_t{peer} << 44 | std::uint64_t{event} << 40 | (stamp & stamp_mask);
   }
 
   static constexpr SlotWord unpack(std::uint64_t word) {
@@ -84,13 +84,13 @@ struct SlotWord {
   }
 
   static constexpr SlotWord tail_of(std::uint32_t head) {
-    return {SlotState::tail, 0, warden_seat, no_event, head};
+    return {SlotState::tail, 0, monitor_index, no_event, head};
   }
 
   [[nodiscard]] constexpr LaneId lane() const { return {state, address}; }
   /// The same fence, in another lane.
   [[nodiscard]] constexpr SlotWord in(LaneId other) const {
-    return {other.state, other.address, seat, event, stamp};
+    return {other.state, other.address, peer, event, stamp};
   }
 
   bool operator==(const SlotWord&) const = default;

@@ -29,39 +29,40 @@ std::size_t& count_for(SlotCounts& counts, SlotState state) {
   }
 }
 
-PeerState peer_state(const SeatRecord& record, SeatState state, bool locked) {
-  if (state == SeatState::left) {
+PeerState peer_state(const PeerRecord& record, PeerPhase state, bool locked) {
+  if (state == PeerPhase::left) {
     return PeerState::left;
   }
   const ProcessState process = state_of(record.process);
   if (process == ProcessState::zombie) {
     return PeerState::zombie;
   }
-  if (!locked || state == SeatState::dead || process == ProcessState::gone ||
+  if (!locked || state == PeerPhase::dead || process == ProcessState::gone ||
       process == ProcessState::exiting) {
     return PeerState::dead;
   }
   if (process == ProcessState::stopped) {
     return PeerState::stopped;
   }
-  if (state == SeatState::faulted) {
+  if (state == PeerPhase::faulted) {
     return PeerState::faulted;
   }
-  if (state != SeatState::serving) {
+  if (state != PeerPhase::serving) {
     return PeerState::starting;
   }
   return record.held.load() == 0 ? PeerState::idle : PeerState::working;
 }
 
-PeerStatus describe_peer(const Segment& segment, std::size_t seat, SeatState state) {
-  const SeatRecord& record = segment.layout().seats[seat];
-  const LockByte lock = seat == owner_seat ? LockByte::owner : seat_lock(seat);
+PeerStatus describe_peer(const Segment& segment, std::size_t index, PeerPhase state) {
+  const PeerRecord& record = segment.layout().peers[index];
+  const LockByte lock = index == owner_index ? LockByte::owner : peer_lock(index);
   PeerStatus peer;
-  peer.seat = seat;
+  peer.seat = index;
   peer.pid = static_cast<int>(record.process.pid);
   peer.state = peer_state(record, state, segment.file().is_locked(lock));
-  peer.role = seat == owner_seat ? Role::producer : std::min(record.request.role, Role::subscriber);
-  peer.stage = record.place.load();
+  peer.role =
+      index == owner_index ? Role::producer : std::min(record.request.role, Role::subscriber);
+  peer.stage = record.lane_index.load();
   peer.jobs = record.jobs.load();
   peer.pool_address = record.pool_address.load();
   peer.mps = record.mps.load() != 0;
@@ -70,13 +71,13 @@ PeerStatus describe_peer(const Segment& segment, std::size_t seat, SeatState sta
 
 using Peers = std::vector<std::optional<PeerStatus>>;
 
-void note_leases(const Board& board, Peers& peers, Instant now) {
-  for (std::uint32_t slot = 0; slot < board.layout().slots(); ++slot) {
-    const SlotWord word = board.word(slot);
-    if (!is_resting(word.state) && word.seat < peers.size() && peers[word.seat]) {
-      PeerStatus& holder = *peers[word.seat];
+void note_leases(const SlotStates& states, Peers& peers, Instant now) {
+  for (std::uint32_t slot = 0; slot < states.layout().slots(); ++slot) {
+    const SlotWord word = states.word(slot);
+    if (!is_resting(word.state) && word.peer < peers.size() && peers[word.peer]) {
+      PeerStatus& holder = *peers[word.peer];
       holder.held_slots.push_back(slot);
-      holder.oldest_lease = std::max(holder.oldest_lease, Board::held_for(word, now));
+      holder.oldest_lease = std::max(holder.oldest_lease, SlotStates::held_for(word, now));
     }
   }
 }
@@ -93,12 +94,12 @@ JobCounts count_jobs(const Header& header) {
 }  // namespace
 
 SlotCounts count_slots(const Layout& layout) {
-  const Board board{layout};
+  const SlotStates states{layout};
   SlotCounts counts{.total = layout.slots()};
   auto state = SlotState::writing;
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
     // A large item's tails count as its first slot does.
-    const SlotState own = board.word(slot).state;
+    const SlotState own = states.word(slot).state;
     state = own == SlotState::tail ? state : own;
     ++count_for(counts, state);
   }
@@ -113,42 +114,42 @@ ChannelStatus take_snapshot(const Segment& segment) {
   status.name = segment.name();
   status.backend = segment.backend();
   if (status.backend != Backend::host) {
-    status.gpu_uuid = spell_uuid(header.charter.gpu);
+    status.gpu_uuid = spell_uuid(header.info.gpu);
   }
   status.socket = segment.socket();
   status.dispatch = segment.dispatch();
-  status.stages = layout.rules().stages;
-  status.broadcast = layout.rules().broadcast != 0;
-  status.retain = layout.rules().retain != 0;
-  status.max_producers = layout.rules().max_producers;
-  status.slot_bytes = layout.rules().slot_bytes;
+  status.stages = layout.config().stages;
+  status.broadcast = layout.config().broadcast != 0;
+  status.retain = layout.config().retain != 0;
+  status.max_producers = layout.config().max_producers;
+  status.slot_bytes = layout.config().slot_bytes;
   status.owner_alive = segment.owner_alive();
-  status.age = duration_cast<std::chrono::microseconds>(time_since(header.charter.created_ns, now));
+  status.age = duration_cast<std::chrono::microseconds>(time_since(header.info.created_ns, now));
   status.consumers_lost = header.consumers_lost.load();
   status.jobs = count_jobs(header);
   status.p50_us = header.latency.quantile_us(0.5);
   status.p99_us = header.latency.quantile_us(0.99);
   status.latencies = header.latency.buckets();
 
-  Peers peers(layout.seats.size());
-  for (std::size_t seat = 0; seat < peers.size(); ++seat) {
-    const SeatState state = layout.seats[seat].state.load();
-    if (seat == owner_seat || state != SeatState::vacant) {
-      peers[seat] = describe_peer(segment, seat, state);
+  Peers peers(layout.peers.size());
+  for (std::size_t index = 0; index < peers.size(); ++index) {
+    const PeerPhase state = layout.peers[index].state.load();
+    if (index == owner_index || state != PeerPhase::vacant) {
+      peers[index] = describe_peer(segment, index, state);
     }
   }
   status.slots = count_slots(layout);
-  note_leases(Board{layout}, peers, now);
+  note_leases(SlotStates{layout}, peers, now);
   for_each_subscription(layout, header.subscriptions.load(), [&](std::size_t index) {
-    const Board board{layout, index};
+    const SlotStates states{layout, index};
     const SubscriptionRecord& record = layout.subscriptions[index];
-    note_leases(board, peers, now);
-    status.subscriptions.push_back({index, record.group.load(),
-                                    record.latest.load() != 0 ? Delivery::latest : Delivery::every,
-                                    board.count_listed({SlotState::queued}), record.missed.load()});
+    note_leases(states, peers, now);
+    status.subscriptions.push_back(
+        {index, record.group.load(), record.latest.load() != 0 ? Delivery::latest : Delivery::every,
+         states.count_listed({SlotState::queued}), record.missed.load()});
   });
-  status.owner = std::move(peers[owner_seat].value());
-  for (auto& peer : std::span{peers}.subspan(owner_seat + 1)) {
+  status.owner = std::move(peers[owner_index].value());
+  for (auto& peer : std::span{peers}.subspan(owner_index + 1)) {
     if (peer) {
       (peer->role == Role::producer ? status.clients : status.consumers)
           .push_back(std::move(*peer));
@@ -162,8 +163,8 @@ ChannelStatus take_snapshot(const Segment& segment) {
 std::optional<baton::ChannelStatus> baton::inspect(std::string_view name,
                                                    const std::string& socket) {
   if (!socket.empty()) {
-    const auto visit = detail::visit_socket(socket, name, detail::Purpose::look);
-    return visit ? std::optional{detail::take_snapshot(*visit->segment)} : std::nullopt;
+    const auto connection = detail::connect_by_socket(socket, name, detail::Purpose::look);
+    return connection ? std::optional{detail::take_snapshot(*connection->segment)} : std::nullopt;
   }
   auto file = detail::SegmentFile::open(name);
   if (!file) {

@@ -13,7 +13,7 @@ namespace baton::vector_add {
 
 namespace {
 
-class HostWorkbench final : public Workbench {
+class HostStreamContext final : public StreamContext {
  public:
   [[nodiscard]] Stream stream() const override { return nullptr; }
 
@@ -42,9 +42,9 @@ class HostWorkbench final : public Workbench {
 #if BATON_WITH_CUDA
 using detail::check_cuda;
 
-class GpuWorkbench final : public Workbench {
+class GpuStreamContext final : public StreamContext {
  public:
-  explicit GpuWorkbench(int device) {
+  explicit GpuStreamContext(int device) {
     check_cuda(cudaSetDevice(detail::Gpu{device}.ordinal()), "use the GPU");
     stream_ = detail::make_stream();
   }
@@ -87,15 +87,15 @@ class GpuWorkbench final : public Workbench {
 
 }  // namespace
 
-std::unique_ptr<Workbench> Workbench::open(const Place& place) {
+std::unique_ptr<StreamContext> StreamContext::open(const Place& place) {
   if (place.backend != Backend::host) {
 #if BATON_WITH_CUDA
-    return std::make_unique<GpuWorkbench>(place.device);
+    return std::make_unique<GpuStreamContext>(place.device);
 #else
     static_cast<void>(list_gpus());  // Throws, with the reason.
 #endif
   }
-  return std::make_unique<HostWorkbench>();
+  return std::make_unique<HostStreamContext>();
 }
 
 }  // namespace baton::vector_add

@@ -17,10 +17,10 @@ using Seconds = std::chrono::duration<double>;
 
 /// One stream on a GPU, or the calling thread on the host, with the copies and timing that the
 /// vector-add programs need. For a GPU it makes that the thread's current device.
-class Workbench {
+class StreamContext {
  public:
-  static std::unique_ptr<Workbench> open(const Place& place);
-  virtual ~Workbench() = default;
+  static std::unique_ptr<StreamContext> open(const Place& place);
+  virtual ~StreamContext() = default;
 
   [[nodiscard]] virtual Stream stream() const = 0;
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;

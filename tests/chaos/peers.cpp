@@ -24,8 +24,8 @@ class Auditor {
  public:
   Auditor(const Stage& stage, std::uint64_t first_job)
       : stage_{stage},
-        bench_{Workbench::open({stage.options.backend})},
-        workload_{make_checked_workload(stage.options.backend, *bench_, job_of(stage), {},
+        context_{StreamContext::open({stage.options.backend})},
+        workload_{make_checked_workload(stage.options.backend, *context_, job_of(stage), {},
                                         stage.options.stages)},
         next_job_{first_job} {}
 
@@ -57,7 +57,8 @@ class Auditor {
 
  private:
   bool submit(Producer& producer) {
-    auto batch = producer.acquire_batch(bench_->stream(), 32, stage_.options.broadcast ? 5ms : 0ms);
+    auto batch =
+        producer.acquire_batch(context_->stream(), 32, stage_.options.broadcast ? 5ms : 0ms);
     if (batch) {
       workload_->fill(*batch, next_job_);
       for (const WriteView slot : *batch) {
@@ -72,7 +73,7 @@ class Auditor {
   }
 
   bool collect(Producer& producer) {
-    auto results = producer.collect_batch(bench_->stream(), limits::batch, 2ms);
+    auto results = producer.collect_batch(context_->stream(), limits::batch, 2ms);
     if (!results) {
       return results.status() != Status::owner_lost;
     }
@@ -89,7 +90,7 @@ class Auditor {
   }
 
   const Stage& stage_;
-  std::unique_ptr<Workbench> bench_;
+  std::unique_ptr<StreamContext> context_;
   std::unique_ptr<Workload> workload_;
   std::uint64_t next_job_;
   std::unordered_set<std::uint64_t> in_flight_;

@@ -24,7 +24,7 @@ void damage(const Layout& layout, std::span<const std::uint8_t> changes) {
   using std::as_writable_bytes;
   const std::array<std::span<std::byte>, 13> parts{
       as_writable_bytes(std::span{&layout.header, 1}).first(offsetof(Header, latency)),
-      as_writable_bytes(layout.seats),
+      as_writable_bytes(layout.peers),
       as_writable_bytes(layout.subscriptions),
       as_writable_bytes(layout.constants),
       as_writable_bytes(layout.lanes),
@@ -51,11 +51,11 @@ void touch(const void* memory, std::size_t bytes) {
   }
 }
 
-void read_slot(Seat& seat, std::uint32_t slot) {
-  const ResultView view{{&seat, slot}};
+void read_slot(Peer& peer, std::uint32_t slot) {
+  const ResultView view{{&peer, slot}};
   const auto inside = [&](std::size_t offset, std::size_t bytes) {
-    if (slot * seat.layout().geometry.slot_stride + offset + bytes >
-        seat.layout().geometry.pool_bytes) {
+    if (slot * peer.layout().geometry.slot_stride + offset + bytes >
+        peer.layout().geometry.pool_bytes) {
       std::abort();
     }
   };
@@ -78,43 +78,43 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string name = "fuzz-" + std::to_string(getpid());
   const bool broadcast = size % 2 == 0;
   const std::uint64_t value = 0;
-  const auto seat = found_channel(name,
-                                  {.slots = 4,
-                                   .slot_bytes = 512,
-                                   .backend = Backend::host,
-                                   .stages = broadcast ? 1U : 2U,
-                                   .broadcast = broadcast,
-                                   .retain = broadcast,
-                                   .max_producers = 2,
-                                   .max_peers = 2,
-                                   .description_bytes = 64,
-                                   .constants = {{"c", {DType::uint64, {}}, &value}}},
-                                  true);
-  const Layout& layout = seat->layout();
-  SlotView{{seat.get(), 0}}.add_tensor("x", {DType::float32, {2, 2}});
+  const auto peer = create_channel(name,
+                                   {.slots = 4,
+                                    .slot_bytes = 512,
+                                    .backend = Backend::host,
+                                    .stages = broadcast ? 1U : 2U,
+                                    .broadcast = broadcast,
+                                    .retain = broadcast,
+                                    .max_producers = 2,
+                                    .max_peers = 2,
+                                    .description_bytes = 64,
+                                    .constants = {{"c", {DType::uint64, {}}, &value}}},
+                                   true);
+  const Layout& layout = peer->layout();
+  SlotView{{peer.get(), 0}}.add_tensor("x", {DType::float32, {2, 2}});
   damage(layout, {data, size});
 
   const Instant now = Clock::now();
-  if (seat->segment().file().link()) {
+  if (peer->segment().file().link()) {
     refusable([&] { static_cast<void>(inspect(name)); });
-    seat->segment().file().unlink();
+    peer->segment().file().unlink();
   }
   refusable([&] {
-    const Constant constant = seat->constant("c");
+    const Constant constant = peer->constant("c");
     touch(constant.data(), constant.tensor().bytes());
   });
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
-    read_slot(*seat, slot);
+    read_slot(*peer, slot);
   }
-  Repairs repairs{layout, [&](SlotWord fence) { return seat->passed(fence); }};
+  Repairs repairs{layout, [&](SlotWord fence) { return peer->passed(fence); }};
   repairs.take_over(1, Role::consumer, "died");
   repairs.take_over(2, Role::producer, "died");
   repairs.end_quarantines();
   repairs.give_up_retries();
-  overdue_jobs(*seat, now);
-  cancel_queued(*seat, [](std::uint32_t) { return true; }, true);
-  Inbox{*seat, owner_seat, false}.discard(now);
-  Allocator allocator{*seat};
+  overdue_jobs(*peer, now);
+  cancel_queued(*peer, [](std::uint32_t) { return true; }, true);
+  ResultQueue{*peer, owner_index, false}.discard(now);
+  Allocator allocator{*peer};
   allocator.take_span(2, true, nullptr, now);
   allocator.take_singles(4, nullptr, now);
   return 0;

@@ -104,11 +104,11 @@ TEST(Refusal, of_bad_names_and_of_options_past_their_limits) {
 }
 
 TEST(Refusal, of_a_peer_on_another_cuda) {
-  Rules rules{};
-  rules.slots = rules.slot_bytes = rules.stages = rules.max_peers = rules.max_producers = 1;
-  const auto segment = Segment::create("unnamed", Geometry{rules});
-  segment->header().charter.cuda_runtime = 13'000;
-  segment->header().charter.cuda_driver = 13'010;
+  ChannelConfig config{};
+  config.slots = config.slot_bytes = config.stages = config.max_peers = config.max_producers = 1;
+  const auto segment = Segment::create("unnamed", Geometry{config});
+  segment->header().info.cuda_runtime = 13'000;
+  segment->header().info.cuda_driver = 13'010;
   EXPECT_NO_THROW(require_same_cuda(*segment, 13'010, 13'010));
   EXPECT_TRUE(throws(ErrorCode::incompatible, "uses runtime 12.8",
                      [&] { require_same_cuda(*segment, 12'080, 13'010); }));

@@ -2,24 +2,24 @@
 
 namespace baton::detail {
 
-void Repairs::take_over(std::uint8_t seat, Role role, const std::string& cause) {
+void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) {
   for (std::size_t subscription = 0; subscription < layout_.subscriptions.size(); ++subscription) {
-    take_over_deliveries(seat, subscription);
+    take_over_deliveries(peer, subscription);
   }
   for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
     // A failed claim means that a peer moved the slot, perhaps only to cancel it behind this fence.
-    SlotWord word = board_.word(slot);
+    SlotWord word = states_.word(slot);
     bool seized = false;
-    while (word.seat == seat && !vouch(board_, slot, word) &&
+    while (word.peer == peer && !confirm_passed(states_, slot, word) &&
            !(role == Role::producer && lose_in_place(slot, word)) &&
-           !(seized = seize(board_, slot, word))) {
-      word = board_.word(slot);
+           !(seized = seize(states_, slot, word))) {
+      word = states_.word(slot);
     }
     if (!seized) {
       continue;
     }
     if (role == Role::consumer) {
-      lose(slot, seat, cause);
+      lose(slot, peer, cause);
       continue;
     }
     if (is_resting(word.state) && word.state != SlotState::free) {
@@ -29,83 +29,83 @@ void Repairs::take_over(std::uint8_t seat, Role role, const std::string& cause) 
     const SlotRecord& record = layout_.records[slot];
     const bool blamed =
         word.state == SlotState::reading && layout_.marks[slot].outcome.load() == Outcome::lost &&
-        layout_.rules().broadcast == 0 && record.culprit_seat < layout_.seats.size();
+        layout_.config().broadcast == 0 && record.culprit_peer < layout_.peers.size();
     if (!blamed) {
-      blame(slot, seat);
+      blame(slot, peer);
     }
-    rest(board_, slot, {SlotState::quarantined});
+    rest(states_, slot, {SlotState::quarantined});
   }
 }
 
-bool Repairs::vouch(const Board& board, std::uint32_t slot, SlotWord word) {
+bool Repairs::confirm_passed(const SlotStates& states, std::uint32_t slot, SlotWord word) {
   if (!is_resting(word.state) || !fence_passed_(word)) {
     return false;
   }
-  // Its events are about to be retired, so publish that the fence passed in the seat's stead.
-  if (word.event < events_per_seat) {
-    Counter& passed = layout_.seats[word.seat].events[word.event].passed;
+  // Its events are about to be retired, so publish that the fence passed in the peer's stead.
+  if (word.event < events_per_peer) {
+    Counter& passed = layout_.peers[word.peer].events[word.event].passed;
     passed.store(reached(passed.load(), word.stamp) ? passed.load() : word.stamp);
   }
-  board.relist(word.lane(), {&slot, 1});
+  states.relist(word.lane(), {&slot, 1});
   return true;
 }
 
-void Repairs::take_over_deliveries(std::uint8_t seat, std::size_t subscription) {
-  const Board board{layout_, subscription};
+void Repairs::take_over_deliveries(std::uint8_t peer, std::size_t subscription) {
+  const SlotStates states{layout_, subscription};
   for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
-    const SlotWord word = board.word(slot);
-    if (word.seat != seat || word.state == SlotState::free ||
-        (word.state == SlotState::queued && vouch(board, slot, word))) {
+    const SlotWord word = states.word(slot);
+    if (word.peer != peer || word.state == SlotState::free ||
+        (word.state == SlotState::queued && confirm_passed(states, slot, word))) {
       continue;
     }
     // A reader's kernels write nothing, so there is no need to wait for them. The word is swapped
     // where a publisher may write it at any moment.
     if (word.state == SlotState::done) {
       static_cast<void>(
-          board.claim(slot, word, {SlotState::free, 0, warden_seat, no_event, ++stamp_}));
-    } else if (seize(board, slot, word)) {
-      board.unlist({SlotState::queued}, {&slot, 1});
+          states.claim(slot, word, {SlotState::free, 0, monitor_index, no_event, ++stamp_}));
+    } else if (seize(states, slot, word)) {
+      states.unlist({SlotState::queued}, {&slot, 1});
       layout_.subscriptions[subscription].missed.fetch_add(1);
-      rest(board, slot, {SlotState::free});
+      rest(states, slot, {SlotState::free});
     }
   }
 }
 
 bool Repairs::lose_in_place(std::uint32_t slot, SlotWord word) {
   // Behind a fence that never passes, the job still holds back those after it while it is marked.
-  const SlotWord blocked{SlotState::queued, 0, warden_seat, events_per_seat, ++stamp_};
+  const SlotWord blocked{SlotState::queued, 0, monitor_index, events_per_peer, ++stamp_};
   if (!layout_.delivers_in_order() || word.state != SlotState::queued ||
-      !board_.claim(slot, word, blocked)) {
+      !states_.claim(slot, word, blocked)) {
     return false;
   }
-  blame(slot, word.seat);
+  blame(slot, word.peer);
   layout_.marks[slot].outcome.store(Outcome::lost);
   layout_.header.ended[static_cast<std::size_t>(Outcome::lost)].fetch_add(1);
-  board_.put_back({&slot, 1}, {SlotState::queued, 0, warden_seat, no_event, ++stamp_});
+  states_.put_back({&slot, 1}, {SlotState::queued, 0, monitor_index, no_event, ++stamp_});
   return true;
 }
 
-void Repairs::blame(std::uint32_t slot, std::uint8_t seat) const {
-  layout_.records[slot].culprit_seat = seat;
-  layout_.records[slot].culprit_incarnation = layout_.seats[seat].incarnation.load();
+void Repairs::blame(std::uint32_t slot, std::uint8_t peer) const {
+  layout_.records[slot].culprit_peer = peer;
+  layout_.records[slot].culprit_incarnation = layout_.peers[peer].incarnation.load();
 }
 
-void Repairs::lose(std::uint32_t slot, std::uint8_t seat, const std::string& cause) {
+void Repairs::lose(std::uint32_t slot, std::uint8_t peer, const std::string& cause) {
   SlotRecord& record = layout_.records[slot];
-  record.retry_stage = static_cast<std::uint8_t>(layout_.seats[seat].place.load());
+  record.retry_stage = static_cast<std::uint8_t>(layout_.peers[peer].lane_index.load());
   // It may have died between its claim and clearing the hint.
-  board_.unlist({SlotState::queued, record.retry_stage}, {&slot, 1});
+  states_.unlist({SlotState::queued, record.retry_stage}, {&slot, 1});
   if (layout_.marks[slot].outcome.load() == Outcome::lost) {
     // The job was lost with its producer, whose kernels are the ones to wait for.
-    rest(board_, slot, {SlotState::quarantined});
+    rest(states_, slot, {SlotState::quarantined});
     return;
   }
-  blame(slot, seat);
+  blame(slot, peer);
   store_text(record.message, cause);
   layout_.marks[slot].consumer_pid.store(
-      static_cast<std::int32_t>(layout_.seats[seat].process.pid));
+      static_cast<std::int32_t>(layout_.peers[peer].process.pid));
   layout_.marks[slot].outcome.store(Outcome::lost);
-  rest(board_, slot,
+  rest(states_, slot,
        record.retries_used < record.retries_allowed
            ? LaneId{SlotState::retrying}
            : LaneId{SlotState::lost, layout_.collector_of(slot)});
@@ -113,26 +113,26 @@ void Repairs::lose(std::uint32_t slot, std::uint8_t seat, const std::string& cau
 
 void Repairs::end_quarantines() {
   for (const SlotState state : {SlotState::quarantined, SlotState::retrying}) {
-    for (const auto& [ticket, word, slot] : board_.resting({state})) {
+    for (const auto& [ticket, word, slot] : states_.resting({state})) {
       SlotRecord& record = layout_.records[slot];
       const bool unsafe =
-          record.culprit_seat < layout_.seats.size() &&
-          layout_.seats[record.culprit_seat].incarnation.load() == record.culprit_incarnation;
+          record.culprit_peer < layout_.peers.size() &&
+          layout_.peers[record.culprit_peer].incarnation.load() == record.culprit_incarnation;
       layout_.header.lifting.store(1);
-      if (unsafe || !seize(board_, slot, word)) {
+      if (unsafe || !seize(states_, slot, word)) {
         continue;
       }
       if (state == SlotState::retrying) {
         ++record.retries_used;
         layout_.marks[slot].outcome.store(Outcome::done);
         layout_.header.retried.fetch_add(1);
-        rest(board_, slot, {SlotState::queued, record.retry_stage});
-      } else if (layout_.rules().broadcast != 0) {
+        rest(states_, slot, {SlotState::queued, record.retry_stage});
+      } else if (layout_.config().broadcast != 0) {
         // Its publisher may have died when some subscriptions already had it.
         layout_.marks[slot].outcome.store(Outcome::failed);
-        rest(board_, slot, {SlotState::published});
+        rest(states_, slot, {SlotState::published});
       } else {
-        rest(board_, slot, {SlotState::free});
+        rest(states_, slot, {SlotState::free});
       }
     }
   }
@@ -142,35 +142,36 @@ void Repairs::end_quarantines() {
 }
 
 void Repairs::give_up_retries() {
-  for (const auto& [ticket, word, slot] : board_.resting({SlotState::retrying})) {
-    if (seize(board_, slot, word)) {
-      rest(board_, slot, {SlotState::lost, layout_.collector_of(slot)});
+  for (const auto& [ticket, word, slot] : states_.resting({SlotState::retrying})) {
+    if (seize(states_, slot, word)) {
+      rest(states_, slot, {SlotState::lost, layout_.collector_of(slot)});
     }
   }
 }
 
-bool Repairs::deliver_late(const Board::Resting& buffer, std::size_t subscription) {
-  if (!seize(board_, buffer.slot, buffer.word)) {
+bool Repairs::deliver_late(const SlotStates::Resting& buffer, std::size_t subscription) {
+  if (!seize(states_, buffer.slot, buffer.word)) {
     return false;
   }
-  const Board deliveries{layout_, subscription};
+  const SlotStates deliveries{layout_, subscription};
   const SlotWord word = deliveries.word(buffer.slot);
   if (word.state == SlotState::free || (word.state == SlotState::done && fence_passed_(word))) {
     layout_.marks[buffer.slot].readers.fetch_or(1U << subscription);
     layout_.marks[buffer.slot].late_readers.fetch_or(1U << subscription);
     rest(deliveries, buffer.slot, {SlotState::queued});
   }
-  rest(board_, buffer.slot, {SlotState::published});
+  rest(states_, buffer.slot, {SlotState::published});
   return true;
 }
 
-bool Repairs::seize(const Board& board, std::uint32_t slot, SlotWord seen) {
-  return board.seize(slot, seen, Board::held_by(warden_seat, {SlotState::repairing}, Clock::now()));
+bool Repairs::seize(const SlotStates& states, std::uint32_t slot, SlotWord seen) {
+  return states.seize(slot, seen,
+                      SlotStates::held_by(monitor_index, {SlotState::repairing}, Clock::now()));
 }
 
-void Repairs::rest(const Board& board, std::uint32_t slot, LaneId lane) {
-  board.hand_over({&slot, 1},
-                  SlotWord{SlotState::free, 0, warden_seat, no_event, ++stamp_}.in(lane));
+void Repairs::rest(const SlotStates& states, std::uint32_t slot, LaneId lane) {
+  states.hand_over({&slot, 1},
+                   SlotWord{SlotState::free, 0, monitor_index, no_event, ++stamp_}.in(lane));
 }
 
 }  // namespace baton::detail

@@ -41,7 +41,7 @@ std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal) 
          " on GPU ", ordinal, ", but only ", readable_bytes(free_bytes),
          " is free; use fewer or smaller slots");
   }
-  segment.header().charter.gpu = uuid_of_gpu(ordinal);
+  segment.header().info.gpu = uuid_of_gpu(ordinal);
   return make_device(segment,
                      {gpu, segment.backend() == Backend::cuda_ipc ? create_ipc_pool(segment, gpu)
                                                                   : create_vmm_pool(sizes, gpu)});
@@ -49,7 +49,7 @@ std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal) 
 
 std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement,
                                          std::span<const Descriptor> exports) {
-  const std::string home = spell_uuid(segment.header().charter.gpu);
+  const std::string home = spell_uuid(segment.header().info.gpu);
   Route route{};
   try {
     route = choose_route(list_gpus(), home, placement);

@@ -37,7 +37,7 @@ GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
          "as this user, and that CUDA_MPS_PIPE_DIRECTORY names its folder");
   }
   if (copy_) {
-    const Extent constants{sizes.constants_offset, sizes.rules.constant_bytes};
+    const Extent constants{sizes.constants_offset, sizes.config.constant_bytes};
     fetch({&constants, 1});
   }
 }

@@ -16,7 +16,7 @@ template <class T>
 class Exports {
  public:
   static Exports& of_process() {
-    static auto* const exports = new Exports;  // Never destroyed: a warden may outlive main.
+    static auto* const exports = new Exports;  // Never destroyed: a monitor may outlive main.
     return *exports;
   }
 
@@ -127,29 +127,29 @@ std::shared_ptr<GpuPool> create_ipc_pool(const Segment& segment, const Gpu& gpu)
   check_cuda(cudaIpcGetMemHandle(&handle, pool->memory()), "export the pool");
 
   claim_own_driver_files();
-  Charter& charter = segment.header().charter;
-  charter.pool = std::bit_cast<IpcHandle>(handle);
-  charter.cuda_runtime = cuda_version(cudaRuntimeGetVersion);
-  charter.cuda_driver = cuda_version(cudaDriverGetVersion);
-  Exports<GpuPool>::of_process().add(charter.pool, pool);
+  ChannelInfo& info = segment.header().info;
+  info.pool = std::bit_cast<IpcHandle>(handle);
+  info.cuda_runtime = cuda_version(cudaRuntimeGetVersion);
+  info.cuda_driver = cuda_version(cudaDriverGetVersion);
+  Exports<GpuPool>::of_process().add(info.pool, pool);
   return pool;
 }
 
 std::shared_ptr<GpuPool> open_ipc_pool(const Segment& segment, const Gpu& gpu, int worker) {
   require_same_cuda(segment, cuda_version(cudaRuntimeGetVersion),
                     cuda_version(cudaDriverGetVersion));
-  const Charter& charter = segment.header().charter;
-  if (auto own = Exports<GpuPool>::of_process().find(charter.pool)) {
+  const ChannelInfo& info = segment.header().info;
+  if (auto own = Exports<GpuPool>::of_process().find(info.pool)) {
     // The owner's events are on its GPU, and only that GPU's streams can record them.
-    if (uuid_of_gpu(worker) != charter.gpu) {
+    if (uuid_of_gpu(worker) != info.gpu) {
       fail(ErrorCode::invalid_argument, "a peer on another GPU must be a process of its own");
     }
     return own;
   }
   void* memory = nullptr;
-  check_cuda(cudaIpcOpenMemHandle(&memory, std::bit_cast<cudaIpcMemHandle_t>(charter.pool),
+  check_cuda(cudaIpcOpenMemHandle(&memory, std::bit_cast<cudaIpcMemHandle_t>(info.pool),
                                   cudaIpcMemLazyEnablePeerAccess),
-             "open the owner's pool on " + spell_uuid(charter.gpu));
+             "open the owner's pool on " + spell_uuid(info.gpu));
   return std::make_shared<IpcPool>(gpu, memory, cudaIpcCloseMemHandle);
 }
 

@@ -60,7 +60,7 @@ class WordDevice final : public GpuDevice {
 
   bool far_;
   std::byte* start_;           ///< Of the segment.
-  std::shared_ptr<void> pin_;  ///< Up to the end of the seats.
+  std::shared_ptr<void> pin_;  ///< Up to the end of the peers.
   void* start_on_gpu_ = nullptr;
 };
 

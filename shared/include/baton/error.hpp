@@ -10,7 +10,7 @@ enum class ErrorCode {
   misuse,            ///< A call that is not allowed in this state.
   name_in_use,       ///< A live owner has the name.
   incompatible,      ///< The segment or the peer cannot be used by this process.
-  channel_full,      ///< Every seat is taken.
+  channel_full,      ///< Every peer is taken.
   timed_out,         ///< A constructor ran out of time. Other calls return a Status instead.
   no_device,         ///< No driver, no GPU, or not the right one.
   out_of_memory,

@@ -33,7 +33,7 @@ struct StackedSamples {
 
 namespace detail {
 
-enum class HoldKind : std::uint8_t { unsent, job, sample, kept, result, lost_result };
+enum class LeaseKind : std::uint8_t { unsent, job, sample, kept, result, lost_result };
 
 /// The copy behind a gathered batch.
 struct Gathered {
@@ -41,46 +41,46 @@ struct Gathered {
   std::size_t row_bytes = 0;
 };
 
-/// What every lease is made of: slots held by a seat, and the streams that work on them.
-class Hold {
+/// What every lease is made of: slots held by a peer, and the streams that work on them.
+class RawLease {
  public:
-  Hold() = default;
-  Hold(std::shared_ptr<Seat> seat, HoldKind kind, std::span<const std::uint32_t> slots,
-       Stream stream);
-  Hold(Hold&& other) noexcept = default;
-  Hold& operator=(Hold&& other) noexcept;
-  ~Hold() { drop(); }
+  RawLease() = default;
+  RawLease(std::shared_ptr<Peer> peer, LeaseKind kind, std::span<const std::uint32_t> slots,
+           Stream stream);
+  RawLease(RawLease&& other) noexcept = default;
+  RawLease& operator=(RawLease&& other) noexcept;
+  ~RawLease() { drop(); }
 
-  [[nodiscard]] Seat* seat() const noexcept { return seat_.get(); }
-  [[nodiscard]] HoldKind kind() const noexcept { return kind_; }
+  [[nodiscard]] Peer* peer() const noexcept { return peer_.get(); }
+  [[nodiscard]] LeaseKind kind() const noexcept { return kind_; }
   [[nodiscard]] std::span<const std::uint32_t> slots() const noexcept;
   [[nodiscard]] std::span<const Stream> streams() const noexcept;
   [[nodiscard]] SlotAddress address(std::size_t position) const;
   [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const;
 
   /// A second hold on the same slots and streams.
-  [[nodiscard]] Hold twin(HoldKind kind) const;
-  [[nodiscard]] std::shared_ptr<const void> mapping() const { return seat_; }
+  [[nodiscard]] RawLease twin(LeaseKind kind) const;
+  [[nodiscard]] std::shared_ptr<const void> mapping() const { return peer_; }
 
   void add_stream(Stream stream);
   void replace_stream(Stream old_stream, Stream new_stream);
   /// A hold that keeps the slots from being acquired again.
-  [[nodiscard]] Hold keep() const;
-  Hold split_off(std::size_t position);
-  Hold split_off_if(const std::function<bool(std::uint32_t)>& goes);
+  [[nodiscard]] RawLease keep() const;
+  RawLease split_off(std::size_t position);
+  RawLease split_off_if(const std::function<bool(std::uint32_t)>& goes);
   [[nodiscard]] std::vector<Stacked> runs() const;
   Stacked stack();
   [[nodiscard]] const Gathered& gathered() const noexcept { return gathered_; }
   void drop() noexcept;
-  /// Forgets the slots, which the seat has handed on.
+  /// Forgets the slots, which the peer has handed on.
   void clear() noexcept {
     gathered_ = {};
-    seat_.reset();
+    peer_.reset();
   }
 
  private:
-  std::shared_ptr<Seat> seat_;
-  HoldKind kind_ = HoldKind::unsent;
+  std::shared_ptr<Peer> peer_;
+  LeaseKind kind_ = LeaseKind::unsent;
   // The vectors stay empty for one slot and one stream, so that a single lease allocates nothing.
   std::uint32_t slot_ = 0;
   Stream stream_ = nullptr;
@@ -95,14 +95,14 @@ class Hold {
 /// then on its streams has finished. Those who hold the slots meanwhile may still change them.
 class Kept {
  public:
-  explicit Kept(detail::Hold hold) : hold_{std::move(hold)} {}
+  explicit Kept(detail::RawLease hold) : lease_{std::move(hold)} {}
 
-  void add_stream(Stream stream) { hold_.add_stream(stream); }
+  void add_stream(Stream stream) { lease_.add_stream(stream); }
   /// How many slots of the channel are kept now, by all of its processes together.
   [[nodiscard]] std::size_t count_in_channel() const;
 
  private:
-  detail::Hold hold_;
+  detail::RawLease lease_;
 };
 
 /// The move-only right to touch one slot. Dropping it gives the slot back once the work queued on
@@ -111,18 +111,18 @@ class Kept {
 template <class View>
 class Lease : public View {
  public:
-  explicit Lease(detail::Hold hold) : View{hold.address(0)}, hold_{std::move(hold)} {}
-  Lease(Lease&& other) noexcept : View{other}, hold_{other.surrender()} {}
+  explicit Lease(detail::RawLease hold) : View{hold.address(0)}, lease_{std::move(hold)} {}
+  Lease(Lease&& other) noexcept : View{other}, lease_{other.surrender()} {}
   Lease& operator=(Lease&& other) noexcept {
     const View view = other;
-    hold_ = other.surrender();
+    lease_ = other.surrender();
     View::operator=(view);
     return *this;
   }
   ~Lease() = default;
 
   /// Makes the lease's fence cover this stream too.
-  void add_stream(Stream stream) { hold_.add_stream(stream); }
+  void add_stream(Stream stream) { lease_.add_stream(stream); }
 
  private:
   friend Consumer;
@@ -130,12 +130,12 @@ class Lease : public View {
   template <class>
   friend class Batch;
 
-  detail::Hold surrender() noexcept {
+  detail::RawLease surrender() noexcept {
     View::operator=(View{});
-    return std::move(hold_);
+    return std::move(lease_);
   }
 
-  detail::Hold hold_;
+  detail::RawLease lease_;
 };
 
 /// A lease on several slots, oldest first. Handing it on costs one fence.
@@ -162,44 +162,46 @@ class Batch {
     std::size_t position_;
   };
 
-  explicit Batch(detail::Hold hold) : hold_{std::move(hold)} {}
-  explicit Batch(Lease<View>&& one) : hold_{one.surrender()} {}
+  explicit Batch(detail::RawLease hold) : lease_{std::move(hold)} {}
+  explicit Batch(Lease<View>&& one) : lease_{one.surrender()} {}
 
-  [[nodiscard]] std::size_t size() const noexcept { return hold_.slots().size(); }
+  [[nodiscard]] std::size_t size() const noexcept { return lease_.slots().size(); }
   [[nodiscard]] bool empty() const noexcept { return size() == 0; }
-  View operator[](std::size_t position) const { return View{hold_.address(position)}; }
+  View operator[](std::size_t position) const { return View{lease_.address(position)}; }
   [[nodiscard]] Iterator begin() const { return {this, 0}; }
   [[nodiscard]] Iterator end() const { return {this, size()}; }
 
   /// A batch of results is either all lost or has no lost job in it.
-  [[nodiscard]] bool lost() const noexcept { return hold_.kind() == detail::HoldKind::lost_result; }
+  [[nodiscard]] bool lost() const noexcept {
+    return lease_.kind() == detail::LeaseKind::lost_result;
+  }
   /// The slots' addresses, for one kernel launch. Throws if the batch is lost.
-  [[nodiscard]] Table table() const { return hold_.table(0, size()); }
+  [[nodiscard]] Table table() const { return lease_.table(0, size()); }
   [[nodiscard]] Table table(std::size_t first, std::size_t count) const {
-    return hold_.table(first, count);
+    return lease_.table(first, count);
   }
 
   /// The slots in order, as [N, ...] views of neighbours that are described alike.
   [[nodiscard]] std::vector<Run> runs() const {
-    const auto all = hold_.runs();
+    const auto all = lease_.runs();
     return {all.begin(), all.end()};
   }
   /// Keeps the pool mapped, even after the batch is handed on.
-  [[nodiscard]] std::shared_ptr<const void> mapping() const { return hold_.mapping(); }
+  [[nodiscard]] std::shared_ptr<const void> mapping() const { return lease_.mapping(); }
 
   /// Call before handing the batch on, to go on reading its slots afterwards.
-  [[nodiscard]] Kept keep() const { return Kept{hold_.keep()}; }
+  [[nodiscard]] Kept keep() const { return Kept{lease_.keep()}; }
 
   /// Moves the slots from `position` on into a batch of their own.
-  Batch split_off(std::size_t position) { return Batch{hold_.split_off(position)}; }
+  Batch split_off(std::size_t position) { return Batch{lease_.split_off(position)}; }
   /// Makes the batch's fence cover this stream too.
-  void add_stream(Stream stream) { hold_.add_stream(stream); }
+  void add_stream(Stream stream) { lease_.add_stream(stream); }
 
  private:
   friend Consumer;
   friend Producer;
 
-  detail::Hold hold_;
+  detail::RawLease lease_;
 };
 
 using Slot = Lease<WriteView>;

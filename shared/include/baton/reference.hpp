@@ -6,7 +6,7 @@
 namespace baton {
 
 /// Says that this process may yet use a channel, so that an owner can keep the channel open for
-/// just as long as anyone may. It takes no seat and starts no CUDA. It ends with its process,
+/// just as long as anyone may. It takes no peer and starts no CUDA. It ends with its process,
 /// however that dies, and a forked child inherits a copy. Thread-safe.
 class Reference {
  public:

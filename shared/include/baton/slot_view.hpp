@@ -12,10 +12,10 @@
 namespace baton {
 
 namespace detail {
-class Seat;
+class Peer;
 
 struct SlotAddress {
-  Seat* seat = nullptr;
+  Peer* peer = nullptr;
   std::uint32_t slot = 0;
   bool lost = false;
 };

@@ -93,7 +93,7 @@ struct ChannelStatus {
   std::vector<LatencyCount> latencies;  ///< Of all done jobs, shortest first.
 };
 
-// None of these starts CUDA or takes a seat.
+// None of these starts CUDA or takes a peer.
 
 /// The names of the channels on this host, live or not, in order.
 [[nodiscard]] std::vector<std::string> list_channels();

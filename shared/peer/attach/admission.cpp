@@ -17,95 +17,95 @@ using namespace std::chrono_literals;
 
 constexpr Timeout search_period = 20ms;
 
-std::optional<Visit> find_channel(std::string_view name, const std::string& socket) {
+std::optional<Connection> find_channel(std::string_view name, const std::string& socket) {
   return unless_timed_out([&] {
-    return socket.empty() ? visit_name(name) : visit_socket(socket, name, Purpose::join);
+    return socket.empty() ? connect_by_name(name) : connect_by_socket(socket, name, Purpose::join);
   });
 }
 
 /// One attempt to join one owner.
-class Application {
+class AttachAttempt {
  public:
-  Application(Visit& visit, const Wish& wish)
-      : segment_{visit.segment},
-        seats_{segment_->layout().seats},
-        wish_{wish},
-        lock_{std::move(visit.lock)},
-        pool_{visit.pool} {}
-  Application(const Application&) = delete;
-  Application& operator=(const Application&) = delete;
-  ~Application() {
-    if (index_ != owner_seat) {
-      seats_[index_].state.store(SeatState::left);
-      unlock(lock_.get(), seat_lock(index_));
-      segment_->header().warden_bell.ring();
+  AttachAttempt(Connection& connection, const AttachRequest& request)
+      : segment_{connection.segment},
+        peers_{segment_->layout().peers},
+        request_{request},
+        lock_{std::move(connection.lock)},
+        pool_{connection.pool} {}
+  AttachAttempt(const AttachAttempt&) = delete;
+  AttachAttempt& operator=(const AttachAttempt&) = delete;
+  ~AttachAttempt() {
+    if (index_ != owner_index) {
+      peers_[index_].state.store(PeerPhase::left);
+      unlock(lock_.get(), peer_lock(index_));
+      segment_->header().monitor_wakeup.notify();
     }
   }
 
   /// Null if the time runs out or the owner goes away.
-  std::shared_ptr<Seat> pursue(Timeout timeout) {
-    Bell& bell = segment_->header().roster_bell;
-    for (Patience patience{timeout}; is_open(*segment_);) {
-      const std::uint32_t rings = bell.rings();
-      if (index_ == owner_seat) {
-        request(patience);
-      } else if (const SeatState state = seats_[index_].state.load();
-                 state == SeatState::admitted) {
-        return sit();
-      } else if (state == SeatState::refused) {
-        fail(seats_[index_].refusal_code, "channel \"", segment_->name(), "\" cannot admit this ",
-             to_string(wish_.request.role), ": ", load_text(seats_[index_].message));
+  std::shared_ptr<Peer> wait_for_admission(Timeout timeout) {
+    EventCount& wakeup = segment_->header().peers_changed;
+    for (Backoff backoff{timeout}; is_open(*segment_);) {
+      const std::uint32_t seen = wakeup.count();
+      if (index_ == owner_index) {
+        claim_record(backoff);
+      } else if (const PeerPhase state = peers_[index_].state.load();
+                 state == PeerPhase::admitted) {
+        return open_peer();
+      } else if (state == PeerPhase::refused) {
+        fail(peers_[index_].refusal_code, "channel \"", segment_->name(), "\" cannot admit this ",
+             to_string(request_.request.role), ": ", load_text(peers_[index_].message));
       }
-      if (patience.expired()) {
+      if (backoff.expired()) {
         break;
       }
-      if (wish_.notify_systemd) {
+      if (request_.notify_systemd) {
         service::alive();
       }
-      patience.pause(Awaiting::recall, bell, rings);
+      backoff.pause(Awaiting::recall, wakeup, seen);
     }
     return nullptr;
   }
 
  private:
-  void request(const Patience& patience) {
-    for (std::size_t seat = owner_seat + 1; seat < seats_.size(); ++seat) {
-      const auto vacant = [&] { return seats_[seat].state.load() == SeatState::vacant; };
-      step("seat.lock");
-      if (!vacant() || !try_lock(lock_.get(), seat_lock(seat))) {
+  void claim_record(const Backoff& backoff) {
+    for (std::size_t peer = owner_index + 1; peer < peers_.size(); ++peer) {
+      const auto vacant = [&] { return peers_[peer].state.load() == PeerPhase::vacant; };
+      step("peer.lock");
+      if (!vacant() || !try_lock(lock_.get(), peer_lock(peer))) {
         continue;
       }
       if (!vacant()) {
-        unlock(lock_.get(), seat_lock(seat));
+        unlock(lock_.get(), peer_lock(peer));
         continue;
       }
-      seats_[seat].process = this_process();
-      seats_[seat].request = wish_.request;
-      step("seat.request");
-      seats_[seat].state.store(SeatState::requested);
-      index_ = static_cast<std::uint8_t>(seat);
-      segment_->header().warden_bell.ring();
+      peers_[peer].process = this_process();
+      peers_[peer].request = request_.request;
+      step("peer.request");
+      peers_[peer].state.store(PeerPhase::requested);
+      index_ = static_cast<std::uint8_t>(peer);
+      segment_->header().monitor_wakeup.notify();
       return;
     }
-    // The seat of a peer that has just died or left comes free within this time.
-    if (patience.waited() >= least_answer_time / 2) {
-      fail(ErrorCode::channel_full, "all ", seats_.size() - 1, " seats of channel \"",
-           segment_->name(), "\" are taken; stop a peer, or raise the owner's max_peers");
+    // The peer of a peer that has just died or left comes free within this time.
+    if (backoff.waited() >= least_answer_time / 2) {
+      fail(ErrorCode::channel_full, "channel \"", segment_->name(), "\" already has its ",
+           peers_.size() - 1, " peers; stop one, or raise the owner's max_peers");
     }
   }
 
-  std::shared_ptr<Seat> sit() {
-    step("seat.open");
+  std::shared_ptr<Peer> open_peer() {
+    step("peer.open");
     try {
-      auto seat = make_process_bound<Seat>(segment_, open_device(*segment_, wish_.placement, pool_),
-                                           index_, wish_.request.role, wish_.notify_systemd);
-      seat->keep_lock(std::move(lock_));
-      index_ = owner_seat;
-      return seat;
+      auto peer =
+          make_process_bound<Peer>(segment_, open_device(*segment_, request_.placement, pool_),
+                                   index_, request_.request.role, request_.notify_systemd);
+      peer->keep_lock(std::move(lock_));
+      index_ = owner_index;
+      return peer;
     } catch (const Error&) {
       // A dying owner's handles stop working a little before its lock is free.
-      if (is_open(*segment_) &&
-          state_of(segment_->header().charter.owner) <= ProcessState::stopped) {
+      if (is_open(*segment_) && state_of(segment_->header().info.owner) <= ProcessState::stopped) {
         throw;
       }
       return nullptr;
@@ -113,29 +113,31 @@ class Application {
   }
 
   std::shared_ptr<Segment> segment_;
-  std::span<SeatRecord> seats_;
-  const Wish& wish_;
+  std::span<PeerRecord> peers_;
+  const AttachRequest& request_;
   Descriptor lock_;
   std::span<const Descriptor> pool_;
-  std::uint8_t index_ = owner_seat;  ///< Until a seat is requested.
+  std::uint8_t index_ = owner_index;  ///< Until a peer is requested.
 };
 
 }  // namespace
 
-std::shared_ptr<Seat> take_seat(std::string_view name, const Wish& wish, Timeout timeout) {
+std::shared_ptr<Peer> attach_peer(std::string_view name, const AttachRequest& request,
+                                  Timeout timeout) {
   const Instant deadline = deadline_after(timeout);
   for (;;) {
-    if (auto visit = find_channel(name, wish.socket)) {
-      Application application{*visit, wish};
-      if (auto seat = application.pursue(std::max(deadline - Clock::now(), least_answer_time))) {
-        return seat;
+    if (auto connection = find_channel(name, request.socket)) {
+      AttachAttempt attempt{*connection, request};
+      if (auto peer =
+              attempt.wait_for_admission(std::max(deadline - Clock::now(), least_answer_time))) {
+        return peer;
       }
     }
     const Timeout left = deadline - Clock::now();
     if (left <= 0s) {
       return nullptr;
     }
-    if (wish.notify_systemd) {
+    if (request.notify_systemd) {
       service::alive();
     }
     std::this_thread::sleep_for(std::min(left, search_period));

@@ -7,20 +7,21 @@
 
 namespace baton::detail {
 
-struct Wish {
-  SeatRequest request;
+struct AttachRequest {
+  PeerRequest request;
   Placement placement;
   bool notify_systemd;
   std::string socket;
 };
 
 template <class Options>
-Wish wish_for(const SeatRequest& request, const Options& options) {
+AttachRequest attach_request(const PeerRequest& request, const Options& options) {
   return {request, options.placement, options.notify_systemd, options.socket};
 }
 
-/// Waits for a live channel of this name, takes a seat in it and maps its pool.
+/// Waits for a live channel of this name, takes a peer in it and maps its pool.
 /// Null if the time runs out first.
-std::shared_ptr<Seat> take_seat(std::string_view name, const Wish& wish, Timeout timeout);
+std::shared_ptr<Peer> attach_peer(std::string_view name, const AttachRequest& request,
+                                  Timeout timeout);
 
 }  // namespace baton::detail

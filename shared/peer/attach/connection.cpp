@@ -11,11 +11,12 @@ namespace baton::detail {
 
 namespace {
 
-Received await_answer(const Descriptor& line, Welcome& welcome, const std::string& socket) {
+Received await_answer(const Descriptor& owner_socket, HelloReply& reply,
+                      const std::string& socket) {
   for (const Instant deadline = deadline_after(least_answer_time); Clock::now() < deadline;) {
-    pollfd watched{line.get(), POLLIN, 0};
+    pollfd watched{owner_socket.get(), POLLIN, 0};
     poll(&watched, 1, 100);
-    Received answer = receive_message(line, std::as_writable_bytes(std::span{&welcome, 1}));
+    Received answer = receive_message(owner_socket, std::as_writable_bytes(std::span{&reply, 1}));
     if (answer.kind != Received::Kind::nothing_yet) {
       return answer;
     }
@@ -30,29 +31,29 @@ bool is_open(const Segment& segment) {
   return segment.header().phase.load() != Phase::closed && segment.owner_alive();
 }
 
-std::optional<Visit> visit_socket(const std::string& socket, std::string_view name,
-                                  Purpose purpose) {
+std::optional<Connection> connect_by_socket(const std::string& socket, std::string_view name,
+                                            Purpose purpose) {
   if (!name.empty() || purpose == Purpose::join) {
     require_valid_name(name);
   }
-  Descriptor line = dial(socket);
-  if (!line) {
+  Descriptor owner_socket = connect_socket(socket);
+  if (!owner_socket) {
     return std::nullopt;
   }
   const Hello hello{.purpose = purpose, .process = this_process()};
-  const auto greeting = std::as_bytes(std::span{&hello, 1});
-  send_message(line, greeting, {});
-  Welcome welcome{.magic = {}};
-  auto [kind, descriptors] = await_answer(line, welcome, socket);
+  const auto message = std::as_bytes(std::span{&hello, 1});
+  send_message(owner_socket, message, {});
+  HelloReply reply{.magic = {}};
+  auto [kind, descriptors] = await_answer(owner_socket, reply, socket);
   if (kind == Received::Kind::hung_up) {
     return std::nullopt;
   }
-  if (welcome.magic == layout_magic && welcome.refusal.front() != '\0') {
+  if (reply.magic == layout_magic && reply.refusal.front() != '\0') {
     fail(ErrorCode::incompatible, "the owner at ", printable(socket),
-         " refuses this process: ", printable(load_text(welcome.refusal)));
+         " refuses this process: ", printable(load_text(reply.refusal)));
   }
-  const std::string found = load_text(welcome.name);
-  if (welcome.magic != layout_magic || !is_valid_name(found) ||
+  const std::string found = load_text(reply.name);
+  if (reply.magic != layout_magic || !is_valid_name(found) ||
       descriptors.size() < (purpose == Purpose::join ? 2 : 1)) {
     fail(ErrorCode::invalid_argument, printable(socket), " is not a Baton socket");
   }
@@ -60,21 +61,21 @@ std::optional<Visit> visit_socket(const std::string& socket, std::string_view na
     fail(ErrorCode::invalid_argument, printable(socket), " is the socket of channel \"", found,
          "\", not of \"", name, '"');
   }
-  Visit visit{Segment::adopt({found, std::move(descriptors[0])})};
+  Connection connection{Segment::adopt({found, std::move(descriptors[0])})};
   if (purpose == Purpose::join) {
-    visit.lock = std::move(descriptors[1]);
-    std::move(descriptors.begin() + 2, descriptors.end(), std::back_inserter(visit.pool));
+    connection.lock = std::move(descriptors[1]);
+    std::move(descriptors.begin() + 2, descriptors.end(), std::back_inserter(connection.pool));
     // A container may have a device file of its own, whose locks the owner's would not show.
     const Descriptor pidfd = open_pidfd(getpid());
     const Descriptor driver = open_driver_device();
     const std::array watched{pidfd.get(), driver.get()};
-    send_message(line, greeting, std::span{watched}.first(driver ? 2 : 1));
-    visit.line = std::move(line);
+    send_message(owner_socket, message, std::span{watched}.first(driver ? 2 : 1));
+    connection.owner_socket = std::move(owner_socket);
   }
-  return visit;
+  return connection;
 }
 
-std::optional<Visit> visit_name(std::string_view name) {
+std::optional<Connection> connect_by_name(std::string_view name) {
   auto file = SegmentFile::open(name);
   if (!file) {
     return std::nullopt;
@@ -86,23 +87,24 @@ std::optional<Visit> visit_name(std::string_view name) {
   auto segment = Segment::adopt(std::move(*file));
   if (const std::string socket = segment->socket(); !socket.empty()) {
     // An owner makes its socket before it serves, and removes it after it has closed.
-    const bool serving = segment->layout().seats[owner_seat].state.load() == SeatState::serving;
+    const bool serving = segment->layout().peers[owner_index].state.load() == PeerPhase::serving;
     if (serving && access(socket.c_str(), F_OK) != 0 && is_open(*segment)) {
       fail(ErrorCode::incompatible, "channel \"", name, "\" is joined through the socket ",
            printable(socket), ", which this process cannot see; share its folder, and name it");
     }
-    return serving && is_open(*segment) ? visit_socket(socket, name, Purpose::join) : std::nullopt;
+    return serving && is_open(*segment) ? connect_by_socket(socket, name, Purpose::join)
+                                        : std::nullopt;
   }
   if (!is_open(*segment)) {
     return std::nullopt;
   }
-  if (!is_visible(segment->header().charter.owner)) {
+  if (!is_visible(segment->header().info.owner)) {
     fail(ErrorCode::incompatible, "the owner of channel \"", name,
          "\" is in another PID namespace, where it could not notice this process's death; give "
          "the channel a socket, or share the namespace (in Docker, --pid container:OWNER)");
   }
   Descriptor lock = segment->file().reopen();
-  return Visit{std::move(segment), std::move(lock)};
+  return Connection{std::move(segment), std::move(lock)};
 }
 
 }  // namespace baton::detail

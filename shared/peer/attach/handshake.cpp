@@ -28,7 +28,7 @@ struct Envelope {
 
 }  // namespace
 
-void send_message(const Descriptor& line, std::span<const std::byte> message,
+void send_message(const Descriptor& socket, std::span<const std::byte> message,
                   std::span<const int> descriptors) {
   Envelope envelope{const_cast<std::byte*>(message.data()), message.size()};
   cmsghdr& rights = *CMSG_FIRSTHDR(&envelope.header);
@@ -37,15 +37,15 @@ void send_message(const Descriptor& line, std::span<const std::byte> message,
   rights.cmsg_len = CMSG_LEN(descriptors.size_bytes());
   std::ranges::copy(descriptors, reinterpret_cast<int*>(CMSG_DATA(&rights)));
   envelope.header.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(descriptors.size_bytes());
-  if (sendmsg(line.get(), &envelope.header, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
+  if (sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
       errno != ECONNRESET) {
     fail_errno("cannot write to a channel's socket");
   }
 }
 
-Received receive_message(const Descriptor& line, std::span<std::byte> message) {
+Received receive_message(const Descriptor& socket, std::span<std::byte> message) {
   Envelope envelope{message.data(), message.size()};
-  const ssize_t got = recvmsg(line.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+  const ssize_t got = recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
   if (got < 0) {
     return {errno == EAGAIN ? Received::Kind::nothing_yet : Received::Kind::hung_up};
   }

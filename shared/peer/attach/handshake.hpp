@@ -10,7 +10,7 @@ namespace baton::detail {
 
 enum class Purpose : std::uint32_t { look, join };
 
-/// From a peer. One that joins says it again once it is welcome, with its pidfd, as its pid means
+/// From a peer. One that joins says it again once it is reply, with its pidfd, as its pid means
 /// nothing to the owner. Sent sooner, those would pile up in a stopped owner's backlog.
 struct Hello {
   std::array<char, 8> magic = layout_magic;
@@ -21,14 +21,14 @@ struct Hello {
 
 /// The owner's answer. Unless it refuses, it sends along the segment; and to one that joins, a new
 /// description of that file to hold its lock, and then the pool's descriptors.
-struct Welcome {
+struct HelloReply {
   std::array<char, 8> magic = layout_magic;
   std::array<char, limits::message_bytes> refusal = {};
   Name name = {};
 };
 
-/// Neither call blocks. Sending on a line that was hung up does nothing.
-void send_message(const Descriptor& line, std::span<const std::byte> message,
+/// Neither call blocks. Sending on a socket that was hung up does nothing.
+void send_message(const Descriptor& socket, std::span<const std::byte> message,
                   std::span<const int> descriptors);
 
 struct Received {
@@ -37,6 +37,6 @@ struct Received {
 };
 
 /// What does not fit `message` is dropped. Throws if this process has no room for the descriptors.
-Received receive_message(const Descriptor& line, std::span<std::byte> message);
+Received receive_message(const Descriptor& socket, std::span<std::byte> message);
 
 }  // namespace baton::detail

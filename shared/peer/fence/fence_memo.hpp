@@ -9,10 +9,10 @@ namespace baton::detail {
 /// Asks about each fence once, as a batch's slots share theirs. For one pass over the slots.
 class FenceMemo {
  public:
-  bool passed(Seat& seat, SlotWord fence) {
+  bool passed(Peer& peer, SlotWord fence) {
     if (last_ != fence) {
       last_ = fence;
-      passed_ = seat.passed(fence);
+      passed_ = peer.passed(fence);
     }
     return passed_;
   }

@@ -6,54 +6,54 @@
 
 namespace baton::detail {
 
-EventRing FenceWatcher::create(std::size_t seat) {
-  SeatRecord& record = layout_.seats[seat];
+EventRing FenceWatcher::create(std::size_t peer) {
+  PeerRecord& record = layout_.peers[peer];
   EventRing ring;
   for (std::size_t event = 0; event < ring.size(); ++event) {
     ring[event] = device_.create_event(record.events[event]);
   }
   const std::lock_guard lock{mutex_};
-  rings_[seat] = {record.ring.load() | 1U, ring};
-  record.ring.store(rings_[seat].number);
+  rings_[peer] = {record.ring.load() | 1U, ring};
+  record.ring.store(rings_[peer].number);
   return ring;
 }
 
-void FenceWatcher::retire(std::size_t seat) {
+void FenceWatcher::retire(std::size_t peer) {
   const std::lock_guard lock{mutex_};
-  if (rings_[seat].number == 0) {
+  if (rings_[peer].number == 0) {
     return;
   }
-  layout_.seats[seat].ring.store(rings_[seat].number + 1);
+  layout_.peers[peer].ring.store(rings_[peer].number + 1);
   layout_.header.retirements.fetch_add(1);
-  retired_.emplace_back(seat, std::exchange(rings_[seat], {}));
+  retired_.emplace_back(peer, std::exchange(rings_[peer], {}));
 }
 
 void FenceWatcher::destroy_unused() {
   std::erase_if(retired_, [this](const auto& retired) {
     const auto number = static_cast<std::uint8_t>(retired.second.number);
-    return std::ranges::none_of(layout_.seats, [&](const SeatRecord& peer) {
-      return peer.imports[retired.first].load() == number;
+    return std::ranges::none_of(layout_.peers, [&](const PeerRecord& other) {
+      return other.imports[retired.first].load() == number;
     });
   });
 }
 
-EventRing FenceWatcher::open(std::size_t seat) {
+EventRing FenceWatcher::open(std::size_t peer) {
   const std::lock_guard lock{mutex_};
-  return current(seat);
+  return current(peer);
 }
 
-const EventRing& FenceWatcher::current(std::size_t seat) {
-  OpenRing& ring = rings_[seat];
-  SeatRecord& record = layout_.seats[seat];
+const EventRing& FenceWatcher::current(std::size_t peer) {
+  OpenRing& ring = rings_[peer];
+  PeerRecord& record = layout_.peers[peer];
   const std::uint32_t number = record.ring.load();
-  if (own_seat_ == owner_seat || ring.number == number) {
+  if (own_index_ == owner_index || ring.number == number) {
     return ring.events;
   }
   ring = {};
   // Announced, then checked: either the owner sees the import, or we see the retirement.
-  auto& import = layout_.seats[own_seat_].imports[seat];
+  auto& import = layout_.peers[own_index_].imports[peer];
   import.store(static_cast<std::uint8_t>(number));
-  std::array<IpcHandle, events_per_seat> handles{};
+  std::array<IpcHandle, events_per_peer> handles{};
   std::ranges::transform(record.events, handles.begin(), &EventRecord::handle);
   if (number % 2 == 0 || record.ring.fetch_add(0) != number) {
     import.store(0);
@@ -68,15 +68,16 @@ const EventRing& FenceWatcher::current(std::size_t seat) {
 
 void FenceWatcher::close_retired() {
   const std::uint32_t retirements = layout_.header.retirements.load();
-  if (own_seat_ == owner_seat || retirements_seen_.load(std::memory_order_relaxed) == retirements) {
+  if (own_index_ == owner_index ||
+      retirements_seen_.load(std::memory_order_relaxed) == retirements) {
     return;
   }
   const std::lock_guard lock{mutex_};
   retirements_seen_.store(retirements, std::memory_order_relaxed);
-  for (std::size_t seat = 0; seat < rings_.size(); ++seat) {
-    if (rings_[seat].number != 0 && rings_[seat].number != layout_.seats[seat].ring.load()) {
-      rings_[seat] = {};
-      layout_.seats[own_seat_].imports[seat].store(0);
+  for (std::size_t peer = 0; peer < rings_.size(); ++peer) {
+    if (rings_[peer].number != 0 && rings_[peer].number != layout_.peers[peer].ring.load()) {
+      rings_[peer] = {};
+      layout_.peers[own_index_].imports[peer].store(0);
     }
   }
 }
@@ -85,17 +86,17 @@ bool FenceWatcher::passed(SlotWord fence) {
   if (fence.event == no_event) {
     return true;
   }
-  if (fence.seat >= rings_.size() || fence.event >= events_per_seat) {
+  if (fence.peer >= rings_.size() || fence.event >= events_per_peer) {
     return false;
   }
   step("fence.query");
-  if (reached(layout_.seats[fence.seat].events[fence.event].passed.load(), fence.stamp)) {
+  if (reached(layout_.peers[fence.peer].events[fence.event].passed.load(), fence.stamp)) {
     return true;
   }
   // The event may have been recorded again. It then speaks of later work, which is safe: the
   // recorder either saw this fence pass first, or ordered the new record behind it.
   const std::lock_guard lock{mutex_};
-  const auto& event = current(fence.seat)[fence.event];
+  const auto& event = current(fence.peer)[fence.event];
   return event && event->passed();
 }
 
@@ -110,12 +111,12 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
     return (last_is_pending && stream == last) || !device_.idle(stream);
   });
   if (busy_.empty()) {
-    return {SlotState::free, 0, seat_, no_event, stamp};
+    return {SlotState::free, 0, peer_, no_event, stamp};
   }
   // If every event is in use, the newest one is extended to cover this work too.
   bool extend = true;
-  for (std::uint8_t ahead = 1; extend && ahead <= events_per_seat; ++ahead) {
-    const auto event = static_cast<std::uint8_t>((newest_ + ahead) % events_per_seat);
+  for (std::uint8_t ahead = 1; extend && ahead <= events_per_peer; ++ahead) {
+    const auto event = static_cast<std::uint8_t>((newest_ + ahead) % events_per_peer);
     if (settle_event(event)) {
       newest_ = event;
       extend = false;
@@ -132,7 +133,7 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   use.stamp = stamp;
   use.slots += slots;
   slots_pending_ += slots;
-  return {SlotState::free, 0, seat_, newest_, stamp};
+  return {SlotState::free, 0, peer_, newest_, stamp};
 }
 
 bool FenceRecorder::settle_event(std::uint8_t event) {
@@ -146,7 +147,7 @@ bool FenceRecorder::settle_event(std::uint8_t event) {
 }
 
 void FenceRecorder::settle(Instant now) {
-  for (std::uint8_t event = 0; event < events_per_seat; ++event) {
+  for (std::uint8_t event = 0; event < events_per_peer; ++event) {
     settle_event(event);
   }
   // A fence behind a faulting kernel never passes, and only another CUDA call tells why.

@@ -10,25 +10,25 @@
 
 namespace baton::detail {
 
-using EventRing = std::array<std::shared_ptr<Event>, events_per_seat>;
+using EventRing = std::array<std::shared_ptr<Event>, events_per_peer>;
 
-/// The events that this process has open, by seat. Answers for anyone's fence. Thread-safe.
+/// The events that this process has open, by peer. Answers for anyone's fence. Thread-safe.
 ///
-/// The owner creates all events. Another process opens a seat's when it first meets one of its
+/// The owner creates all events. Another process opens a peer's when it first meets one of its
 /// fences, and says so in its own record, since an event must not be used once it is destroyed.
 class FenceWatcher {
  public:
-  FenceWatcher(const Layout& layout, Device& device, std::uint8_t own_seat)
-      : layout_{layout}, device_{device}, own_seat_{own_seat}, rings_(layout.seats.size()) {}
+  FenceWatcher(const Layout& layout, Device& device, std::uint8_t own_index)
+      : layout_{layout}, device_{device}, own_index_{own_index}, rings_(layout.peers.size()) {}
 
-  /// For the owner: gives the seat new events. An event has one recorder for life.
-  EventRing create(std::size_t seat);
-  /// For the owner: puts the seat's events out of use.
-  void retire(std::size_t seat);
+  /// For the owner: gives the peer new events. An event has one recorder for life.
+  EventRing create(std::size_t peer);
+  /// For the owner: puts the peer's events out of use.
+  void retire(std::size_t peer);
   /// For the owner: destroys the retired events that no process has open.
   void destroy_unused();
 
-  EventRing open(std::size_t seat);
+  EventRing open(std::size_t peer);
   /// Closes the events that the owner has retired.
   void close_retired();
 
@@ -40,22 +40,22 @@ class FenceWatcher {
     EventRing events;
   };
 
-  const EventRing& current(std::size_t seat);
+  const EventRing& current(std::size_t peer);
 
   const Layout& layout_;
   Device& device_;
-  std::uint8_t own_seat_;
+  std::uint8_t own_index_;
   std::mutex mutex_;
   std::vector<OpenRing> rings_;
   std::vector<std::pair<std::size_t, OpenRing>> retired_;
   std::atomic<std::uint32_t> retirements_seen_{0};
 };
 
-/// Records one seat's fences on its ring of events. Not thread-safe.
+/// Records one peer's fences on its ring of events. Not thread-safe.
 class FenceRecorder {
  public:
-  FenceRecorder(std::uint8_t seat, SeatRecord& record, Device& device, EventRing ring)
-      : seat_{seat}, record_{record}, device_{device}, ring_{std::move(ring)} {}
+  FenceRecorder(std::uint8_t peer, PeerRecord& record, Device& device, EventRing ring)
+      : peer_{peer}, record_{record}, device_{device}, ring_{std::move(ring)} {}
 
   /// A fence behind the streams' work, covering `slots` slots. Never waits.
   SlotWord signal(Streams streams, std::size_t slots);
@@ -76,11 +76,11 @@ class FenceRecorder {
 
   bool settle_event(std::uint8_t event);
 
-  std::uint8_t seat_;
-  SeatRecord& record_;
+  std::uint8_t peer_;
+  PeerRecord& record_;
   Device& device_;
   EventRing ring_;
-  std::array<Use, events_per_seat> uses_{};
+  std::array<Use, events_per_peer> uses_{};
   std::vector<Stream> busy_;  ///< The streams of the last signal that had work.
   std::uint8_t newest_ = 0;
   std::size_t slots_pending_ = 0;

@@ -18,18 +18,18 @@ TensorInfo rows_of(const TensorInfo& row, std::size_t count, std::size_t bytes_a
 
 }  // namespace
 
-Hold::Hold(std::shared_ptr<Seat> seat, HoldKind kind, std::span<const std::uint32_t> slots,
-           Stream stream)
-    : seat_{std::move(seat)}, kind_{kind}, slot_{slots.front()}, stream_{stream} {
+RawLease::RawLease(std::shared_ptr<Peer> peer, LeaseKind kind, std::span<const std::uint32_t> slots,
+                   Stream stream)
+    : peer_{std::move(peer)}, kind_{kind}, slot_{slots.front()}, stream_{stream} {
   if (slots.size() > 1) {
     slots_.assign(slots.begin(), slots.end());
   }
 }
 
-Hold& Hold::operator=(Hold&& other) noexcept {
+RawLease& RawLease::operator=(RawLease&& other) noexcept {
   if (this != &other) {
     drop();
-    seat_ = std::move(other.seat_);
+    peer_ = std::move(other.peer_);
     kind_ = other.kind_;
     slot_ = other.slot_;
     stream_ = other.stream_;
@@ -40,25 +40,25 @@ Hold& Hold::operator=(Hold&& other) noexcept {
   return *this;
 }
 
-std::span<const std::uint32_t> Hold::slots() const noexcept {
-  if (!seat_) {
+std::span<const std::uint32_t> RawLease::slots() const noexcept {
+  if (!peer_) {
     return {};
   }
   return slots_.empty() ? std::span{&slot_, 1} : std::span{slots_};
 }
 
-std::span<const Stream> Hold::streams() const noexcept {
+std::span<const Stream> RawLease::streams() const noexcept {
   return streams_.empty() ? std::span{&stream_, 1} : std::span{streams_};
 }
 
-SlotAddress Hold::address(std::size_t position) const {
+SlotAddress RawLease::address(std::size_t position) const {
   if (position >= slots().size()) {
     fail(ErrorCode::misuse, "a batch of ", slots().size(), " has no slot ", position);
   }
-  return {seat_.get(), slots()[position], kind_ == HoldKind::lost_result};
+  return {peer_.get(), slots()[position], kind_ == LeaseKind::lost_result};
 }
 
-SlotTable Hold::table(std::size_t first, std::size_t count) const {
+SlotTable RawLease::table(std::size_t first, std::size_t count) const {
   if (first > slots().size() || count > slots().size() - first) {
     fail(ErrorCode::misuse, "a batch of ", slots().size(), " has no ", count, " slots from ",
          first);
@@ -67,7 +67,7 @@ SlotTable Hold::table(std::size_t first, std::size_t count) const {
   if (count > 0) {
     // Asked of a view, which refuses the memory of a lost job.
     const SlotView view{address(first)};
-    table.stride = seat_->layout().geometry.slot_stride;
+    table.stride = peer_->layout().geometry.slot_stride;
     table.pool = view.data<char>() - view.index() * table.stride;
     table.count = static_cast<std::uint32_t>(count);
     std::ranges::transform(slots().subspan(first, count), table.slots,
@@ -76,9 +76,9 @@ SlotTable Hold::table(std::size_t first, std::size_t count) const {
   return table;
 }
 
-void Hold::add_stream(Stream stream) {
-  if (seat_) {
-    seat_->threads().note_stream(slots(), stream);
+void RawLease::add_stream(Stream stream) {
+  if (peer_) {
+    peer_->threads().note_stream(slots(), stream);
   }
   if (std::ranges::count(streams(), stream) == 0) {
     if (streams_.empty()) {
@@ -88,19 +88,19 @@ void Hold::add_stream(Stream stream) {
   }
 }
 
-void Hold::replace_stream(Stream old_stream, Stream new_stream) {
+void RawLease::replace_stream(Stream old_stream, Stream new_stream) {
   std::ranges::replace(streams_, old_stream, new_stream);
   stream_ = stream_ == old_stream ? new_stream : stream_;
 }
 
-Hold Hold::keep() const {
-  if (!seat_) {
+RawLease RawLease::keep() const {
+  if (!peer_) {
     fail(ErrorCode::misuse, "the lease was moved from or already handed on");
   }
-  return seat_->keep(*this);
+  return peer_->keep(*this);
 }
 
-Hold Hold::split_off(std::size_t position) {
+RawLease RawLease::split_off(std::size_t position) {
   if (position >= slots().size()) {
     return {};
   }
@@ -111,20 +111,20 @@ Hold Hold::split_off(std::size_t position) {
     fail(ErrorCode::misuse, "a batch cannot be split once it has been gathered");
   }
   auto streams = streams_;
-  Hold tail{seat_, kind_, slots().subspan(position), stream_};
+  RawLease tail{peer_, kind_, slots().subspan(position), stream_};
   tail.streams_ = std::move(streams);
   slots_.resize(position);
   return tail;
 }
 
-Hold Hold::twin(HoldKind kind) const {
-  Hold twin{seat_, kind, slots(), stream_};
+RawLease RawLease::twin(LeaseKind kind) const {
+  RawLease twin{peer_, kind, slots(), stream_};
   twin.streams_ = streams_;
   twin.gathered_ = gathered_;
   return twin;
 }
 
-Hold Hold::split_off_if(const std::function<bool(std::uint32_t)>& goes) {
+RawLease RawLease::split_off_if(const std::function<bool(std::uint32_t)>& goes) {
   if (slots_.empty()) {
     return split_off(goes(slot_) ? 0 : 1);
   }
@@ -132,7 +132,7 @@ Hold Hold::split_off_if(const std::function<bool(std::uint32_t)>& goes) {
   return split_off(slots_.size() - going.size());
 }
 
-std::vector<Stacked> Hold::runs() const {
+std::vector<Stacked> RawLease::runs() const {
   const Slots all = slots();
   std::vector<Stacked> runs;
   for (std::size_t first = 0, end = 0; first < all.size(); first = end) {
@@ -141,12 +141,12 @@ std::vector<Stacked> Hold::runs() const {
     while (++end < all.size() && all[end] == all[end - 1] + 1 &&
            ReadView{address(end)}.tensor() == row) {
     }
-    runs.push_back({head.data(), rows_of(row, end - first, seat_->layout().geometry.slot_stride)});
+    runs.push_back({head.data(), rows_of(row, end - first, peer_->layout().geometry.slot_stride)});
   }
   return runs;
 }
 
-Stacked Hold::stack() {
+Stacked RawLease::stack() {
   const TensorInfo row = ReadView{address(0)}.tensor();
   for (std::size_t position = 1; position < slots().size(); ++position) {
     if (ReadView{address(position)}.tensor() != row) {
@@ -157,25 +157,25 @@ Stacked Hold::stack() {
   if (row.bytes() == 0) {
     return {SlotView{address(0)}.data(), rows_of(row, slots().size(), 0)};
   }
-  if (const auto views = runs(); views.size() == 1 && !seat_->device().traits().far) {
+  if (const auto views = runs(); views.size() == 1 && !peer_->device().traits().far) {
     return views.front();
   }
   if (!gathered_.memory) {
-    gathered_ = seat_->gather(*this, row.bytes());
+    gathered_ = peer_->gather(*this, row.bytes());
   } else if (gathered_.row_bytes != row.bytes()) {
     fail(ErrorCode::misuse, "the jobs were described anew after the batch was gathered");
   }
   return {gathered_.memory.get(), rows_of(row, slots().size(), row.bytes()), true};
 }
 
-void Hold::drop() noexcept {
-  if (seat_) {
-    seat_->abandon(*this);
+void RawLease::drop() noexcept {
+  if (peer_) {
+    peer_->abandon(*this);
   }
 }
 
 }  // namespace baton::detail
 
 std::size_t baton::Kept::count_in_channel() const {
-  return hold_.seat() == nullptr ? 0 : detail::count_kept(hold_.seat()->layout());
+  return lease_.peer() == nullptr ? 0 : detail::count_kept(lease_.peer()->layout());
 }

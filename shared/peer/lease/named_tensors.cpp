@@ -22,8 +22,8 @@ struct Entry {
 };
 
 std::span<std::byte> room_of(const detail::SlotAddress& address) {
-  const detail::Layout& layout = address.seat->layout();
-  const std::size_t each = layout.rules().description_bytes;
+  const detail::Layout& layout = address.peer->layout();
+  const std::size_t each = layout.config().description_bytes;
   return layout.descriptions.subspan(address.slot * each, layout.span_of(address.slot) * each);
 }
 
@@ -37,7 +37,7 @@ template <class Visit>
 bool find_entry(const detail::SlotAddress& address, Visit visit) {
   std::span<const std::byte> rest = room_of(address);
   rest = rest.first(std::min<std::size_t>(
-      rest.size(), address.seat->layout().records[address.slot].description_size));
+      rest.size(), address.peer->layout().records[address.slot].description_size));
   for (Entry entry{}; rest.size() >= sizeof(entry); rest = rest.subspan(entry.size())) {
     std::memcpy(&entry, rest.data(), sizeof(entry));
     if (entry.rank > limits::rank || entry.size() > rest.size()) {
@@ -88,7 +88,7 @@ NamedTensor ReadView::tensor(std::string_view name) const {
 
 void* SlotView::add_tensor(std::string_view name, const TensorInfo& tensor) const {
   std::byte* const start = memory();
-  const detail::SlotRecord& record = address().seat->layout().records[address().slot];
+  const detail::SlotRecord& record = address().peer->layout().records[address().slot];
   const std::size_t used = std::max(std::min(named_bytes(record), capacity()),
                                     record.tensor.described != 0 ? ReadView::tensor().bytes() : 0);
   const std::size_t offset =
@@ -99,7 +99,7 @@ void* SlotView::add_tensor(std::string_view name, const TensorInfo& tensor) cons
 
 void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
                            std::size_t offset) const {
-  detail::SlotRecord& record = address().seat->layout().records[address().slot];
+  detail::SlotRecord& record = address().peer->layout().records[address().slot];
   if (find_entry(address(), [&](auto&, auto*, std::string_view own) { return own == name; })) {
     fail(ErrorCode::invalid_argument, "the slot already has a tensor named \"", name, '"');
   }
@@ -128,7 +128,7 @@ void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
 }
 
 void SlotView::clear_tensors() const {
-  address().seat->layout().records[address().slot].description_size = 0;
+  address().peer->layout().records[address().slot].description_size = 0;
 }
 
 }  // namespace baton

@@ -10,7 +10,7 @@
 
 namespace baton::detail {
 
-/// Which thread has used each of a seat's leases. cudaStreamPerThread is another stream in each
+/// Which thread has used each of a peer's leases. cudaStreamPerThread is another stream in each
 /// thread, so a fence on it covers a lease only if one thread has had it throughout. It notes
 /// nothing until a lease names that stream. Thread-safe.
 class SlotThreads {

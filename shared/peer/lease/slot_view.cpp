@@ -11,17 +11,17 @@ namespace {
 using detail::fail;
 
 detail::SlotRecord& record_of(const detail::SlotAddress& address) {
-  return address.seat->layout().records[address.slot];
+  return address.peer->layout().records[address.slot];
 }
 
 detail::SlotMarks& marks_of(const detail::SlotAddress& address) {
-  return address.seat->layout().marks[address.slot];
+  return address.peer->layout().marks[address.slot];
 }
 
 /// The slot's room for user bytes, or for the reply.
 std::span<std::byte> note_of(const detail::SlotAddress& address, bool reply) {
-  const std::size_t room = address.seat->rules().user_bytes;
-  return address.seat->layout().notes.subspan(
+  const std::size_t room = address.peer->config().user_bytes;
+  return address.peer->layout().notes.subspan(
       (2 * std::size_t{address.slot} + (reply ? 1 : 0)) * room, room);
 }
 
@@ -49,7 +49,7 @@ void store_limit(detail::Counter& field, detail::SmallCounter& in_use, Timeout l
 }  // namespace
 
 const detail::SlotAddress& ReadView::address() const {
-  if (address_.seat == nullptr) {
+  if (address_.peer == nullptr) {
     fail(ErrorCode::misuse, "the lease was moved from or already handed on");
   }
   return address_;
@@ -60,21 +60,21 @@ std::byte* ReadView::memory() const {
     fail(ErrorCode::misuse, "job ", tag(),
          " was lost and has no memory; check outcome() first, and fill a new slot to repeat it");
   }
-  address_.seat->threads().note_use(address_.slot);
-  return address_.seat->pool() + address_.slot * address_.seat->layout().geometry.slot_stride;
+  address_.peer->threads().note_use(address_.slot);
+  return address_.peer->pool() + address_.slot * address_.peer->layout().geometry.slot_stride;
 }
 
 std::size_t ReadView::capacity() const {
-  const detail::Layout& layout = address().seat->layout();
+  const detail::Layout& layout = address().peer->layout();
   return (layout.span_of(address_.slot) - 1) * layout.geometry.slot_stride +
-         layout.rules().slot_bytes;
+         layout.config().slot_bytes;
 }
 
 std::uint64_t ReadView::sequence() const {
   return record_of(address()).sequence.load(std::memory_order_relaxed);
 }
 
-std::uint64_t SampleView::missed() const { return address().seat->missed_before(address().slot); }
+std::uint64_t SampleView::missed() const { return address().peer->missed_before(address().slot); }
 
 std::uint64_t ReadView::tag() const {
   return record_of(address()).tag.load(std::memory_order_relaxed);
@@ -92,13 +92,13 @@ TensorInfo ReadView::tensor() const { return record_of(address()).tensor.load(ca
 
 void SlotView::describe(const TensorInfo& tensor) const {
   if (tensor.bytes() > capacity()) {
-    fail(ErrorCode::invalid_argument, "channel \"", address().seat->segment().name(),
+    fail(ErrorCode::invalid_argument, "channel \"", address().peer->segment().name(),
          "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
          "; raise slot_bytes, or acquire that many bytes");
   }
   // A job or a result may be described anew over the tensors that it came with.
   const bool is_new =
-      address().seat->board().word(address().slot).state == detail::SlotState::writing;
+      address().peer->states().word(address().slot).state == detail::SlotState::writing;
   for (const NamedTensor& named : is_new ? tensors() : std::vector<NamedTensor>{}) {
     if (named.offset < tensor.bytes() && named.tensor.bytes() != 0) {
       fail(ErrorCode::invalid_argument, "the described tensor would overlap tensor \"", named.name,
@@ -121,12 +121,12 @@ void JobView::set_reply(std::span<const std::byte> bytes) const {
 }
 
 void WriteView::set_deadline(Timeout deadline) const {
-  store_limit(record_of(address()).deadline_ns, address().seat->layout().header.has_deadlines,
+  store_limit(record_of(address()).deadline_ns, address().peer->layout().header.has_deadlines,
               deadline);
 }
 
 void WriteView::set_expiry(Timeout expiry) const {
-  store_limit(record_of(address()).expiry_ns, address().seat->layout().header.has_expiries, expiry);
+  store_limit(record_of(address()).expiry_ns, address().peer->layout().header.has_expiries, expiry);
 }
 
 void WriteView::set_repeatable(std::size_t retries) const {
@@ -138,8 +138,8 @@ void WriteView::set_repeatable(std::size_t retries) const {
 }
 
 void JobView::fail(std::string_view message) const {
-  // A faulted seat's jobs are no longer its own.
-  if (address().seat->record().state.load() != detail::SeatState::faulted) {
+  // A faulted peer's jobs are no longer its own.
+  if (address().peer->record().state.load() != detail::PeerPhase::faulted) {
     detail::store_text(record_of(address()).message, message);
     marks_of(address()).outcome.store(Outcome::failed, std::memory_order_relaxed);
   }

@@ -9,15 +9,15 @@ namespace baton::detail {
 enum class Awaiting {
   moment,   ///< Something due within microseconds: spin.
   fence,    ///< A GPU wakes no futex: spin, then take ever longer naps.
-  bell,     ///< A peer's call: spin briefly, then sleep.
+  wakeup,   ///< A peer's call: spin briefly, then sleep.
   backlog,  ///< Work that another consumer should take: nap, without making peers wake us.
   recall,   ///< Nothing soon: sleep.
 };
 
 /// Paces one blocking call. Every sleep is bounded, as the peer that should end it may die.
-class Patience {
+class Backoff {
  public:
-  explicit Patience(Timeout timeout)
+  explicit Backoff(Timeout timeout)
       : now_{Clock::now()}, start_{now_}, active_{now_}, deadline_{deadline_after(timeout, now_)} {}
 
   [[nodiscard]] Instant now() const { return now_; }
@@ -29,13 +29,13 @@ class Patience {
     now_ = Clock::now();
     WaitCheck::run_if_due(now_);
   }
-  /// `rings` is the bell's count from before the caller last looked.
-  void pause(Awaiting what, Bell& bell, std::uint32_t rings);
+  /// `seen` is the wakeup's count from before the caller last looked.
+  void pause(Awaiting what, EventCount& wakeup, std::uint32_t seen);
 
  private:
   Instant now_;
   Instant start_;
-  Instant active_;  ///< When the bell last rang.
+  Instant active_;  ///< When the wakeup last rang.
   Instant deadline_;
   unsigned spins_ = 0;
 };

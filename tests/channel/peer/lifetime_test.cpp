@@ -12,7 +12,7 @@ namespace {
 
 BATON_ON_EACH_BACKEND(Lifetime);
 
-TEST_P(Lifetime, consumers_come_and_go_through_one_seat) {
+TEST_P(Lifetime, consumers_come_and_go_with_room_for_one) {
   const Process consumer{[&] {
     Work work{GetParam()};
     for (int visit = 0; visit < 6; ++visit) {

@@ -141,7 +141,7 @@ TEST_P(Socket, silent_and_babbling_callers_hold_up_nobody_and_are_dropped) {
     std::mt19937 random{6};
     std::vector<Descriptor> lines;
     for (int call = 0; call < 600; ++call) {
-      const Descriptor& line = lines.emplace_back(detail::dial(path()));
+      const Descriptor& line = lines.emplace_back(detail::connect_socket(path()));
       if (call % 2 == 0) {
         std::vector<std::byte> babble(random() % 200);
         std::ranges::generate(babble, [&] { return static_cast<std::byte>(random()); });
@@ -168,14 +168,14 @@ TEST_P(Socket, silent_and_babbling_callers_hold_up_nobody_and_are_dropped) {
 TEST_P(Socket, a_peer_of_another_version_is_told_so) {
   const Process both{[&] {
     const Producer producer{name(), options(1)};
-    const Descriptor line = detail::dial(path());
+    const Descriptor line = detail::connect_socket(path());
     const detail::Hello hello{.version = detail::layout_version + 1};
     detail::send_message(line, std::as_bytes(std::span{&hello, 1}), {});
     ASSERT_TRUE(eventually([&] { return is_hung_up(line); }));
-    detail::Welcome welcome;
-    const auto got = detail::receive_message(line, std::as_writable_bytes(std::span{&welcome, 1}));
+    detail::HelloReply reply;
+    const auto got = detail::receive_message(line, std::as_writable_bytes(std::span{&reply, 1}));
     EXPECT_TRUE(got.descriptors.empty());
-    EXPECT_NE(detail::load_text(welcome.refusal).find("same Baton release"), std::string::npos);
+    EXPECT_NE(detail::load_text(reply.refusal).find("same Baton release"), std::string::npos);
   }};
 }
 

@@ -169,7 +169,7 @@ class Sharing : public testing::Test {
   std::optional<Channel> channel;
 };
 
-TEST_F(Sharing, a_seats_next_client_does_not_cancel_the_last_ones_jobs) {
+TEST_F(Sharing, a_client_does_not_cancel_the_jobs_of_the_one_it_replaces) {
   open({.results = false, .max_peers = 1});
   join().send(0, 8);
   EXPECT_EQ(join().producer.close(0s), 0U);

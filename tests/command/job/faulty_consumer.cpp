@@ -13,17 +13,17 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> arguments{argv, argv + argc};
   const std::string& fault = arguments.at(2);
   Consumer consumer{arguments.at(1), {}, std::chrono::seconds{30}};
-  const auto bench = Workbench::open({consumer.backend(), consumer.device()});
-  const auto adder = Adder::make(consumer.backend(), bench->stream(), {});
+  const auto context = StreamContext::open({consumer.backend(), consumer.device()});
+  const auto adder = Adder::make(consumer.backend(), context->stream(), {});
   const Constant addend = consumer.constant(addend_name);
   const TensorInfo& tensor = addend.tensor();
-  for (int count = 1; auto jobs = consumer.receive_batch(bench->stream(), 1); ++count) {
+  for (int count = 1; auto jobs = consumer.receive_batch(context->stream(), 1); ++count) {
     const std::string now = count == 3 ? fault : "";
     for (int adds = now == "skip" ? 0 : (now == "repeat" ? 2 : 1); adds > 0; --adds) {
       adder->add(tensor.dtype(), {jobs->table(), tensor.elements(), addend.data(), 0});
     }
     if (now == "botch") {
-      bench->copy((*jobs)[0].data<char>() + tensor.bytes() - 1, "\xff", 1);
+      context->copy((*jobs)[0].data<char>() + tensor.bytes() - 1, "\xff", 1);
     } else if (now == "fail") {
       (*jobs)[0].fail("out of luck\nforged line");
     }

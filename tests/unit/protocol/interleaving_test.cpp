@@ -16,8 +16,8 @@ using namespace detail;
 
 struct Death {};
 
-constexpr std::uint8_t victim_seat = 1;
-constexpr std::uint8_t rival_seat = 2;
+constexpr std::uint8_t victim_index = 1;
+constexpr std::uint8_t rival_index = 2;
 constexpr LaneId queued{SlotState::queued};
 
 struct Scenario {
@@ -26,40 +26,40 @@ struct Scenario {
   bool repeatable;
 };
 
-/// One slot with a job in it, two consumers, a warden and a producer.
+/// One slot with a job in it, two consumers, a monitor and a producer.
 class World {
  public:
   explicit World(const Scenario& scenario)
       : scenario_{scenario}, layout_{cleared_memory(), geometry()} {
     constexpr std::uint32_t slot = 0;
     layout_.records[slot].retries_allowed = scenario.repeatable ? 1 : 0;
-    board_.hand_over({&slot, 1}, SlotWord{}.in(queued));
+    states_.hand_over({&slot, 1}, SlotWord{}.in(queued));
   }
 
-  /// Works until it dies; the warden then repairs after it.
+  /// Works until it dies; the monitor then repairs after it.
   void victim() {
     try {
-      consume(victim_seat, 0);
-    } catch (const Death&) {  // NOLINT(bugprone-empty-catch): the warden goes on from here
+      consume(victim_index, 0);
+    } catch (const Death&) {  // NOLINT(bugprone-empty-catch): the monitor goes on from here
     }
     victim_is_dying_ = true;
-    repairs_.take_over(victim_seat, Role::consumer, "died");
+    repairs_.take_over(victim_index, Role::consumer, "died");
     step("the victim's kernels end");
     victim_may_write_ = false;
-    layout_.seats[victim_seat].incarnation.fetch_add(1);
+    layout_.peers[victim_index].incarnation.fetch_add(1);
     repairs_.end_quarantines();
   }
 
-  void rival() { consume(rival_seat, no_event); }
+  void rival() { consume(rival_index, no_event); }
 
   void producer() {
     for (const SlotState state : {SlotState::lost, SlotState::done}) {
-      if (const auto slot = take({state}, owner_seat)) {
+      if (const auto slot = take({state}, owner_index)) {
         ++outcomes_;
         expect(state == SlotState::lost || !victim_may_write_,
                "a result was read while a kernel wrote it");
         give(*slot, {state == SlotState::lost ? SlotState::quarantined : SlotState::free, 0,
-                     owner_seat, no_event, 7});
+                     owner_index, no_event, 7});
       }
     }
   }
@@ -72,23 +72,23 @@ class World {
       producer();
     }
     expect(outcomes_ == 1, "the job has not exactly one outcome");
-    expect(take({SlotState::free}, owner_seat).has_value(), "the slot is lost");
+    expect(take({SlotState::free}, owner_index).has_value(), "the slot is lost");
   }
 
   void before_step(bool is_victim) {
     if (is_victim && !victim_is_dying_ && victims_steps_++ == scenario_.victims_steps) {
       throw Death{};
     }
-    expect(board_.word(0).state != SlotState::free || !victim_may_write_,
+    expect(states_.word(0).state != SlotState::free || !victim_may_write_,
            "a slot was freed while a kernel wrote it");
   }
 
   [[nodiscard]] std::size_t slot_fingerprint() const {
-    SlotWord word = board_.word(0);
+    SlotWord word = states_.word(0);
     word.stamp = is_resting(word.state) ? word.stamp : 0;  // Else it is the time.
     std::size_t hash = 0;
     mix(hash, word.pack());
-    mix(hash, board_.ticket(0));
+    mix(hash, states_.ticket(0));
     return hash;
   }
 
@@ -100,18 +100,18 @@ class World {
     return hash;
   }
 
-  [[nodiscard]] std::size_t wardens_view(std::size_t hash) const {
+  [[nodiscard]] std::size_t monitors_view(std::size_t hash) const {
     mix(hash, slot_fingerprint());
-    mix(hash, board_.count_listed({SlotState::quarantined}) +
-                  2 * board_.count_listed({SlotState::retrying}));
-    mix(hash, board_.lane({SlotState::done}).next_ticket);
+    mix(hash, states_.count_listed({SlotState::quarantined}) +
+                  2 * states_.count_listed({SlotState::retrying}));
+    mix(hash, states_.lane({SlotState::done}).next_ticket);
     return hash;
   }
 
   [[nodiscard]] std::size_t fingerprint() const {
     std::size_t hash = slot_fingerprint();
     mix(hash,
-        (victim_may_write_ ? 1 : 0) + 2 * outcomes_ + 8 * layout_.seats[victim_seat].incarnation);
+        (victim_may_write_ ? 1 : 0) + 2 * outcomes_ + 8 * layout_.peers[victim_index].incarnation);
     for (std::size_t lane = 0; lane < layout_.lanes.size(); ++lane) {
       const Lane& counters = layout_.lanes[lane];
       mix(hash, counters.next_ticket | counters.published << 8 | counters.changes << 16 |
@@ -130,10 +130,10 @@ class World {
  private:
   static const Geometry& geometry() {
     static const Geometry sizes = [] {
-      Rules rules{};
-      rules.slots = rules.slot_bytes = rules.stages = rules.max_producers = 1;
-      rules.max_peers = 2;
-      return Geometry{rules};
+      ChannelConfig config{};
+      config.slots = config.slot_bytes = config.stages = config.max_producers = 1;
+      config.max_peers = 2;
+      return Geometry{config};
     }();
     return sizes;
   }
@@ -155,32 +155,32 @@ class World {
     return fence.event == no_event || scenario_.fence_passes;
   }
 
-  std::optional<std::uint32_t> take(LaneId lane, std::uint8_t seat) {
-    LaneReader reader{board_, lane, [this](SlotWord fence) { return passed(fence); }};
-    if (!reader.look(1) || reader.claim(1, {SlotState::working, 0, seat}).empty()) {
+  std::optional<std::uint32_t> take(LaneId lane, std::uint8_t peer) {
+    LaneReader reader{states_, lane, [this](SlotWord fence) { return passed(fence); }};
+    if (!reader.look(1) || reader.claim(1, {SlotState::working, 0, peer}).empty()) {
       return std::nullopt;
     }
-    expect(!holder_ || (holder_ == victim_seat && victim_is_dying_), "a slot is held twice");
-    holder_ = seat;
+    expect(!holder_ || (holder_ == victim_index && victim_is_dying_), "a slot is held twice");
+    holder_ = peer;
     return 0;
   }
 
   void give(std::uint32_t slot, SlotWord resting) {
     holder_.reset();
-    board_.hand_over({&slot, 1}, resting);
+    states_.hand_over({&slot, 1}, resting);
   }
 
-  void consume(std::uint8_t seat, std::uint8_t event) {
-    if (const auto slot = take(queued, seat)) {
+  void consume(std::uint8_t peer, std::uint8_t event) {
+    if (const auto slot = take(queued, peer)) {
       expect(!victim_may_write_, "a job was run while a kernel wrote it");
-      victim_may_write_ = seat == victim_seat && !scenario_.fence_passes;
-      give(*slot, {SlotState::done, 0, seat, event, 1});
+      victim_may_write_ = peer == victim_index && !scenario_.fence_passes;
+      give(*slot, {SlotState::done, 0, peer, event, 1});
     }
   }
 
   Scenario scenario_;
   Layout layout_;
-  Board board_{layout_};
+  SlotStates states_{layout_};
   Repairs repairs_{layout_, [this](SlotWord fence) { return passed(fence); }};
   std::optional<std::uint8_t> holder_;
   int victims_steps_ = 0;
@@ -275,9 +275,9 @@ class Explorer {
     if (step == "hand_over.ticket") {
       return world_->tickets_drawn();
     }
-    // The warden reads more between its steps than the others do.
+    // The monitor reads more between its steps than the others do.
     if (running_ == 0) {
-      return world_->wardens_view(step == "look" ? memory : 0);
+      return world_->monitors_view(step == "look" ? memory : 0);
     }
     return step == "look" ? memory
                           : (step == "scan" || step == "claim" ? world_->slot_fingerprint() : 0);

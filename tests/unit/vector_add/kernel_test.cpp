@@ -18,7 +18,7 @@ constexpr std::array all_forms{KernelForm::tuned, KernelForm::one, KernelForm::a
 
 /// Adds random bits to slots 2 and 0 of three, and expects no other byte to change.
 template <class T>
-void expect_exact_sums(Workbench& bench, Adder& adder, DType dtype, std::size_t elements) {
+void expect_exact_sums(StreamContext& context, Adder& adder, DType dtype, std::size_t elements) {
   using Bits = BitsOf<T>;
   const std::size_t stride = (elements + 64) / 64 * 64;
   std::mt19937_64 random{elements};
@@ -37,27 +37,28 @@ void expect_exact_sums(Workbench& bench, Adder& adder, DType dtype, std::size_t 
     }
   }
   const std::size_t bytes = before.size() * sizeof(T);
-  const auto memory = bench.allocate(bytes);
+  const auto memory = context.allocate(bytes);
   auto* pool = reinterpret_cast<char*>(memory.get());
-  bench.copy(pool, before.data(), bytes);
+  context.copy(pool, before.data(), bytes);
   adder.add(dtype,
             {{pool, stride * sizeof(T), 2, {2, 0}}, elements, pool + 3 * stride * sizeof(T), 0});
-  bench.copy(before.data(), pool, bytes);
+  context.copy(before.data(), pool, bytes);
   EXPECT_TRUE(before == expected) << to_string(dtype) << " x " << elements;
 }
 
 TEST_P(Kernels, add_any_length_with_any_block_and_touch_nothing_else) {
   const Process process{[] {
-    const auto bench = Workbench::open({GetParam()});
+    const auto context = StreamContext::open({GetParam()});
     for (const KernelForm form : all_forms) {
       for (const unsigned block : {0, 1, 33, 1024}) {
         SCOPED_TRACE(testing::Message{} << "form " << static_cast<int>(form) << ", block "
                                         << block);
-        const auto adder = Adder::make(GetParam(), bench->stream(), {form, block});
+        const auto adder = Adder::make(GetParam(), context->stream(), {form, block});
         for (const DType dtype : element_types) {
           for (const std::size_t elements : {0, 1, 7, 1024, 20'011}) {
-            with_element_type(
-                dtype, [&]<class T>(T) { expect_exact_sums<T>(*bench, *adder, dtype, elements); });
+            with_element_type(dtype, [&]<class T>(T) {
+              expect_exact_sums<T>(*context, *adder, dtype, elements);
+            });
           }
         }
       }
@@ -68,14 +69,14 @@ TEST_P(Kernels, add_any_length_with_any_block_and_touch_nothing_else) {
 /// A pool of two checked jobs and their B.
 class Trial {
  public:
-  Trial(Backend backend, Workbench& bench, const TensorInfo& job)
+  Trial(Backend backend, StreamContext& context, const TensorInfo& job)
       : job_{job},
         stride_{(job.bytes() + 255) / 256 * 256},
-        memory_{bench.allocate(3 * stride_)},
+        memory_{context.allocate(3 * stride_)},
         table_{reinterpret_cast<char*>(memory_.get()), stride_, 2, {0, 1}},
-        checker_{Checker::make(backend, bench.stream(), job)} {
+        checker_{Checker::make(backend, context.stream(), job)} {
     with_element_type(job.dtype(), [&]<class T>(T) {
-      bench.copy(addend(), make_addend<T>(job.elements()).data(), job.bytes());
+      context.copy(addend(), make_addend<T>(job.elements()).data(), job.bytes());
     });
     checker_->run({table_, {}, 0, false, true});
   }
@@ -102,28 +103,28 @@ class Trial {
   std::uint32_t next_ = 0;
 };
 
-void expect_last_byte_is_checked(Trial& trial, Workbench& bench, Adder& adder) {
+void expect_last_byte_is_checked(Trial& trial, StreamContext& context, Adder& adder) {
   trial.add(adder);
   const char garbage = '\xff';
-  bench.copy(trial.last_byte(), &garbage, 1);
+  context.copy(trial.last_byte(), &garbage, 1);
   EXPECT_EQ(trial.check(), 1U);
 }
 
 TEST_P(Kernels, the_checker_finds_skipped_repeated_and_botched_adds) {
   const Process process{[] {
-    const auto bench = Workbench::open({GetParam()});
-    const auto adder = Adder::make(GetParam(), bench->stream(), {});
+    const auto context = StreamContext::open({GetParam()});
+    const auto adder = Adder::make(GetParam(), context->stream(), {});
     for (const DType dtype : element_types) {
       for (const std::int64_t elements : {1, 4096, 10'003}) {
         SCOPED_TRACE(testing::Message{} << to_string(dtype) << " x " << elements);
-        Trial trial{GetParam(), *bench, {dtype, {elements}}};
+        Trial trial{GetParam(), *context, {dtype, {elements}}};
         for (const int adds : {1, 0, 2, 1}) {
           for (int add = 0; add < adds; ++add) {
             trial.add(*adder);
           }
           EXPECT_EQ(trial.check(), adds == 1 ? 0U : 2U);
         }
-        expect_last_byte_is_checked(trial, *bench, *adder);
+        expect_last_byte_is_checked(trial, *context, *adder);
       }
     }
   }};
@@ -137,16 +138,16 @@ TEST_P(HugeKernels, reach_beyond_two_to_the_31_elements) {
     if (!*fits) {
       return;
     }
-    const auto bench = Workbench::open({GetParam()});
-    Trial trial{GetParam(), *bench, job};
+    const auto context = StreamContext::open({GetParam()});
+    Trial trial{GetParam(), *context, job};
     for (const KernelForm form : all_forms) {
-      trial.add(*Adder::make(GetParam(), bench->stream(), {form}));
+      trial.add(*Adder::make(GetParam(), context->stream(), {form}));
       EXPECT_EQ(trial.check(), 0U) << "form " << static_cast<int>(form);
     }
     // One thread in a block needs more blocks than a grid has.
-    trial.add(*Adder::make(GetParam(), bench->stream(), {KernelForm::one, 1}));
+    trial.add(*Adder::make(GetParam(), context->stream(), {KernelForm::one, 1}));
     EXPECT_EQ(trial.check(), 0U);
-    expect_last_byte_is_checked(trial, *bench, *Adder::make(GetParam(), bench->stream(), {}));
+    expect_last_byte_is_checked(trial, *context, *Adder::make(GetParam(), context->stream(), {}));
   }}.join();
   if (!*fits) {
     GTEST_SKIP() << "needs 32 GiB of GPU memory";
