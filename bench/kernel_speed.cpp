@@ -1,11 +1,10 @@
 // Times the add kernels alone, as bench/torch_add.py times PyTorch's. Prints GB/s as JSON.
 #include <algorithm>
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/pattern.hpp>
 #include <iostream>
 #include <map>
 #include <utility>
-
-#include "consumer/vector_add/adder.hpp"
-#include "shared/vector_add/pattern.hpp"
 
 using namespace baton;
 using namespace baton::vector_add;

@@ -6,15 +6,15 @@
 //   bursty   64 arrive together every 64 milliseconds
 #include <algorithm>
 #include <baton/consumer.hpp>
+#include <baton/device.hpp>
 #include <baton/producer.hpp>
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/checker.hpp>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <thread>
 
 #include "bench/processes.hpp"
-#include "consumer/vector_add/adder.hpp"
-#include "shared/backend/backend_choice.hpp"
-#include "shared/vector_add/checker.hpp"
 
 using namespace baton;
 using namespace baton::bench;
@@ -200,10 +200,10 @@ Figures measure(const Settings& settings) {
 int main(int argc, char** argv) {
   return run_main(argc, argv, [](const Words& words) {
     const Words modes{"single", "upload", "steady", "bursty"};
-    require(words.size() == 6 && detail::backend_named(words[0]) &&
-                std::ranges::count(modes, words[1]) != 0,
-            "arguments: BACKEND single|upload|steady|bursty CONSUMERS SLOTS ELEMENTS SECONDS");
-    const Figures figures = measure({detail::backend_named(words[0]).value(),
+    require(
+        words.size() == 6 && backend_named(words[0]) && std::ranges::count(modes, words[1]) != 0,
+        "arguments: BACKEND single|upload|steady|bursty CONSUMERS SLOTS ELEMENTS SECONDS");
+    const Figures figures = measure({backend_named(words[0]).value(),
                                      words[1],
                                      std::stoul(words[2]),
                                      std::stoul(words[3]),

@@ -2,11 +2,11 @@
 // Prints MiB as JSON.
 #include <baton/producer.hpp>
 #include <baton/subscriber.hpp>
+#include <baton/vector_add/stream_context.hpp>
 #include <iostream>
 #include <thread>
 
 #include "bench/processes.hpp"
-#include "shared/vector_add/stream_context.hpp"
 
 using namespace baton;
 using namespace baton::bench;

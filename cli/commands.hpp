@@ -2,11 +2,10 @@
 #pragma once
 
 #include <baton/options.hpp>
+#include <baton/vector_add/worker.hpp>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "consumer/vector_add/worker.hpp"
 
 namespace baton::cli {
 

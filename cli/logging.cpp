@@ -6,9 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <baton/support/fail.hpp>
 #include <cstdlib>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
@@ -18,7 +17,7 @@ class PlainMessage final : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& message, const std::tm& /*time*/,
               spdlog::memory_buf_t& line) override {
-    line.append(detail::printable({message.payload.data(), message.payload.size()}));
+    line.append(support::printable({message.payload.data(), message.payload.size()}));
   }
   [[nodiscard]] std::unique_ptr<custom_flag_formatter> clone() const override {
     return std::make_unique<PlainMessage>();

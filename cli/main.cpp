@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <baton/device.hpp>
+#include <baton/vector_add/elements.hpp>
 #include <charconv>
 #include <functional>
 
 #include "cli/commands.hpp"
 #include "cli/logging.hpp"
 #include "cli/suggestions.hpp"
-#include "shared/backend/backend_choice.hpp"
-#include "shared/vector_add/elements.hpp"
 
 namespace baton::cli {
 
@@ -30,7 +30,7 @@ CLI::Validator between(Number least, Number most) {
         const char* const end = text.data() + text.size();
         const auto parsed = std::from_chars(text.data(), end, value);
         if (parsed.ptr != end || parsed.ec != std::errc{} || !(value >= least && value <= most)) {
-          return fmt::format("\"{}\" is not a {}number from {}", detail::printable(text),
+          return fmt::format("\"{}\" is not a {}number from {}", support::printable(text),
                              std::is_integral_v<Number> ? "whole " : "", range);
         }
         text = fmt::format("{}", value);
@@ -46,7 +46,7 @@ CLI::Validator seconds() { return between(0.001, 1e9); }
 std::string refusal(const std::string& word, std::string_view kind,
                     const std::vector<std::string>& choices, const std::string& all) {
   const std::string hint = did_you_mean(word, choices);
-  return fmt::format("\"{}\" is not {}{}", detail::printable(word), kind,
+  return fmt::format("\"{}\" is not {}{}", support::printable(word), kind,
                      hint.empty() ? all : hint);
 }
 
@@ -95,11 +95,11 @@ void add_socket_option(CLI::App& app, std::string& socket, const std::string& he
 /// The options that shape a vector-add channel.
 void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   add_device_option(app, options.device, "auto, host or cuda:N (auto)");
-  std::map<std::string, std::optional<Backend>> backends;
-  for (const Backend backend : detail::backends) {
-    backends.emplace(to_string(backend), backend);
+  std::map<std::string, std::optional<Backend>> choices;
+  for (const Backend backend : backends) {
+    choices.emplace(to_string(backend), backend);
   }
-  add_choice(app, "--backend", options.backend, backends,
+  add_choice(app, "--backend", options.backend, choices,
              "How memory is shared (on a GPU, cuda-ipc; with --socket, cuda-vmm)");
   add_socket_option(app, options.socket, "The Unix socket through which peers attach");
   app.add_option("--group", options.group, "Admit this group's members too")->needs("--socket");
@@ -310,7 +310,7 @@ class CommandLine {
       producer.emplace_back("--dispatch=even");
     }
     if (run_.mps && (produce_.device == "host" || produce_.backend == Backend::host)) {
-      detail::fail(ErrorCode::invalid_argument, "--mps needs a GPU, not the host back end");
+      support::fail(ErrorCode::invalid_argument, "--mps needs a GPU, not the host back end");
     }
     if (run_.mps && given.count("--device") == 0) {
       producer.emplace_back("--device=cuda:0");
@@ -424,7 +424,7 @@ int main(int argc, char** argv) {
   try {
     const int code = baton::cli::CommandLine{}.execute(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      baton::detail::fail_errno("cannot write the result");
+      baton::support::fail_errno("cannot write the result");
     }
     return code;
   } catch (const std::bad_alloc&) {

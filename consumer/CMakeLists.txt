@@ -3,6 +3,7 @@ target_sources(baton PRIVATE
   receive/consumer.cpp receive/dispatcher.cpp receive/receiver.cpp)
 
 if(BATON_COMMAND)
+  target_include_directories(baton_vector_add PUBLIC vector_add/include)
   target_sources(baton_vector_add PRIVATE
     vector_add/adder.cpp vector_add/reader.cpp vector_add/worker.cpp)
   if(BATON_WITH_CUDA)

@@ -7,21 +7,20 @@
 #include <baton/consumer.hpp>
 #include <baton/mpi.hpp>
 #include <baton/producer.hpp>
+#include <baton/support/fail.hpp>
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/npy/operands.hpp>
+#include <baton/vector_add/stop_signal.hpp>
 #include <iostream>
 #include <regex>
 #include <thread>
-
-#include "consumer/vector_add/adder.hpp"
-#include "producer/vector_add/npy/operands.hpp"
-#include "shared/util/fail.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace {
 
 using namespace baton;
 using namespace baton::vector_add;
 using namespace std::chrono_literals;
-using detail::fail;
+using support::fail;
 
 constexpr std::size_t tiles_in_flight = 16;  // On each node.
 
@@ -289,7 +288,7 @@ void report(const mpi::Node& node, int rank, std::uint64_t added) {
 
 /// Ends the job from one rank, whose peers may be waiting for it.
 [[noreturn]] void abandon(const mpi::Node& node, int rank, const std::exception& error) {
-  std::cerr << detail::concat("mpi_sum: rank ", rank, ": ", error.what(), '\n');
+  std::cerr << support::concat("mpi_sum: rank ", rank, ": ", error.what(), '\n');
   remove_if_dead(node.channel());
   if (stop_signal() == 0) {
     MPI_Abort(MPI_COMM_WORLD, 1);
@@ -308,7 +307,7 @@ int sum(const Options& options, int rank) {
     part = std::make_unique<Rank>(node, options);
   } catch (const Error& error) {
     if (rank == 0) {
-      std::cerr << detail::concat("mpi_sum: ", error.what(), '\n');
+      std::cerr << support::concat("mpi_sum: ", error.what(), '\n');
     }
     return 1;
   }

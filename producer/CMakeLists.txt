@@ -7,6 +7,7 @@ target_sources(baton PRIVATE
   send/allocator.cpp send/producer.cpp send/quota.cpp send/sender.cpp)
 
 if(BATON_COMMAND)
+  target_include_directories(baton_vector_add PUBLIC vector_add/include)
   target_sources(baton_vector_add PRIVATE
     vector_add/checked_workload.cpp vector_add/feeder.cpp vector_add/file_workload.cpp
     vector_add/npy/files.cpp vector_add/npy/header.cpp vector_add/npy/operands.cpp

@@ -11,7 +11,8 @@ tidy_cuda() {
   [[ -n $toolkit ]] || return 0
   sources '*.cu' | xargs -P "$(nproc)" -I{} "clang-tidy-$llvm" --quiet {} -- -x cuda -std=c++20 \
     --cuda-host-only --cuda-path="$toolkit" -nocudalib -Wno-unknown-cuda-version \
-    -isystem "$toolkit/include/cccl" -I. -Ishared/include -Iproducer/include -Iconsumer/include
+    -isystem "$toolkit/include/cccl" -I. -Ishared/include -Iproducer/include -Iconsumer/include \
+    -Ishared/vector_add/include -Iconsumer/vector_add/include
 }
 
 lint() {
@@ -20,6 +21,7 @@ lint() {
   configure_everything
   sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror
   require_python ruff mypy numpy matplotlib
+  sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "$python" scripts/check_layers.py
   "$python" -m ruff format --check --quiet
   "$python" -m ruff check --quiet
   "$python" -m mypy

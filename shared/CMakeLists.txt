@@ -3,8 +3,8 @@ target_sources(baton PRIVATE
   backend/backend.cpp backend/strided_copy.cpp
   backend/host/device.cpp
   memory/overlap.cpp memory/packing.cpp memory/stash.cpp
-  os/driver_lock.cpp os/event_count.cpp os/fork.cpp os/process.cpp os/segment_file.cpp
-  os/service.cpp os/socket_file.cpp
+  os/driver_lock.cpp os/event_count.cpp os/exit_watch.cpp os/fork.cpp os/process.cpp
+  os/segment_file.cpp os/service.cpp os/socket_file.cpp
   peer/peer.cpp peer/reference.cpp
   peer/attach/admission.cpp peer/attach/connection.cpp peer/attach/handshake.cpp
   peer/fence/fences.cpp
@@ -12,18 +12,19 @@ target_sources(baton PRIVATE
   peer/wait/backoff.cpp
   protocol/geometry.cpp protocol/keeps.cpp protocol/lane_reader.cpp protocol/layout.cpp
   protocol/segment.cpp protocol/slot_states.cpp
-  status/snapshot.cpp
+  status/channel_names.cpp status/checks.cpp status/inspector.cpp status/snapshot.cpp
   util/names.cpp util/tensor.cpp util/trace.cpp util/wait_check.cpp)
 if(BATON_WITH_CUDA)
   target_sources(baton PRIVATE
-    backend/cuda/backends.cpp backend/cuda/copy_rows.cu backend/cuda/device.cpp
-    backend/cuda/ipc.cpp backend/cuda/stash.cpp backend/cuda/strided_copy_kernel.cu
-    backend/cuda/support.cpp backend/cuda/vmm.cpp backend/cuda/words.cpp)
+    backend/cuda/backends.cpp backend/cuda/calls.cpp backend/cuda/copy_rows.cu
+    backend/cuda/device.cpp backend/cuda/gpu.cpp backend/cuda/ipc.cpp backend/cuda/stash.cpp
+    backend/cuda/strided_copy_kernel.cu backend/cuda/vmm.cpp backend/cuda/words.cpp)
 else()
   target_sources(baton PRIVATE backend/no_cuda.cpp)
 endif()
 
 if(BATON_COMMAND)
+  target_include_directories(baton_vector_add PUBLIC vector_add/include)
   target_sources(baton_vector_add PRIVATE
     vector_add/checker.cpp vector_add/half.cpp vector_add/stop_signal.cpp
     vector_add/stream_context.cpp)

@@ -1,8 +1,9 @@
 #include <spdlog/fmt/fmt.h>
 
+#include <baton/support/fail.hpp>
+
 #include "cli/commands.hpp"
 #include "cli/json.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
@@ -15,7 +16,7 @@ void print_text(const std::vector<GpuInfo>& gpus) {
     fmt::print(
         "cuda:{}  {}\n  UUID                {}\n  memory              {}\n"
         "  compute capability  {}.{}\n  unified addressing  {}\n  IPC                 {}\n",
-        gpu.ordinal, gpu.name, gpu.uuid, detail::readable_bytes(gpu.memory_bytes),
+        gpu.ordinal, gpu.name, gpu.uuid, support::readable_bytes(gpu.memory_bytes),
         gpu.compute_major, gpu.compute_minor, yes_or_no(gpu.unified_addressing),
         yes_or_no(gpu.ipc));
   }

@@ -1,31 +1,17 @@
 #include <spdlog/fmt/fmt.h>
 
+#include <baton/admin.hpp>
 #include <baton/status.hpp>
+#include <baton/support/fail.hpp>
 
 #include "cli/supervise/launch.hpp"
-#include "shared/backend/backend.hpp"
-#include "shared/os/process.hpp"
-#include "shared/os/segment_file.hpp"
-#include "shared/peer/attach/connection.hpp"
-#include "shared/status/snapshot.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
 namespace {
 
-using detail::fail;
+using support::fail;
 using namespace std::chrono_literals;
-
-std::string check_kernel() {
-  static_cast<void>(detail::ExitWatch{detail::this_process()});
-  return "/proc and pidfd work, so deaths can be seen";
-}
-
-std::string check_shared_memory() {
-  static_cast<void>(detail::SegmentFile::create("doctor", std::size_t{1} << 20));
-  return detail::readable_bytes(available_memory(Backend::host)) + " free";
-}
 
 std::string check_gpu(const GpuInfo& gpu) {
   if (!gpu.ipc || !gpu.unified_addressing) {
@@ -62,42 +48,6 @@ std::string check_handoff(const std::string& device, Backend backend) {
   return "a second process added in place, and every result was right";
 }
 
-detail::Connection connect_to_owner(const std::string& name, const std::string& socket) {
-  if (auto connection = socket.empty()
-                            ? detail::connect_by_name(name)
-                            : detail::connect_by_socket(socket, name, detail::Purpose::join)) {
-    return *std::move(connection);
-  }
-  if (!socket.empty()) {
-    fail(ErrorCode::invalid_argument, "no owner listens at ", detail::printable(socket));
-  }
-  const auto channel = inspect(name);
-  if (!channel) {
-    fail(ErrorCode::invalid_argument, "there is no such channel in this /dev/shm; start its ",
-         "producer; from another container, name its socket with --socket");
-  }
-  fail(
-      ErrorCode::invalid_argument, "its owner, pid ", channel->owner.pid,
-      channel->owner_alive ? ", is opening or closing it; try again" : ", is dead; start it again");
-}
-
-/// Maps the pool, which meets each obstacle that a peer would: user, namespaces, versions, a hidden
-/// GPU. It takes no peer, or a producer that waits for its first reader would begin without one.
-std::string check_channel(const std::string& name, const std::string& socket) {
-  const detail::Connection connection = connect_to_owner(name, socket);
-  const ChannelStatus channel = detail::take_snapshot(*connection.segment);
-  if (channel.owner.state == PeerState::stopped) {
-    fail(ErrorCode::timed_out, "its owner, pid ", channel.owner.pid, ", is stopped; continue it");
-  }
-  static_cast<void>(detail::open_device(*connection.segment, Placement(), connection.pool));
-  if (const std::size_t peers = connection.segment->layout().config().max_peers;
-      channel.consumers.size() + channel.clients.size() >= peers) {
-    fail(ErrorCode::channel_full, "it already has its ", peers,
-         " peers; stop one, or raise the owner's max_peers");
-  }
-  return "this process can attach to it";
-}
-
 class Checklist {
  public:
   bool check(const std::string& subject, const std::function<std::string()>& examine) {
@@ -127,11 +77,18 @@ int doctor(const std::optional<std::string>& name, const std::string& socket,
   const bool every_gpu = device == "auto";
   const auto place = every_gpu ? vector_add::Place{Backend::cuda_ipc} : choose_place(device);
   if (name) {
-    detail::require_valid_name(*name);
+    require_valid_name(*name);
   }
   Checklist list;
-  list.check("kernel", check_kernel);
-  if (list.check("/dev/shm", check_shared_memory)) {
+  list.check("kernel", [] {
+    check_kernel();
+    return "/proc and pidfd work, so deaths can be seen";
+  });
+  const auto examine_shared_memory = [] {
+    check_shared_memory();
+    return support::readable_bytes(available_memory(Backend::host)) + " free";
+  };
+  if (list.check("/dev/shm", examine_shared_memory)) {
     list.check("handoff on the host", [] { return check_handoff("host", Backend::host); });
   }
   std::vector<GpuInfo> gpus;
@@ -158,7 +115,10 @@ int doctor(const std::optional<std::string>& name, const std::string& socket,
     }
   }
   if (name) {
-    list.check("channel " + *name, [&] { return check_channel(*name, socket); });
+    list.check("channel " + *name, [&] {
+      check_can_attach(*name, socket);
+      return "this process can attach to it";
+    });
   }
   return list.all_passed() ? 0 : 1;
 }

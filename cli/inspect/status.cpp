@@ -3,16 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <baton/admin.hpp>
+#include <baton/support/clock.hpp>
+#include <baton/support/fail.hpp>
+#include <baton/vector_add/stop_signal.hpp>
 #include <thread>
 
 #include "cli/commands.hpp"
 #include "cli/inspect/status_formats.hpp"
 #include "cli/suggestions.hpp"
-#include "shared/os/process.hpp"
-#include "shared/os/segment_file.hpp"
-#include "shared/util/clock.hpp"
-#include "shared/util/fail.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::cli {
 
@@ -40,7 +39,7 @@ Survey take_survey(const StatusOptions& options, const Survey& before) {
       if (auto channel = inspect(name, options.socket)) {
         survey.observations.push_back({std::move(*channel)});
       } else if (!options.socket.empty()) {
-        survey.add_problem(name, "no owner listens at " + detail::printable(options.socket));
+        survey.add_problem(name, "no owner listens at " + support::printable(options.socket));
       } else if (options.name) {
         const std::string hint = did_you_mean(name, list_channels());
         survey.add_problem(
@@ -81,7 +80,7 @@ void print(const Survey& survey, const StatusOptions& options) {
 
 int status(const StatusOptions& options) {
   if (options.name) {
-    detail::require_valid_name(*options.name);
+    require_valid_name(*options.name);
   }
   if (options.watch) {
     vector_add::catch_stop_signals();  // PID 1 would ignore them.
@@ -98,8 +97,8 @@ int status(const StatusOptions& options) {
     }
     print(survey, options);
     std::fflush(stdout);
-    if (detail::keep_trying([] { return vector_add::stop_signal() != 0; }, 1s,
-                            vector_add::stop_check_period)) {
+    if (support::keep_trying([] { return vector_add::stop_signal() != 0; }, 1s,
+                             vector_add::stop_check_period)) {
       return exit_code_for_signal(vector_add::stop_signal());
     }
   }
@@ -110,14 +109,13 @@ int status(const StatusOptions& options) {
 }
 
 int clean(const std::optional<std::string>& name) {
-  detail::remove_abandoned_segments();
-  detail::remove_abandoned_driver_files();
+  remove_abandoned_files();
   int code = 0;
   for (const std::string& channel : name ? std::vector{*name} : list_channels()) {
     try {
       if (remove_if_dead(channel)) {
         fmt::print("removed {}\n", channel);
-      } else if (detail::SegmentFile::open(channel)) {
+      } else if (std::ranges::count(list_channels(), channel) != 0) {
         spdlog::info("kept \"{}\": its owner lives", channel);
       }
     } catch (const Error& error) {

@@ -3,19 +3,16 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <array>
+#include <baton/status.hpp>
+#include <baton/support/fail.hpp>
 #include <functional>
 #include <limits>
 
 #include "cli/json.hpp"
-#include "shared/util/fail.hpp"
-#include "shared/util/named_counts.hpp"
 
 namespace baton::cli {
 
 namespace {
-
-using detail::named_counts;
-using detail::NamedCounts;
 
 double seconds(std::chrono::microseconds time) {
   return std::chrono::duration<double>{time}.count();
@@ -227,10 +224,10 @@ void print_status_text(std::span<const Observation> observations) {
                channel.owner_alive ? fmt::format("up {:.1f} s", seconds(channel.age))
                                    : "OWNER DEAD (a new owner or `baton clean` removes it)");
     if (!channel.socket.empty()) {
-      fmt::print("  socket    {}\n", detail::printable(channel.socket));
+      fmt::print("  socket    {}\n", support::printable(channel.socket));
     }
     fmt::print("  slots     {} of {}:{}\n", channel.slots.total,
-               detail::readable_bytes(channel.slot_bytes), spell(named_counts(channel.slots)));
+               support::readable_bytes(channel.slot_bytes), spell(named_counts(channel.slots)));
     fmt::print("  jobs    {}\n", spell(named_counts(channel.jobs)));
     fmt::print("  speed     {:.0f} jobs/s now; p50 {:.0f} us, p99 {:.0f} us; {} consumers lost\n",
                rate, channel.p50_us, channel.p99_us, channel.consumers_lost);
@@ -247,7 +244,7 @@ void print_status_text(std::span<const Observation> observations) {
     }
     for (const SubscriptionStatus& group : channel.subscriptions) {
       fmt::print("  subscription {} \"{}\": {}, {} queued, {} missed\n", group.index,
-                 detail::printable(group.group), to_string(group.delivery), group.queued,
+                 support::printable(group.group), to_string(group.delivery), group.queued,
                  group.missed);
     }
   }

@@ -3,35 +3,34 @@
 
 #include <spdlog/spdlog.h>
 
+#include <baton/admin.hpp>
 #include <baton/channel.hpp>
+#include <baton/device.hpp>
+#include <baton/support/align.hpp>
+#include <baton/support/fail.hpp>
+#include <baton/vector_add/stop_signal.hpp>
 #include <charconv>
 #include <thread>
-
-#include "shared/backend/backend_choice.hpp"
-#include "shared/os/segment_file.hpp"
-#include "shared/protocol/layout.hpp"
-#include "shared/util/fail.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::cli {
 
 namespace {
 
 using namespace vector_add;
-using detail::readable_bytes;
+using support::readable_bytes;
 
 ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std::size_t slot_bytes,
                           std::size_t constant_bytes, std::size_t usual_slots) {
-  const std::size_t stride = detail::round_up(slot_bytes, detail::slot_alignment);
+  const std::size_t stride = support::round_up(slot_bytes, limits::slot_alignment);
   const std::size_t free_bytes = available_memory(place.backend, place.device);
   const std::size_t slots = options.slots.value_or(
       std::max<std::size_t>(1, std::min(usual_slots, free_bytes / 2 / stride)));
   if (const std::size_t needed = slots * stride + constant_bytes; needed > free_bytes) {
-    detail::fail(ErrorCode::out_of_memory, "a pool of ", slots, " x ", readable_bytes(stride),
-                 " needs ", readable_bytes(needed), " of memory, but only ",
-                 readable_bytes(free_bytes), " is free ",
-                 place.backend == Backend::host ? "in /dev/shm" : "on the GPU",
-                 "; lower --slots or --elements, or free some");
+    support::fail(ErrorCode::out_of_memory, "a pool of ", slots, " x ", readable_bytes(stride),
+                  " needs ", readable_bytes(needed), " of memory, but only ",
+                  readable_bytes(free_bytes), " is free ",
+                  place.backend == Backend::host ? "in /dev/shm" : "on the GPU",
+                  "; lower --slots or --elements, or free some");
   }
   ChannelOptions channel{.slots = slots,
                          .slot_bytes = slot_bytes,
@@ -99,8 +98,8 @@ Channel open_served_channel(const ServeOptions& options) {
 Place choose_place(const std::string& device, std::optional<Backend> backend,
                    Backend usual_on_gpu) {
   if (backend && device != "auto" && (backend == Backend::host) != (device == "host")) {
-    detail::fail(ErrorCode::invalid_argument, "--backend ", to_string(*backend),
-                 " cannot be on --device ", detail::printable(device));
+    support::fail(ErrorCode::invalid_argument, "--backend ", to_string(*backend),
+                  " cannot be on --device ", support::printable(device));
   }
   if (device == "host" || backend == Backend::host) {
     return {Backend::host};
@@ -126,13 +125,13 @@ Place choose_place(const std::string& device, std::optional<Backend> backend,
       return {on_gpu, ordinal};
     }
   }
-  detail::fail(ErrorCode::invalid_argument, "--device takes auto, host or cuda:N, not \"", device,
-               '"');
+  support::fail(ErrorCode::invalid_argument, "--device takes auto, host or cuda:N, not \"", device,
+                '"');
 }
 
 Place place_of(const ProduceOptions& options) {
   return choose_place(options.device, options.backend,
-                      detail::usual_gpu_backend(!options.socket.empty(), options.broadcast));
+                      usual_gpu_backend(!options.socket.empty(), options.broadcast));
 }
 
 TensorInfo generated_job(const ProduceOptions& options) {
@@ -158,7 +157,7 @@ void log_opening(const std::string& name, const ChannelOptions& channel) {
 
 int serve(const ServeOptions& options) {
   catch_stop_signals();
-  detail::require_valid_name(options.job.name);
+  require_valid_name(options.job.name);
   Channel channel = open_served_channel(options);
   while (stop_signal() == 0) {
     std::this_thread::sleep_for(stop_check_period);

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <baton/vector_add/workload.hpp>
+
 #include "cli/commands.hpp"
-#include "producer/vector_add/workload.hpp"
 
 namespace baton::cli {
 

@@ -1,24 +1,23 @@
 #include "cli/job/explain.hpp"
 
 #include <spdlog/fmt/fmt.h>
+#include <unistd.h>
 
+#include <baton/admin.hpp>
+#include <baton/support/clock.hpp>
+#include <baton/vector_add/elements.hpp>
+#include <baton/vector_add/stop_signal.hpp>
 #include <thread>
-
-#include "shared/protocol/segment.hpp"
-#include "shared/protocol/slot_states.hpp"
-#include "shared/vector_add/elements.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::cli {
 
 namespace {
 
-using namespace detail;
+using namespace support;
 using namespace std::chrono_literals;
 
-/// Only the start: whoever has a whole handle can open the memory.
-std::string abridged(const IpcHandle& handle) {
-  return fmt::format("{:02x}...", fmt::join(std::span{handle}.first(20), ""));
+std::string abridged(const Inspector::HandlePrefix& handle) {
+  return fmt::format("{:02x}...", fmt::join(handle, ""));
 }
 
 std::string first_element(vector_add::StreamContext& context, DType dtype, const void* memory) {
@@ -32,24 +31,24 @@ std::string first_element(vector_add::StreamContext& context, DType dtype, const
   });
 }
 
-void describe_channel(const Segment& segment, const ChannelStatus& status, std::FILE* out) {
-  const Layout& layout = segment.layout();
+void describe_channel(const Inspector& channel, const ChannelStatus& status, std::FILE* out) {
   const bool handles = status.backend == Backend::cuda_ipc;
-  fmt::print(out, "Control   {}, {}: slot states{}\n", segment_path(status.name),
-             readable_bytes(layout.geometry.control_bytes),
+  fmt::print(out, "Control   {}, {}: slot states{}\n", channel.path(),
+             readable_bytes(channel.control_bytes()),
              handles ? " and handles, no data" : " and fences");
-  const std::string exported = handles ? "cudaIpcMemHandle " + abridged(layout.header.info.pool)
+  const std::string exported = handles ? "cudaIpcMemHandle " + abridged(channel.pool_handle())
                                        : "descriptors, through " + printable(status.socket);
-  fmt::print(out, "Pool      {} {}\n", readable_bytes(layout.geometry.pool_bytes),
+  fmt::print(out, "Pool      {} {}\n", readable_bytes(channel.pool_bytes()),
              status.backend != Backend::host
                  ? fmt::format("on {}, exported as {}", status.gpu_uuid, exported)
                  : "of host memory in the same file; this back end needs no CUDA handle or event");
   fmt::print(out, "Each process maps that one pool once, at an address of its own:\n");
   const auto describe_peer = [&](std::string_view role, const PeerStatus& peer) {
     fmt::print(out, "  {} {:<8} {:#x}{}\n", role, peer.pid, peer.pool_address,
-               handles ? fmt::format("  records {} IPC events, the first {}", events_per_peer,
-                                     abridged(layout.peers[peer.seat].events[0].handle))
-                       : "");
+               handles
+                   ? fmt::format("  records {} IPC events, the first {}",
+                                 Inspector::events_per_peer(), abridged(channel.event_handle(peer)))
+                   : "");
   };
   describe_peer("producer", status.owner);
   for (const PeerStatus& consumer : status.consumers) {
@@ -58,26 +57,25 @@ void describe_channel(const Segment& segment, const ChannelStatus& status, std::
 }
 
 /// Watches a slot's word until its job is done. A state that lasts only a moment may be missed.
-std::vector<std::string> follow(const Segment& segment, std::uint32_t slot) {
-  const Layout& layout = segment.layout();
+std::vector<std::string> follow(const Inspector& channel, std::size_t slot) {
+  using State = Inspector::SlotMove::State;
   const Instant start = Clock::now();
   std::vector<std::string> story;
-  for (SlotWord last; last.state != SlotState::done && Clock::now() - start < 1s;
+  for (Inspector::SlotMove last; last.state != State::done && Clock::now() - start < 1s;
        std::this_thread::yield()) {
-    const SlotWord word = SlotStates{layout}.word(slot);
-    if (word == std::exchange(last, word) || word.peer >= layout.peers.size()) {
+    const auto move = channel.last_move(slot);
+    if (move == std::exchange(last, move) || move.state == State::other || move.pid == 0) {
       continue;
     }
-    const auto pid = layout.peers[word.peer].process.pid;
-    const std::string fence = word.event == no_event
-                                  ? "with no work left to wait for"
-                                  : fmt::format("behind its IPC event {}", word.event);
+    const bool queued = move.state == State::queued && move.pid == getpid();
+    const std::string fence = move.event ? fmt::format("behind its IPC event {}", *move.event)
+                                         : "with no work left to wait for";
     story.push_back(fmt::format(
         "{:6} us  {}", (Clock::now() - start) / 1us,
-        word.state == SlotState::working
-            ? fmt::format("consumer {} saw the fence pass, and claimed the slot", pid)
-            : fmt::format("{} {} {} it, {}", word.peer == owner_index ? "producer" : "consumer",
-                          pid, word.peer == owner_index ? "queued" : "completed", fence)));
+        move.state == State::working
+            ? fmt::format("consumer {} saw the fence pass, and claimed the slot", move.pid)
+            : fmt::format("{} {} {} it, {}", queued ? "producer" : "consumer", move.pid,
+                          queued ? "queued" : "completed", fence)));
   }
   return story;
 }
@@ -87,8 +85,8 @@ std::vector<std::string> follow(const Segment& segment, std::uint32_t slot) {
 void explain_one_job(Producer& producer, vector_add::Workload& workload,
                      vector_add::StreamContext& context, std::FILE* out) {
   const ChannelStatus status = producer.status();
-  const auto segment = Segment::adopt(SegmentFile::open(status.name).value());
-  describe_channel(*segment, status, out);
+  const Inspector channel{status.name};
+  describe_channel(channel, status, out);
   if (workload.job_count() == 0U) {
     return;
   }
@@ -102,7 +100,7 @@ void explain_one_job(Producer& producer, vector_add::Workload& workload,
   // Reading a[0] drained the stream. Filled again, the job is submitted with work in flight.
   workload.fill(slots, 0);
   producer.submit(std::move(slots));
-  for (const std::string& line : follow(*segment, static_cast<std::uint32_t>(slot))) {
+  for (const std::string& line : follow(channel, slot)) {
     fmt::print(out, "  {}\n", line);
   }
   Maybe<ResultBatch> results = Status::timed_out;

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <baton/vector_add/workload.hpp>
 #include <cstdio>
-
-#include "producer/vector_add/workload.hpp"
 
 namespace baton::cli {
 

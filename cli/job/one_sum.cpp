@@ -1,8 +1,7 @@
 #include "cli/job/one_sum.hpp"
 
 #include <algorithm>
-
-#include "shared/vector_add/pattern.hpp"
+#include <baton/vector_add/pattern.hpp>
 
 namespace baton::cli {
 

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <baton/vector_add/adder.hpp>
 #include <optional>
-
-#include "consumer/vector_add/adder.hpp"
 
 namespace baton::cli {
 

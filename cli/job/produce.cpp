@@ -1,17 +1,17 @@
 #include <spdlog/spdlog.h>
 
+#include <baton/admin.hpp>
 #include <baton/service.hpp>
+#include <baton/support/clock.hpp>
+#include <baton/vector_add/file_workload.hpp>
+#include <baton/vector_add/pattern.hpp>
+#include <baton/vector_add/stop_signal.hpp>
 #include <random>
 
 #include "cli/job/channel_setup.hpp"
 #include "cli/job/explain.hpp"
 #include "cli/job/report.hpp"
 #include "cli/job/tally.hpp"
-#include "producer/vector_add/file_workload.hpp"
-#include "shared/os/segment_file.hpp"
-#include "shared/util/clock.hpp"
-#include "shared/vector_add/pattern.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::cli {
 
@@ -19,7 +19,7 @@ namespace {
 
 using namespace vector_add;
 using namespace std::chrono_literals;
-using detail::Clock;
+using support::Clock;
 
 /// The inputs and the output of a sum of files.
 struct Files {
@@ -174,7 +174,7 @@ class Production {
       return report_.producers < options_.producers ||
              (options_.broadcast && readers < producer.consumers());
     };
-    for (auto give_up_at = detail::Instant::max(); awaited() && Clock::now() < give_up_at;) {
+    for (auto give_up_at = support::Instant::max(); awaited() && Clock::now() < give_up_at;) {
       service::alive();
       if (stop_signal() != 0) {
         give_up_at = std::min(give_up_at, Clock::now() + 1s);
@@ -259,7 +259,7 @@ class Production {
 
 int produce(const ProduceOptions& options) {
   catch_stop_signals();
-  detail::require_valid_name(options.name);
+  require_valid_name(options.name);
   return Production{options}.run();
 }
 

@@ -3,8 +3,9 @@
 #include <spdlog/fmt/fmt.h>
 #include <unistd.h>
 
+#include <baton/support/fail.hpp>
+
 #include "cli/json.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
@@ -62,7 +63,7 @@ void print_text(const Report& report) {
   const auto& progress = report.progress;
   fmt::print("{} jobs of {} {} ({}) in {:.2f} s on {} ({}, {} slots, {} dispatch)\n",
              progress.finished, report.job.elements(), to_string(report.job.dtype()),
-             detail::readable_bytes(report.job.bytes()), progress.elapsed.count(), report.device,
+             support::readable_bytes(report.job.bytes()), progress.elapsed.count(), report.device,
              to_string(report.channel.backend), report.channel.slots.total,
              to_string(report.channel.dispatch));
   if (report.channel.stages > 1 || report.channel.broadcast || report.producers > 1) {
@@ -78,7 +79,7 @@ void print_text(const Report& report) {
   fmt::print("  submit to collect   p50 {:.0f} us, p99 {:.0f} us\n", report.channel.p50_us,
              report.channel.p99_us);
   fmt::print("  results             {}, {} failed, {} lost and repeated\n",
-             report.output ? fmt::format("written to \"{}\"", detail::printable(*report.output))
+             report.output ? fmt::format("written to \"{}\"", support::printable(*report.output))
                            : fmt::format("{} verified, {} wrong", verified(report), report.wrong),
              progress.failed, progress.lost);
   if (report.one_sum) {

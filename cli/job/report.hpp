@@ -1,10 +1,10 @@
 #pragma once
 
 #include <baton/status.hpp>
+#include <baton/vector_add/feeder.hpp>
 #include <optional>
 
 #include "cli/job/one_sum.hpp"
-#include "producer/vector_add/feeder.hpp"
 
 namespace baton::cli {
 

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <baton/support/clock.hpp>
+#include <baton/support/fail.hpp>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -12,14 +14,11 @@
 #include <set>
 #include <thread>
 
-#include "shared/util/clock.hpp"
-#include "shared/util/fail.hpp"
-
 namespace baton::cli {
 
 namespace {
 
-using detail::Descriptor;
+using support::Descriptor;
 using namespace std::chrono_literals;
 
 struct PipeEnds {
@@ -30,7 +29,7 @@ struct PipeEnds {
 PipeEnds make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-    detail::fail_errno("cannot create a pipe");
+    support::fail_errno("cannot create a pipe");
   }
   return {Descriptor{ends[0]}, Descriptor{ends[1]}};
 }
@@ -39,7 +38,7 @@ int checked_fork() {
   std::fflush(nullptr);
   const int pid = fork();
   if (pid < 0) {
-    detail::fail_errno("cannot start a process");
+    support::fail_errno("cannot start a process");
   }
   return pid;
 }
@@ -110,7 +109,7 @@ bool signal_session(int session, int number) {
       before_signal(session, number);
     }
     signal_all(number);
-    detail::keep_trying(
+    support::keep_trying(
         [&] {
           signal_all(0);
           return sessions.empty();

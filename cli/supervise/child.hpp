@@ -59,7 +59,7 @@ class Reaper {
   void tell(int message) const;
 
   int pid_;
-  detail::Descriptor pipe_;
+  support::Descriptor pipe_;
 };
 
 }  // namespace baton::cli

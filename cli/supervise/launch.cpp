@@ -3,13 +3,12 @@
 
 #include <spdlog/spdlog.h>
 
+#include <baton/admin.hpp>
 #include <baton/status.hpp>
-#include <random>
+#include <baton/support/fail.hpp>
 
 #include "cli/job/tally.hpp"
 #include "cli/supervise/mps.hpp"
-#include "shared/protocol/segment.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
@@ -25,19 +24,6 @@ Program shell_program(const std::string& command, const std::string& label, bool
     };
   }
   return program;
-}
-
-void remove_dead_channels_of(std::uint64_t launch_id) {
-  detail::remove_abandoned_segments();
-  for (const std::string& name : list_channels()) {
-    try {
-      if (const auto file = detail::SegmentFile::open(name);
-          file && file->launch_id() == launch_id) {
-        remove_if_dead(name);
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): one that we cannot read is not ours
-    }
-  }
 }
 
 }  // namespace
@@ -67,7 +53,7 @@ LaunchPlan vector_add_plan(const RunOptions& options) {
   plan.consumers_stay = true;
   plan.clean_up = [name = options.name] {
     try {
-      detail::remove_abandoned_segments();
+      remove_abandoned_files();
       remove_if_dead(name);
       remove_if_dead(tally_name(name));
     } catch (const Error& error) {
@@ -80,11 +66,11 @@ LaunchPlan vector_add_plan(const RunOptions& options) {
 int run(const RunOptions& options) {
   if (const std::size_t peers = options.consumers * options.stages + options.producers - 1;
       peers > limits::peers) {
-    detail::fail(ErrorCode::invalid_argument, "a channel has at most ", limits::peers,
-                 " peers, not ", peers, "; lower --consumers, --stages or --producers");
+    support::fail(ErrorCode::invalid_argument, "a channel has at most ", limits::peers,
+                  " peers, not ", peers, "; lower --consumers, --stages or --producers");
   }
   // Asked here too, or our consumers would take the other owner's jobs.
-  detail::clear_name(options.name);
+  require_free_name(options.name);
   LaunchPlan plan = vector_add_plan(options);
   if (options.mps) {
     use_mps(plan);
@@ -102,10 +88,10 @@ int launch(const LaunchOptions& options) {
         shell_program(options.consumer, fmt::format("consumer {}", rank), !options.no_prefix));
     plan.consumers.back().environment = {fmt::format("BATON_RANK={}", rank)};
   }
-  std::random_device random;
-  const auto id = std::uniform_int_distribution<std::uint64_t>{1}(random);
-  setenv(detail::launch_variable, std::to_string(id).c_str(), 1);
-  plan.clean_up = [id] { remove_dead_channels_of(id); };
+  plan.clean_up = [mark = mark_new_channels()] {
+    remove_abandoned_files();
+    remove_dead_channels(mark);
+  };
   plan.stop_timeout = duration_cast<Timeout>(vector_add::Seconds{options.stop_seconds});
   if (options.mps) {
     use_mps(plan);

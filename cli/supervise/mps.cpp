@@ -3,14 +3,14 @@
 #include <spdlog/spdlog.h>
 #include <sys/wait.h>
 
+#include <baton/support/clock.hpp>
+#include <baton/support/exit_watch.hpp>
+#include <baton/support/fail.hpp>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 
 #include "cli/commands.hpp"
-#include "shared/os/process.hpp"
-#include "shared/util/clock.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
@@ -68,7 +68,7 @@ void terminate_doomed_clients(int number, const std::function<bool(int)>& gets_s
 }
 
 std::string cgroup_of(int pid) {
-  return detail::concat(std::ifstream{fmt::format("/proc/{}/cgroup", pid)}.rdbuf());
+  return support::concat(std::ifstream{fmt::format("/proc/{}/cgroup", pid)}.rdbuf());
 }
 
 void start_daemon() {
@@ -76,9 +76,9 @@ void start_daemon() {
   const int status = std::system(fmt::format("{} -d </dev/null >/dev/null", control(30)).c_str());
   constexpr int not_found = 127;
   if (status != 0) {
-    detail::fail(ErrorCode::system, "cannot start MPS: nvidia-cuda-mps-control ",
-                 WEXITSTATUS(status) == not_found ? "is not on PATH; it comes with the driver"
-                                                  : "failed; check nvidia-smi");
+    support::fail(ErrorCode::system, "cannot start MPS: nvidia-cuda-mps-control ",
+                  WEXITSTATUS(status) == not_found ? "is not on PATH; it comes with the driver"
+                                                   : "failed; check nvidia-smi");
   }
   // The daemon has taken this over, and its clients number the GPUs that it sees from 0.
   unsetenv("CUDA_VISIBLE_DEVICES");
@@ -88,17 +88,17 @@ void start_daemon() {
 
 int stop_unit_under_mps(double drain_seconds) {
   if (std::getenv("INVOCATION_ID") == nullptr) {
-    detail::fail(ErrorCode::misuse, "mps-stop is for the ExecStop= of a systemd unit");
+    support::fail(ErrorCode::misuse, "mps-stop is for the ExecStop= of a systemd unit");
   }
   // Unset if the main process has ended already.
   const char* const text = std::getenv("MAINPID");
   const int main = text == nullptr ? 0 : std::stoi(text);
-  const detail::ExitWatch watch{main > 0 ? detail::open_pidfd(main) : detail::Descriptor{}};
+  const support::ExitWatch watch{main > 0 ? support::open_pidfd(main) : support::Descriptor{}};
   if (!watch.exited()) {
     terminate_doomed_clients(SIGTERM, [&](int client) { return client == main; });
     kill(main, SIGTERM);
   }
-  const bool drained = detail::keep_trying(
+  const bool drained = support::keep_trying(
       [&] { return watch.exited(); }, duration_cast<Timeout>(vector_add::Seconds{drain_seconds}));
   terminate_doomed_clients(SIGKILL,
                            [](int client) { return cgroup_of(client) == cgroup_of(getpid()); });
@@ -111,7 +111,7 @@ int stop_unit_under_mps(double drain_seconds) {
 void use_mps(LaunchPlan& plan) {
   std::string folder = fs::temp_directory_path() / "baton-mps-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
-    detail::fail_errno("cannot create a folder for MPS");
+    support::fail_errno("cannot create a folder for MPS");
   }
   setenv("CUDA_MPS_PIPE_DIRECTORY", folder.c_str(), 1);
   setenv("CUDA_MPS_LOG_DIRECTORY", folder.c_str(), 1);

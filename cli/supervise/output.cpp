@@ -5,12 +5,12 @@
 #include <sys/eventfd.h>
 
 #include <atomic>
+#include <baton/support/descriptor.hpp>
+#include <baton/support/fail.hpp>
 #include <climits>
 #include <condition_variable>
 
 #include "cli/logging.hpp"
-#include "shared/os/descriptor.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
@@ -40,7 +40,7 @@ class Output::Queue {
  public:
   explicit Queue(int stream) : stream_{stream}, progress_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {
     if (!progress_) {
-      detail::fail_errno("cannot watch the output");
+      support::fail_errno("cannot watch the output");
     }
   }
 
@@ -93,7 +93,7 @@ class Output::Queue {
   }
 
   int stream_;
-  detail::Descriptor progress_;
+  support::Descriptor progress_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::string waiting_;

@@ -14,7 +14,7 @@ constexpr std::size_t longest_line = 65'536;
 
 }  // namespace
 
-Relay::Relay(int stream, detail::Descriptor pipe, LineFilter filter)
+Relay::Relay(int stream, support::Descriptor pipe, LineFilter filter)
     : stream_{stream}, pipe_{std::move(pipe)}, filter_{std::move(filter)} {
   fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
 }
@@ -34,7 +34,7 @@ void Relay::pass_on(const Output& output) {
     *bytes_left_ -= got;
   }
   if (result == 0 || bytes_left_ == 0U) {
-    pipe_ = detail::Descriptor{};
+    pipe_ = support::Descriptor{};
   }
   std::string lines;
   std::string_view rest = unfinished_;

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <baton/support/descriptor.hpp>
 #include <functional>
 #include <optional>
 #include <string>
 
 #include "cli/supervise/output.hpp"
-#include "shared/os/descriptor.hpp"
 
 namespace baton::cli {
 
@@ -17,7 +17,7 @@ using LineFilter = std::function<std::string(int, std::string_view)>;
 /// so a slow reader slows the child, as it would without the launcher.
 class Relay {
  public:
-  Relay(int stream, detail::Descriptor pipe, LineFilter filter);
+  Relay(int stream, support::Descriptor pipe, LineFilter filter);
 
   [[nodiscard]] int pipe() const { return pipe_.get(); }
   /// Whether `pass_on` should be called. `urgent` is as for `Output::has_room`.
@@ -31,7 +31,7 @@ class Relay {
 
  private:
   int stream_;
-  detail::Descriptor pipe_;
+  support::Descriptor pipe_;
   LineFilter filter_;
   std::string unfinished_;
   std::optional<std::size_t> bytes_left_;  ///< Known once the child has gone.

@@ -7,20 +7,20 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <baton/admin.hpp>
+#include <baton/support/clock.hpp>
+#include <baton/support/fail.hpp>
 #include <csignal>
 #include <cstring>
 
 #include "cli/commands.hpp"
-#include "shared/os/process.hpp"
-#include "shared/util/clock.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::cli {
 
 namespace {
 
-using detail::Clock;
-using detail::Instant;
+using support::Clock;
+using support::Instant;
 using namespace std::chrono_literals;
 
 constexpr Timeout first_back_off = 20ms;
@@ -48,9 +48,9 @@ class Signals {
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &taken, &before_);
-    source_ = detail::Descriptor{signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
+    source_ = support::Descriptor{signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
     if (!source_) {
-      detail::fail_errno("cannot watch signals");
+      support::fail_errno("cannot watch signals");
     }
   }
   Signals(const Signals&) = delete;
@@ -66,7 +66,7 @@ class Signals {
 
  private:
   sigset_t before_{};
-  detail::Descriptor source_;
+  support::Descriptor source_;
 };
 
 /// One place in the plan, through all its restarts.
@@ -108,7 +108,7 @@ class Supervisor {
     for (std::size_t client = 0; client < plan.clients.size(); ++client) {
       members_.push_back({fmt::format("producer {}", client + 1), &plan.clients[client]});
     }
-    producer().terminate_at = detail::deadline_after(plan.time_limit);
+    producer().terminate_at = support::deadline_after(plan.time_limit);
   }
 
   int run() {
@@ -170,7 +170,7 @@ class Supervisor {
     while (std::ranges::any_of(members_, has_more) || output_.unwritten_bytes() != 0) {
       if (Clock::now() >= std::max(earliest, drop_output_at_)) {
         spdlog::warn("dropping the output that has not been read");
-        detail::keep_trying([&] { return output_.unwritten_bytes() == 0; }, 100ms);
+        support::keep_trying([&] { return output_.unwritten_bytes() == 0; }, 100ms);
         return;
       }
       relay_output();
@@ -207,7 +207,7 @@ class Supervisor {
     } else if (number != SIGCHLD && stop_signal_ == 0) {
       stop_signal_ = number;
       signalled_at_ = Clock::now();
-      drop_output_at_ = detail::deadline_after(plan_.stop_timeout);
+      drop_output_at_ = support::deadline_after(plan_.stop_timeout);
       stop_producer(number);
     } else if (number != SIGCHLD && Clock::now() - signalled_at_ > 100ms) {
       // Not sooner: `timeout` and others send one signal twice, to the process and to its group.
@@ -230,7 +230,7 @@ class Supervisor {
     member.terminate_at = never;
     if (member.child && !member.told_to_stop()) {
       send(member, number);
-      member.kill_at = detail::deadline_after(plan_.stop_timeout);
+      member.kill_at = support::deadline_after(plan_.stop_timeout);
       member.child->signal(SIGCONT);
     }
   }
@@ -292,7 +292,7 @@ class Supervisor {
     if (member.wait_status && !member.child->session_exists()) {
       std::ranges::for_each(member.relays, &Relay::note_exit);
       reaper_.forget(member.child->pid());
-      detail::remove_driver_files(member.child->pid());
+      remove_driver_files(member.child->pid());
       member.child.reset();
       consider_restart(member, now);
     } else if (now >= member.kill_at) {

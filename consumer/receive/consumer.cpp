@@ -1,9 +1,9 @@
 #include <baton/subscriber.hpp>
+#include <baton/support/fail.hpp>
 
 #include "consumer/receive/receiver.hpp"
 #include "shared/peer/attach/admission.hpp"
 #include "shared/status/snapshot.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -1,9 +1,9 @@
 #include "consumer/receive/receiver.hpp"
 
 #include <algorithm>
+#include <baton/support/fail.hpp>
+#include <baton/support/scope_exit.hpp>
 
-#include "shared/util/fail.hpp"
-#include "shared/util/scope_exit.hpp"
 #include "shared/util/trace.hpp"
 
 namespace baton::detail {

@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <baton/vector_add/adder.hpp>
 #include <map>
 
-#include "consumer/vector_add/adder.hpp"
 #include "shared/vector_add/launch.cuh"
 #include "shared/vector_add/tiles.cuh"
 

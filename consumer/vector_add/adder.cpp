@@ -1,8 +1,6 @@
-#include "consumer/vector_add/adder.hpp"
-
 #include <algorithm>
-
-#include "shared/vector_add/elements.hpp"
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/elements.hpp>
 
 namespace baton::vector_add {
 

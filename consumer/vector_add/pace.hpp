@@ -1,10 +1,9 @@
 #pragma once
 
+#include <baton/support/clock.hpp>
+#include <baton/vector_add/stop_signal.hpp>
+#include <baton/vector_add/worker.hpp>
 #include <thread>
-
-#include "consumer/vector_add/worker.hpp"
-#include "shared/util/clock.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::vector_add {
 
@@ -18,7 +17,7 @@ class Pace {
     if (stop_signal() == 0) {
       return true;
     }
-    const auto now = detail::Clock::now();
+    const auto now = support::Clock::now();
     stopping_since_ = std::min(stopping_since_, now);
     return busy && now - stopping_since_ < drain_;
   }
@@ -40,7 +39,7 @@ class Pace {
  private:
   std::chrono::microseconds work_;
   Seconds drain_;
-  detail::Instant stopping_since_ = detail::Instant::max();
+  support::Instant stopping_since_ = support::Instant::max();
 };
 
 }  // namespace baton::vector_add

@@ -1,7 +1,8 @@
 #include "consumer/vector_add/reader.hpp"
 
+#include <baton/vector_add/checker.hpp>
+
 #include "consumer/vector_add/pace.hpp"
-#include "shared/vector_add/checker.hpp"
 
 namespace baton::vector_add {
 

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <baton/subscriber.hpp>
-
-#include "consumer/vector_add/worker.hpp"
+#include <baton/vector_add/worker.hpp>
 
 namespace baton::vector_add {
 

@@ -1,19 +1,18 @@
-#include "consumer/vector_add/worker.hpp"
-
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <baton/consumer.hpp>
 #include <baton/service.hpp>
 #include <baton/status.hpp>
+#include <baton/support/fail.hpp>
+#include <baton/vector_add/pattern.hpp>
+#include <baton/vector_add/stop_signal.hpp>
+#include <baton/vector_add/worker.hpp>
 #include <optional>
 #include <thread>
 
 #include "consumer/vector_add/pace.hpp"
 #include "consumer/vector_add/reader.hpp"
-#include "shared/util/fail.hpp"
-#include "shared/vector_add/pattern.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::vector_add {
 
@@ -103,7 +102,7 @@ class Shift {
 Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finished, WorkDone& done) {
   // A stopped owner may be continued, or replaced.
   const auto channel =
-      detail::unless_timed_out([&] { return inspect(options.channel, options.socket); });
+      support::unless_timed_out([&] { return inspect(options.channel, options.socket); });
   if (!channel || !channel->owner_alive) {
     service::alive();
     std::this_thread::sleep_for(std::chrono::milliseconds{20});
@@ -140,7 +139,7 @@ Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finishe
 WorkDone run_worker(const WorkerOptions& options, const OnFinished& on_finished) {
   WorkDone done;
   spdlog::info("waiting for channel \"{}\"{}", options.channel,
-               options.socket.empty() ? "" : " at " + detail::printable(options.socket));
+               options.socket.empty() ? "" : " at " + support::printable(options.socket));
   while (stop_signal() == 0) {
     const Status ending = work_one_shift(options, on_finished, done);
     if (ending == Status::owner_lost) {

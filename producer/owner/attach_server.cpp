@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <baton/support/fail.hpp>
 #include <charconv>
 #include <climits>
 
 #include "shared/peer/attach/connection.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 
@@ -155,7 +155,7 @@ AttachServer::Watch AttachServer::watch(const ProcessId& process) {
   if (!is_visible(process)) {
     fail(ErrorCode::system, "too many processes are attaching at once, or too many files are open");
   }
-  return {ExitWatch{process}};
+  return {watch_exit(process)};
 }
 
 }  // namespace baton::detail

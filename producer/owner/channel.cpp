@@ -1,8 +1,8 @@
 #include <baton/channel.hpp>
+#include <baton/support/fail.hpp>
 
 #include "producer/owner/owner.hpp"
 #include "shared/status/snapshot.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -1,11 +1,11 @@
 #include "producer/owner/create_channel.hpp"
 
 #include <algorithm>
+#include <baton/device.hpp>
+#include <baton/support/fail.hpp>
 #include <filesystem>
 
-#include "shared/backend/backend_choice.hpp"
 #include "shared/os/socket_file.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {
@@ -13,7 +13,7 @@ namespace baton::detail {
 namespace {
 
 std::size_t padded_bytes(const ConstantSource& constant) {
-  return round_up(constant.tensor.bytes(), slot_alignment);
+  return round_up(constant.tensor.bytes(), limits::slot_alignment);
 }
 
 std::size_t checked_bytes(const std::vector<ConstantSource>& constants) {
@@ -105,7 +105,7 @@ std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions
   const Geometry geometry{config_of(options, owner_produces)};
   const std::string socket = socket_of(name, options);
   // Before allocating: a refusal is then quick, and a dead owner's memory is free again.
-  clear_name(name);
+  require_free_name(name);
   step("create.segment");
   auto segment = Segment::create(name, geometry);
   store_text(segment->header().info.socket, socket);
@@ -122,7 +122,7 @@ NameClaim::NameClaim(const Segment& segment) : lock_{[&] { return segment.file()
   try_lock(lock_.get(), LockByte::owner);
   step("name.link");
   while (!segment.file().link()) {
-    clear_name(segment.name());
+    require_free_name(segment.name());
   }
 }
 

@@ -1,11 +1,11 @@
 #include "producer/owner/owner.hpp"
 
 #include <baton/service.hpp>
+#include <baton/support/fail.hpp>
 #include <iostream>
 
 #include "producer/jobs/accounting.hpp"
 #include "shared/peer/wait/backoff.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {

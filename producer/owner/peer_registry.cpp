@@ -1,11 +1,11 @@
 #include "producer/owner/peer_registry.hpp"
 
 #include <algorithm>
+#include <baton/support/fail.hpp>
 #include <map>
 
 #include "producer/jobs/cancel.hpp"
 #include "shared/protocol/keeps.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {

@@ -1,10 +1,10 @@
 #include "producer/owner/subscriptions.hpp"
 
 #include <algorithm>
+#include <baton/support/fail.hpp>
 #include <numeric>
 
 #include "producer/jobs/broadcast.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

@@ -1,11 +1,11 @@
 #include <baton/producer.hpp>
+#include <baton/support/fail.hpp>
 
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/cancel.hpp"
 #include "producer/send/sender.hpp"
 #include "shared/peer/attach/admission.hpp"
 #include "shared/status/snapshot.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

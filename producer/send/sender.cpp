@@ -1,10 +1,11 @@
 #include "producer/send/sender.hpp"
 
+#include <baton/support/fail.hpp>
+
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/broadcast.hpp"
 #include "producer/jobs/cancel.hpp"
 #include "shared/protocol/keeps.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/trace.hpp"
 
 namespace baton::detail {

@@ -1,5 +1,5 @@
-#include "producer/vector_add/workload.hpp"
-#include "shared/vector_add/checker.hpp"
+#include <baton/vector_add/checker.hpp>
+#include <baton/vector_add/workload.hpp>
 
 namespace baton::vector_add {
 

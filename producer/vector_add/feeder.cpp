@@ -1,18 +1,16 @@
-#include "producer/vector_add/feeder.hpp"
-
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <baton/support/clock.hpp>
+#include <baton/vector_add/feeder.hpp>
+#include <baton/vector_add/stop_signal.hpp>
 #include <thread>
-
-#include "shared/util/clock.hpp"
-#include "shared/vector_add/stop_signal.hpp"
 
 namespace baton::vector_add {
 
 namespace {
 
-using detail::Clock;
+using support::Clock;
 using namespace std::chrono_literals;
 
 /// After a stop signal, how long the jobs in flight have to come back.
@@ -23,8 +21,8 @@ constexpr Timeout drain_timeout = 8s;
 Progress Feeder::run(std::optional<Seconds> duration,
                      const std::function<void(const Progress&)>& on_progress) {
   const auto start = Clock::now();
-  auto give_up_at = detail::Instant::max();
-  detail::Ticker progress_ticker{stop_check_period};
+  auto give_up_at = support::Instant::max();
+  support::Ticker progress_ticker{stop_check_period};
   for (;;) {
     const auto now = Clock::now();
     progress_.elapsed = now - start;

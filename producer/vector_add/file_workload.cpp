@@ -1,6 +1,5 @@
-#include "producer/vector_add/file_workload.hpp"
-
-#include "shared/protocol/layout.hpp"
+#include <baton/support/align.hpp>
+#include <baton/vector_add/file_workload.hpp>
 
 namespace baton::vector_add {
 
@@ -12,7 +11,7 @@ FileWorkload::FileWorkload(Backend backend, StreamContext& context, npy::Operand
       dtype_{operands.result().dtype},
       tiling_{operands.walk_shape(), job_elements},
       row_elements_{tiling_.count() == 0 ? 1 : tiling_.box(0).elements()},
-      row_bytes_{detail::round_up(row_elements_ * size_of(dtype_), detail::slot_alignment)},
+      row_bytes_{support::round_up(row_elements_ * size_of(dtype_), limits::slot_alignment)},
       staging_{backend == Backend::host ? nullptr : context.allocate_staging(2 * row_bytes_)} {}
 
 TensorInfo FileWorkload::job_tensor() const {

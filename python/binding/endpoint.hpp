@@ -1,8 +1,9 @@
 #pragma once
 
+#include <baton/support/fail.hpp>
+
 #include "python/binding/leases.hpp"
 #include "python/binding/waiting.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::python {
 
@@ -14,9 +15,9 @@ using namespace std::chrono_literals;
                                  "CollectFirst", "Finished", "Overdue", "ItemLost"};
   const bool blames_views = status == Status::timed_out && viewed != 0;
   raise(by_status.at(static_cast<std::size_t>(status)),
-        detail::concat(
+        support::concat(
             "channel \"", channel, "\": ", to_string(status),
-            blames_views ? detail::concat("; live views hold ", viewed, " of its slots") : ""));
+            blames_views ? support::concat("; live views hold ", viewed, " of its slots") : ""));
 }
 
 /// A C++ peer that Python may close while another thread waits on it.
@@ -131,7 +132,7 @@ class Endpoint {
     };
     if (blocked() && (PyGC_Collect(), blocked())) {
       raise("PoolExhausted",
-            detail::concat(
+            support::concat(
                 "channel \"", name, "\": live views hold ", viewed->count(),
                 " slots, so no more can come; delete arrays made from earlier leases (a loop "
                 "variable keeps the last), copy those that you keep, or raise slots or max_held"));

@@ -11,7 +11,7 @@ namespace baton::python {
 namespace {
 
 using namespace nb::literals;
-using detail::concat;
+using support::concat;
 
 using PyProducer = Endpoint<Producer>;
 using PyConsumer = Endpoint<Consumer>;

@@ -3,7 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
-#include "shared/util/scope_exit.hpp"
+#include <baton/support/scope_exit.hpp>
 
 namespace baton::python {
 
@@ -20,7 +20,7 @@ class Unlocked {
   template <class Action>
   void with_lock(Action action) const {
     lock();
-    const detail::ScopeExit unlock{[] { PyEval_SaveThread(); }};
+    const support::ScopeExit unlock{[] { PyEval_SaveThread(); }};
     action();
   }
 

@@ -54,7 +54,7 @@ void Handle::complete() {
 void Handle::release() {
   if (tenancy_) {
     const nb::error_scope pending;  // A lease may be dropped while an exception unwinds.
-    const detail::ScopeExit end{[this] {
+    const support::ScopeExit end{[this] {
       tenancy_->release(is_viewed());
       let_go();
     }};

@@ -1,7 +1,7 @@
 #include <baton/reference.hpp>
+#include <baton/status.hpp>
 
 #include "python/binding/tenancy.hpp"
-#include "shared/util/named_counts.hpp"
 
 namespace baton::python {
 
@@ -50,7 +50,7 @@ nb::list to_list(const std::vector<PeerStatus>& peers) {
   return all;
 }
 
-nb::dict to_dict(const detail::NamedCounts& counts, nb::dict all = {}) {
+nb::dict to_dict(const NamedCounts& counts, nb::dict all = {}) {
   for (const auto& [name, count] : counts) {
     all[nb::cast(name)] = count;
   }
@@ -71,7 +71,7 @@ void raise(const char* exception, const std::string& message) {
 nb::dict to_dict(const SlotCounts& slots) {
   nb::dict all;
   all["total"] = slots.total;
-  return to_dict(detail::named_counts(slots), std::move(all));
+  return to_dict(named_counts(slots), std::move(all));
 }
 
 nb::dict to_dict(const ChannelStatus& status) {
@@ -84,7 +84,7 @@ nb::dict to_dict(const ChannelStatus& status) {
   all["owner_alive"] = status.owner_alive;
   all["slot_bytes"] = status.slot_bytes;
   all["slots"] = to_dict(status.slots);
-  all["jobs"] = to_dict(detail::named_counts(status.jobs));
+  all["jobs"] = to_dict(named_counts(status.jobs));
   all["p50_us"] = status.p50_us;
   all["p99_us"] = status.p99_us;
   all["consumers"] = to_list(status.consumers);

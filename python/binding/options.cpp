@@ -1,19 +1,19 @@
 // Python's spelling of timeouts, types and channel options.
 #include <nanobind/stl/tuple.h>
 
+#include <baton/device.hpp>
+#include <baton/support/fail.hpp>
 #include <cmath>
 #include <functional>
 #include <map>
 
 #include "python/binding/binding.hpp"
-#include "shared/backend/backend_choice.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::python {
 
 namespace {
 
-using detail::fail;
+using support::fail;
 using Setter = std::function<void(nb::handle)>;
 
 template <class Field>
@@ -58,7 +58,7 @@ Backend choose_backend(const ChannelOptions& options, const std::optional<std::s
   if (!name) {
     return on_host ? Backend::host : Backend::automatic;
   }
-  const auto backend = detail::backend_named(*name);
+  const auto backend = backend_named(*name);
   if (!backend) {
     fail(ErrorCode::invalid_argument, R"(backend is "cuda-ipc", "cuda-vmm" or "host", not ")",
          *name, '"');

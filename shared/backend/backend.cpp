@@ -1,9 +1,8 @@
 #include "shared/backend/backend.hpp"
 
+#include <baton/support/fail.hpp>
 #include <boost/uuid/uuid.hpp>
 #include <boost/uuid/uuid_io.hpp>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

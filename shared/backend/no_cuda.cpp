@@ -1,8 +1,9 @@
 // Stands in for the CUDA back end in a host-only build.
+#include <baton/support/fail.hpp>
+
 #include "shared/backend/backend.hpp"
 #include "shared/backend/stash_backend.hpp"
 #include "shared/backend/strided_copy.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -3,11 +3,10 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <baton/support/fail.hpp>
 #include <cstring>
 #include <thread>
 #include <vector>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

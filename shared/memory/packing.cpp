@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <baton/packing.hpp>
 #include <baton/stash.hpp>
+#include <baton/support/fail.hpp>
 #include <map>
 #include <tuple>
 
 #include "shared/backend/strided_copy.hpp"
 #include "shared/memory/overlap.hpp"
 #include "shared/protocol/layout.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 
@@ -83,7 +83,7 @@ Packing::Packing(std::vector<ArraySource> sources)
     const ArraySource& leader = sources_[each.views.front().index];
     Block block{.arrays = each.views.size()};
     if (!is_empty(leader)) {
-      block.offset = round_up(bytes_, slot_alignment);
+      block.offset = round_up(bytes_, limits::slot_alignment);
       block.bytes = static_cast<std::size_t>(end - first);
       block.source =
           each.moved ? nullptr : leader.location.data + (first - each.views.front().start);

@@ -1,8 +1,8 @@
 #include <baton/stash.hpp>
+#include <baton/support/fail.hpp>
 #include <new>
 
 #include "shared/backend/stash_backend.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -5,10 +5,9 @@
 // in just the same way, even with children that were forked before it was taken.
 #pragma once
 
+#include <baton/support/descriptor.hpp>
 #include <cstdint>
 #include <vector>
-
-#include "shared/os/descriptor.hpp"
 
 namespace baton::detail {
 

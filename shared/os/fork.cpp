@@ -2,10 +2,9 @@
 
 #include <pthread.h>
 
+#include <baton/support/fail.hpp>
 #include <mutex>
 #include <vector>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

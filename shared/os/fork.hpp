@@ -1,11 +1,10 @@
 #pragma once
 
+#include <baton/support/descriptor.hpp>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
-
-#include "shared/os/descriptor.hpp"
 
 namespace baton::detail {
 

@@ -1,17 +1,15 @@
 #include "shared/os/process.hpp"
 
-#include <poll.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
+#include <baton/admin.hpp>
+#include <baton/support/fail.hpp>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <optional>
 #include <vector>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 
@@ -94,32 +92,12 @@ ProcessState state_of(const ProcessId& process) {
   return forbidden ? ProcessState::hidden : ProcessState::gone;
 }
 
-Descriptor open_pidfd(std::int64_t pid) {
-  Descriptor pidfd{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
-  if (!pidfd && errno != ESRCH) {
-    fail_errno("cannot watch process ", pid, " (pidfd_open needs Linux 5.3)");
-  }
-  return pidfd;
-}
-
-ExitWatch::ExitWatch(const ProcessId& process) : pidfd_{open_pidfd(process.pid)} {
+ExitWatch watch_exit(const ProcessId& process) {
+  Descriptor pidfd = open_pidfd(process.pid);
   // The number may have passed to another process before it was opened.
-  if (const auto found = read_stat(std::to_string(process.pid));
-      found && found->start_ticks != process.start_ticks) {
-    pidfd_ = Descriptor{};
-  }
-}
-
-bool ExitWatch::exited() const {
-  pollfd watched{pidfd_.get(), POLLIN, 0};
-  return !pidfd_ || poll(&watched, 1, 0) > 0;
-}
-
-void remove_driver_files(std::int64_t pid) {
-  const auto holder = read_stat(std::to_string(pid));
-  if (!holder || holder->state == ProcessState::zombie) {
-    unlink_driver_files(pid);
-  }
+  const auto found = read_stat(std::to_string(process.pid));
+  const bool reused = found && found->start_ticks != process.start_ticks;
+  return ExitWatch{reused ? Descriptor{} : std::move(pidfd)};
 }
 
 void remove_abandoned_driver_files() {
@@ -143,3 +121,11 @@ void claim_own_driver_files() {
 }
 
 }  // namespace baton::detail
+
+void baton::remove_driver_files(std::int64_t pid) {
+  using namespace detail;
+  const auto holder = read_stat(std::to_string(pid));
+  if (!holder || holder->state == ProcessState::zombie) {
+    unlink_driver_files(pid);
+  }
+}

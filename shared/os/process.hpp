@@ -1,8 +1,7 @@
 #pragma once
 
+#include <baton/support/exit_watch.hpp>
 #include <cstdint>
-
-#include "shared/os/descriptor.hpp"
 
 namespace baton::detail {
 
@@ -29,27 +28,11 @@ ProcessId this_process();
 bool is_visible(const ProcessId& process);
 ProcessState state_of(const ProcessId& process);
 
-/// Empty if there is no such process.
-Descriptor open_pidfd(std::int64_t pid);
+/// Watches a process that is visible.
+ExitWatch watch_exit(const ProcessId& process);
 
-/// Tells when a process has exited and released all that it had open.
-class ExitWatch {
- public:
-  /// For a process that is visible.
-  explicit ExitWatch(const ProcessId& process);
-  explicit ExitWatch(Descriptor pidfd) : pidfd_{std::move(pidfd)} {}
-
-  [[nodiscard]] bool exited() const;
-
- private:
-  Descriptor pidfd_;
-};
-
-/// Removes the files that the CUDA driver keeps in /dev/shm for the IPC events that a process made,
-/// if that process has ended and no other has its number.
-void remove_driver_files(std::int64_t pid);
-/// Has them removed when this process exits, which the driver does not do. If it is killed instead,
-/// even after closing its channels, `remove_abandoned_driver_files` knows them for Baton's.
+/// The CUDA driver keeps files in /dev/shm for a process's IPC events, and never removes them. This
+/// removes them at exit, and marks them so that `remove_abandoned_driver_files` can after a kill.
 void claim_own_driver_files();
 void remove_abandoned_driver_files();
 

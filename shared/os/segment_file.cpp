@@ -6,14 +6,13 @@
 
 #include <algorithm>
 #include <baton/limits.hpp>
+#include <baton/support/draft_file.hpp>
+#include <baton/support/fail.hpp>
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/shared_memory_object.hpp>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
-
-#include "shared/os/draft_file.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 
@@ -59,14 +58,6 @@ bool is_valid_name(std::string_view name) {
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
   return !name.empty() && name.size() <= limits::name_length && name[0] != '.' && name[0] != '-' &&
          name.find_first_not_of(allowed) == std::string_view::npos;
-}
-
-void require_valid_name(std::string_view name) {
-  if (!is_valid_name(name)) {
-    fail(ErrorCode::invalid_argument, "not a valid name (use 1 to ", limits::name_length,
-         " letters, digits, '_', '.' and '-', not starting with '.' or '-'): ", '"',
-         printable(name.substr(0, 2 * limits::name_length)), '"');
-  }
 }
 
 std::string segment_path(std::string_view name) {
@@ -226,3 +217,12 @@ std::size_t available_shared_memory() {
 }
 
 }  // namespace baton::detail
+
+void baton::require_valid_name(std::string_view name) {
+  using namespace detail;
+  if (!is_valid_name(name)) {
+    fail(ErrorCode::invalid_argument, "not a valid name (use 1 to ", limits::name_length,
+         " letters, digits, '_', '.' and '-', not starting with '.' or '-'): ", '"',
+         printable(name.substr(0, 2 * limits::name_length)), '"');
+  }
+}

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <baton/admin.hpp>
+#include <baton/support/draft_file.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-
-#include "shared/os/descriptor.hpp"
 
 namespace baton::detail {
 
@@ -19,8 +19,6 @@ inline constexpr std::string_view segment_prefix = "baton.";
 inline constexpr const char* launch_variable = "BATON_LAUNCH_ID";
 
 bool is_valid_name(std::string_view name);
-/// Throws `invalid_argument` unless `name` can name a channel.
-void require_valid_name(std::string_view name);
 std::string segment_path(std::string_view name);
 
 /// The bytes of a segment's file that are locked to say "I am alive". They are locks on an open
@@ -37,8 +35,6 @@ bool lock_shared(int fd, LockByte byte);
 void unlock(int fd, LockByte byte);
 /// Whether another description of the file has a lock on the byte.
 bool is_locked(int fd, LockByte byte);
-
-class DraftFile;
 
 /// The file in /dev/shm behind a segment, whatever it holds.
 class SegmentFile {

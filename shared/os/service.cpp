@@ -4,12 +4,12 @@
 #include <sys/un.h>
 
 #include <baton/service.hpp>
+#include <baton/support/clock.hpp>
+#include <baton/support/descriptor.hpp>
 #include <cstdlib>
 #include <string>
 
-#include "shared/os/descriptor.hpp"
 #include "shared/os/watchdog.hpp"
-#include "shared/util/clock.hpp"
 
 namespace baton {
 

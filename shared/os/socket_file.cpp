@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <baton/support/clock.hpp>
+#include <baton/support/fail.hpp>
 #include <climits>
 #include <filesystem>
 
-#include "shared/util/clock.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <baton/service.hpp>
+#include <baton/support/fail.hpp>
 
 #include "shared/os/watchdog.hpp"
 #include "shared/peer/wait/backoff.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {

@@ -1,7 +1,7 @@
 #include <baton/reference.hpp>
+#include <baton/support/fail.hpp>
 
 #include "shared/protocol/segment.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -1,6 +1,6 @@
 #include "shared/protocol/geometry.hpp"
 
-#include "shared/util/fail.hpp"
+#include <baton/support/fail.hpp>
 
 namespace baton::detail {
 
@@ -68,7 +68,7 @@ std::size_t protection_unit(Backend backend) {
 
 Geometry::Geometry(const ChannelConfig& given) : config{given} {
   check(config);
-  slot_stride = round_up(config.slot_bytes, slot_alignment);
+  slot_stride = round_up(config.slot_bytes, limits::slot_alignment);
   constants_offset = round_up(config.slots * slot_stride,
                               config.constant_bytes == 0 ? 1 : protection_unit(backend()));
   pool_bytes = constants_offset + config.constant_bytes;

@@ -1,8 +1,7 @@
 #include "shared/protocol/layout.hpp"
 
 #include <algorithm>
-
-#include "shared/util/fail.hpp"
+#include <baton/support/fail.hpp>
 
 namespace baton::detail {
 

@@ -7,6 +7,7 @@
 #include <baton/limits.hpp>
 #include <baton/slot_view.hpp>
 #include <baton/status.hpp>
+#include <baton/support/align.hpp>
 #include <baton/tensor.hpp>
 #include <climits>
 #include <cstdint>
@@ -20,7 +21,6 @@ namespace baton::detail {
 
 inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
 inline constexpr std::uint32_t layout_version = 3;
-inline constexpr std::size_t slot_alignment = 256;
 
 using Counter = std::atomic<std::uint64_t>;
 using SmallCounter = std::atomic<std::uint32_t>;
@@ -246,10 +246,6 @@ inline std::uint64_t raise_to(Counter& counter, std::uint64_t value) {
   while (before < value && !counter.compare_exchange_weak(before, value)) {
   }
   return before;
-}
-
-constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
-  return (value + unit - 1) / unit * unit;
 }
 
 }  // namespace baton::detail

@@ -36,7 +36,4 @@ class Segment {
   Layout layout_;
 };
 
-/// Removes a dead owner's channel, and throws `name_in_use` for a live one's.
-void clear_name(std::string_view name);
-
 }  // namespace baton::detail

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "shared/protocol/geometry.hpp"
-#include "shared/util/clock.hpp"
+#include "shared/util/timing.hpp"
 
 namespace baton::detail {
 

@@ -3,10 +3,9 @@
 #include <baton/options.hpp>
 #include <baton/slot_view.hpp>
 #include <baton/status.hpp>
+#include <baton/support/fail.hpp>
 #include <cctype>
 #include <iomanip>
-
-#include "shared/util/fail.hpp"
 
 namespace baton {
 
@@ -29,6 +28,15 @@ std::string_view to_string(Backend backend) {
   return spell(backend, "cuda-ipc", "host", "cuda-vmm", "automatic");
 }
 
+std::optional<Backend> backend_named(std::string_view name) {
+  for (const Backend backend : backends) {
+    if (to_string(backend) == name) {
+      return backend;
+    }
+  }
+  return std::nullopt;
+}
+
 std::string_view to_string(Dispatch dispatch) { return spell(dispatch, "adaptive", "even"); }
 
 std::string_view to_string(Delivery delivery) { return spell(delivery, "every", "latest"); }
@@ -44,7 +52,20 @@ std::string_view to_string(PeerState state) {
                "left");
 }
 
-std::string detail::printable(std::string_view text) {
+NamedCounts named_counts(const SlotCounts& slots) {
+  return {{"free", slots.free},           {"writing", slots.writing},
+          {"queued", slots.queued},       {"working", slots.working},
+          {"done", slots.done},           {"reading", slots.reading},
+          {"published", slots.published}, {"quarantined", slots.quarantined}};
+}
+
+NamedCounts named_counts(const JobCounts& jobs) {
+  return {{"submitted", jobs.submitted}, {"done", jobs.done},           {"failed", jobs.failed},
+          {"lost", jobs.lost},           {"cancelled", jobs.cancelled}, {"retried", jobs.retried},
+          {"overdue", jobs.overdue}};
+}
+
+std::string support::printable(std::string_view text) {
   std::string spelt;
   for (const char character : text) {
     const int code = static_cast<unsigned char>(character);
@@ -55,7 +76,7 @@ std::string detail::printable(std::string_view text) {
   return spelt;
 }
 
-std::string detail::readable_bytes(std::size_t bytes) {
+std::string support::readable_bytes(std::size_t bytes) {
   constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes);
   std::size_t unit = 0;

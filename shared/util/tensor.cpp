@@ -1,7 +1,6 @@
 #include <algorithm>
+#include <baton/support/fail.hpp>
 #include <baton/tensor.hpp>
-
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -1,6 +1,5 @@
+#include <baton/support/clock.hpp>
 #include <baton/wait.hpp>
-
-#include "shared/util/clock.hpp"
 
 namespace baton {
 

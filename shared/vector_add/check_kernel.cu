@@ -1,4 +1,5 @@
-#include "shared/vector_add/checker.hpp"
+#include <baton/vector_add/checker.hpp>
+
 #include "shared/vector_add/launch.cuh"
 #include "shared/vector_add/tiles.cuh"
 
@@ -6,7 +7,7 @@ namespace baton::vector_add {
 
 namespace {
 
-using detail::check_cuda;
+using support::check_cuda;
 
 struct Tally {
   unsigned long long wrong_jobs;
@@ -56,8 +57,8 @@ class GpuChecker final : public Checker {
                                        best_block(check_and_fill_batch<T>, largest_tuned_block),
                                        best_block(check_and_fill_alone<T>, largest_tuned_block));
                                  })},
-        tally_{detail::allocate_device(sizeof(Tally))},
-        alarm_{detail::allocate_pinned(sizeof(int))} {
+        tally_{support::allocate_device(sizeof(Tally))},
+        alarm_{support::allocate_pinned(sizeof(int))} {
     *alarm() = 0;
     check_cuda(cudaMemsetAsync(tally_.get(), 0, sizeof(Tally), stream_), "clear the tally");
   }
@@ -89,8 +90,8 @@ class GpuChecker final : public Checker {
   Stream stream_;
   TensorInfo job_;
   unsigned block_;
-  detail::DeviceMemory tally_;
-  detail::PinnedMemory alarm_;
+  support::DeviceMemory tally_;
+  support::PinnedMemory alarm_;
   unsigned long long launches_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "shared/vector_add/checker.hpp"
+#include <baton/vector_add/checker.hpp>
 
 namespace baton::vector_add {
 

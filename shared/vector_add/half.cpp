@@ -1,5 +1,5 @@
 // Kept apart because nvcc does not know _Float16.
-#include "shared/vector_add/elements.hpp"
+#include <baton/vector_add/elements.hpp>
 
 namespace baton::vector_add {
 

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime.h>
 
-#include "shared/backend/cuda/support.hpp"
+#include <baton/support/cuda.hpp>
 
 namespace baton::vector_add {
 
@@ -14,7 +14,7 @@ void launch(void (*kernel)(Parameters...), dim3 grid, unsigned block, cudaStream
   config.gridDim = grid;
   config.blockDim = dim3{block};
   config.stream = stream;
-  detail::check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+  support::check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
 
 /// The block size, up to `largest`, that keeps the most threads resident. Also loads the kernel.
@@ -22,8 +22,8 @@ template <class Kernel>
 unsigned best_block(Kernel kernel, int largest) {
   int grid = 0;
   int block = 0;
-  detail::check_cuda(cudaOccupancyMaxPotentialBlockSize(&grid, &block, kernel, 0, largest),
-                     "load a kernel");
+  support::check_cuda(cudaOccupancyMaxPotentialBlockSize(&grid, &block, kernel, 0, largest),
+                      "load a kernel");
   return static_cast<unsigned>(block);
 }
 

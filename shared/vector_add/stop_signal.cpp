@@ -1,6 +1,5 @@
-#include "shared/vector_add/stop_signal.hpp"
-
 #include <atomic>
+#include <baton/vector_add/stop_signal.hpp>
 #include <csignal>
 
 namespace baton::vector_add {

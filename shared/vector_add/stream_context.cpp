@@ -1,12 +1,10 @@
-#include "shared/vector_add/stream_context.hpp"
-
+#include <baton/support/clock.hpp>
+#include <baton/vector_add/stream_context.hpp>
 #include <cstring>
 #include <vector>
 
-#include "shared/util/clock.hpp"
-
 #if BATON_WITH_CUDA
-#include "shared/backend/cuda/support.hpp"
+#include <baton/support/cuda.hpp>
 #endif
 
 namespace baton::vector_add {
@@ -33,32 +31,33 @@ class HostStreamContext final : public StreamContext {
   void finish() override {}
 
   Seconds time(const std::function<void()>& enqueue) override {
-    const auto start = detail::Clock::now();
+    const auto start = support::Clock::now();
     enqueue();
-    return detail::Clock::now() - start;
+    return support::Clock::now() - start;
   }
 };
 
 #if BATON_WITH_CUDA
-using detail::check_cuda;
+using support::check_cuda;
 
 class GpuStreamContext final : public StreamContext {
  public:
   explicit GpuStreamContext(int device) {
-    check_cuda(cudaSetDevice(detail::Gpu{device}.ordinal()), "use the GPU");
-    stream_ = detail::make_stream();
+    static_cast<void>(available_memory(Backend::cuda_ipc, device));  // Explains a missing GPU.
+    check_cuda(cudaSetDevice(device), "use the GPU");
+    stream_ = support::make_stream();
   }
 
   [[nodiscard]] Stream stream() const override { return stream_.get(); }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
     return std::static_pointer_cast<std::byte>(
-        std::shared_ptr<void>{detail::allocate_device(bytes)});
+        std::shared_ptr<void>{support::allocate_device(bytes)});
   }
 
   std::shared_ptr<std::byte> allocate_staging(std::size_t bytes) override {
     return std::static_pointer_cast<std::byte>(
-        std::shared_ptr<void>{detail::allocate_pinned(bytes)});
+        std::shared_ptr<void>{support::allocate_pinned(bytes)});
   }
 
   void copy(void* target, const void* source, std::size_t bytes) override {
@@ -69,8 +68,8 @@ class GpuStreamContext final : public StreamContext {
   void finish() override { check_cuda(cudaStreamSynchronize(stream()), "finish the GPU's work"); }
 
   Seconds time(const std::function<void()>& enqueue) override {
-    const auto start = detail::make_event(cudaEventDefault);
-    const auto end = detail::make_event(cudaEventDefault);
+    const auto start = support::make_event(cudaEventDefault);
+    const auto end = support::make_event(cudaEventDefault);
     check_cuda(cudaEventRecord(start.get(), stream()), "time a kernel");
     enqueue();
     check_cuda(cudaEventRecord(end.get(), stream()), "time a kernel");
@@ -81,7 +80,7 @@ class GpuStreamContext final : public StreamContext {
   }
 
  private:
-  detail::OwnedStream stream_;
+  support::OwnedStream stream_;
 };
 #endif
 

@@ -3,8 +3,7 @@
 #pragma once
 
 #include <algorithm>
-
-#include "shared/vector_add/pattern.hpp"
+#include <baton/vector_add/pattern.hpp>
 
 namespace baton::vector_add {
 

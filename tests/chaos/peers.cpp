@@ -2,12 +2,11 @@
 
 #include <baton/channel.hpp>
 #include <baton/subscriber.hpp>
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/checker.hpp>
+#include <baton/vector_add/workload.hpp>
 #include <random>
 #include <unordered_set>
-
-#include "consumer/vector_add/adder.hpp"
-#include "producer/vector_add/workload.hpp"
-#include "shared/vector_add/checker.hpp"
 
 namespace baton::test {
 

@@ -2,9 +2,8 @@
 #include <sys/mman.h>
 
 #include <baton/error.hpp>
+#include <baton/vector_add/npy/operands.hpp>
 #include <cstdlib>
-
-#include "producer/vector_add/npy/operands.hpp"
 
 using namespace baton;
 

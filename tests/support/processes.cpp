@@ -5,9 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <baton/support/fail.hpp>
 #include <filesystem>
 
-#include "shared/util/fail.hpp"
 #include "tests/support/work.hpp"
 
 namespace baton::test {

@@ -1,7 +1,7 @@
 // The small value types, and what is refused before a channel exists.
+#include <baton/vector_add/npy/tiling.hpp>
 #include <random>
 
-#include "producer/vector_add/npy/tiling.hpp"
 #include "shared/backend/backend.hpp"
 #include "tests/support/processes.hpp"
 

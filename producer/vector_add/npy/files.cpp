@@ -1,16 +1,14 @@
-#include "producer/vector_add/npy/files.hpp"
-
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <baton/vector_add/elements.hpp>
+#include <baton/vector_add/npy/files.hpp>
 #include <boost/endian/conversion.hpp>
-
-#include "shared/vector_add/elements.hpp"
 
 namespace baton::npy {
 
-using detail::fail;
-using detail::fail_errno;
+using support::fail;
+using support::fail_errno;
 
 InputFile::InputFile(std::string path)
     : path_{std::move(path)}, file_{open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
@@ -86,7 +84,7 @@ OutputFile::OutputFile(const std::string& path, const Header& header)
   // A full disk should show now, not at the end.
   const std::size_t bytes = data_offset_ + header.data_bytes();
   if (fallocate(descriptor(), 0, 0, static_cast<off_t>(bytes)) != 0 && errno != EOPNOTSUPP) {
-    fail_errno("cannot reserve ", detail::readable_bytes(bytes), " for ", path);
+    fail_errno("cannot reserve ", support::readable_bytes(bytes), " for ", path);
   }
 }
 

@@ -1,9 +1,8 @@
-#include "producer/vector_add/npy/header.hpp"
-
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
 #include <array>
+#include <baton/vector_add/npy/header.hpp>
 #include <bit>
 #include <limits>
 #include <map>
@@ -21,10 +20,10 @@ constexpr std::size_t most_dimensions = 64;
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
-  detail::fail(ErrorCode::invalid_argument, parts...);
+  support::fail(ErrorCode::invalid_argument, parts...);
 }
 
-std::string type_code(DType dtype) { return detail::concat(to_string(dtype)[0], size_of(dtype)); }
+std::string type_code(DType dtype) { return support::concat(to_string(dtype)[0], size_of(dtype)); }
 
 using Kind = Literal::Kind;
 
@@ -52,7 +51,7 @@ std::optional<DType> find_type(std::string_view word) {
     const std::size_t size_at = std::min(word.find_first_not_of(" \t\n\v\f\r+0", 1), word.size());
     if (word.size() == 1 ? letters.find(word) != std::string_view::npos
                          : word == to_string(dtype) || std::ranges::count(names, word) != 0 ||
-                               detail::concat(word[0], word.substr(size_at)) == type_code(dtype)) {
+                               support::concat(word[0], word.substr(size_at)) == type_code(dtype)) {
       return dtype;
     }
   }
@@ -68,7 +67,7 @@ void read_type_string(std::string_view description, Header& header) {
   const bool usable = !word.empty() && prefix.find("11") == std::string_view::npos;
   const auto dtype = usable ? find_type(word) : std::nullopt;
   if (!dtype) {
-    refuse("its element type \"", detail::printable(description.substr(0, 32)),
+    refuse("its element type \"", support::printable(description.substr(0, 32)),
            "\" is not supported", type_remedy);
   }
   header.dtype = *dtype;
@@ -131,7 +130,7 @@ Header parse_dictionary(std::string_view text) {
   for (std::size_t index = 0; index < dictionary.items.size(); index += 2) {
     const std::string& key = dictionary.items[index].text;
     if (key != "descr" && key != "fortran_order" && key != "shape") {
-      refuse("its header has the unknown key \"", detail::printable(key.substr(0, 32)), '"');
+      refuse("its header has the unknown key \"", support::printable(key.substr(0, 32)), '"');
     }
     values[key] = &dictionary.items[index + 1];
   }

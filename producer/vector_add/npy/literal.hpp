@@ -3,12 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <baton/support/fail.hpp>
 #include <charconv>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::npy {
 
@@ -41,8 +40,8 @@ class LiteralParser {
   explicit LiteralParser(std::string_view text) : rest_{text} {}
 
   [[noreturn]] void damaged(std::string_view expected) const {
-    detail::fail(ErrorCode::invalid_argument, "its header is damaged: expected ", expected,
-                 " at \"", detail::printable(rest_.substr(0, 16)), '"');
+    support::fail(ErrorCode::invalid_argument, "its header is damaged: expected ", expected,
+                  " at \"", support::printable(rest_.substr(0, 16)), '"');
   }
 
   bool take(std::string_view start) {

@@ -1,17 +1,15 @@
-#include "producer/vector_add/npy/operands.hpp"
-
 #include <algorithm>
+#include <baton/vector_add/elements.hpp>
+#include <baton/vector_add/npy/operands.hpp>
 #include <charconv>
 #include <cstdlib>
 #include <utility>
-
-#include "shared/vector_add/elements.hpp"
 
 namespace baton::npy {
 
 namespace {
 
-using detail::fail;
+using support::fail;
 using vector_add::with_element_type;
 
 std::optional<Number> parse_number(std::string_view text) {

@@ -1,6 +1,5 @@
-#include "producer/vector_add/npy/tiling.hpp"
-
 #include <algorithm>
+#include <baton/vector_add/npy/tiling.hpp>
 #include <cmath>
 #include <cstring>
 #include <numeric>

@@ -1,7 +1,7 @@
 // Puts a pool and a kind of fence together, for each way in which a GPU uses a channel.
 #include "shared/backend/cuda/backends.hpp"
 
-#include "shared/util/fail.hpp"
+#include <baton/support/fail.hpp>
 
 namespace baton::detail {
 

@@ -1,9 +1,8 @@
 #include "shared/backend/cuda/device.hpp"
 
+#include <baton/support/fail.hpp>
 #include <cstdlib>
 #include <limits>
-
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

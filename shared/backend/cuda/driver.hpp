@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "shared/backend/cuda/support.hpp"
+#include "shared/backend/cuda/gpu.hpp"
 
 namespace baton::detail {
 

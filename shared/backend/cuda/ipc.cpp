@@ -1,10 +1,10 @@
 // The cuda-ipc back end: one cudaMalloc and interprocess events, shared through their handles.
+#include <baton/support/fail.hpp>
 #include <bit>
 #include <map>
 #include <mutex>
 
 #include "shared/backend/cuda/backends.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

@@ -1,6 +1,7 @@
-#include "shared/backend/cuda/support.hpp"
+#include <baton/support/fail.hpp>
+
+#include "shared/backend/cuda/gpu.hpp"
 #include "shared/backend/stash_backend.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

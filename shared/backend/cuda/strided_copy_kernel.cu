@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "shared/backend/cuda/support.hpp"
+#include "shared/backend/cuda/gpu.hpp"
 #include "shared/backend/strided_copy.hpp"
 
 namespace baton::detail {

@@ -2,11 +2,11 @@
 // keeps until the last process has unmapped them.
 #include <fcntl.h>
 
+#include <baton/support/fail.hpp>
 #include <vector>
 
 #include "shared/backend/cuda/backends.hpp"
 #include "shared/backend/cuda/driver.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include <baton/support/fail.hpp>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -8,7 +9,6 @@
 #include "shared/backend/backend.hpp"
 #include "shared/backend/host/busy_stream.hpp"
 #include "shared/backend/word_event.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +24,17 @@ enum class Backend {
 };
 
 [[nodiscard]] std::string_view to_string(Backend backend);
+
+/// The back ends that a channel can have, which leaves out `automatic`.
+inline constexpr std::array backends{Backend::cuda_ipc, Backend::cuda_vmm, Backend::host};
+
+/// The back end that `to_string` spells like this, if there is one.
+[[nodiscard]] std::optional<Backend> backend_named(std::string_view name);
+
+/// What `Backend::automatic` stands for.
+constexpr Backend usual_gpu_backend(bool has_socket, bool broadcast) {
+  return has_socket || broadcast ? Backend::cuda_vmm : Backend::cuda_ipc;
+}
 
 struct GpuInfo {
   int ordinal = 0;

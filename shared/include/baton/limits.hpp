@@ -6,6 +6,7 @@ namespace baton::limits {
 
 inline constexpr std::size_t name_length = 64;  ///< Of a channel, a group or a constant.
 inline constexpr std::size_t slots = 65'536;
+inline constexpr std::size_t slot_alignment = 256;  ///< Of every slot and constant, in bytes.
 inline constexpr std::size_t pool_bytes = std::size_t{1} << 44;
 inline constexpr std::size_t peers = 254;
 inline constexpr std::size_t stages = 16;

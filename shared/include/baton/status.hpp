@@ -32,6 +32,13 @@ struct SlotCounts {
   std::size_t quarantined = 0;
 };
 
+/// Counts under the names that `baton status` and Python give them.
+using NamedCounts = std::vector<std::pair<std::string_view, std::uint64_t>>;
+
+/// The slots by state, without their total.
+[[nodiscard]] NamedCounts named_counts(const SlotCounts& slots);
+[[nodiscard]] NamedCounts named_counts(const JobCounts& jobs);
+
 enum class PeerState { starting, idle, working, stopped, faulted, zombie, dead, left };
 
 [[nodiscard]] std::string_view to_string(PeerState state);

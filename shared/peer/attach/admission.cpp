@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <baton/service.hpp>
+#include <baton/support/fail.hpp>
 #include <thread>
 
 #include "shared/peer/attach/connection.hpp"
 #include "shared/peer/wait/backoff.hpp"
-#include "shared/util/fail.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {

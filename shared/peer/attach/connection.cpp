@@ -2,10 +2,11 @@
 
 #include <poll.h>
 
+#include <baton/support/clock.hpp>
+#include <baton/support/fail.hpp>
+
 #include "shared/os/driver_lock.hpp"
 #include "shared/os/socket_file.hpp"
-#include "shared/util/clock.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton::detail {
 

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "shared/util/fail.hpp"
+#include <baton/support/fail.hpp>
 
 namespace baton::detail {
 

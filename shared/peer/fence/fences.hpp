@@ -1,12 +1,12 @@
 #pragma once
 
 #include <array>
+#include <baton/support/clock.hpp>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "shared/backend/backend.hpp"
-#include "shared/util/clock.hpp"
 
 namespace baton::detail {
 

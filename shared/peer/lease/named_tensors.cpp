@@ -1,9 +1,9 @@
 // A slot's named tensors. Their descriptions lie end to end in the slot's description bytes, each
 // as an Entry, the shape and strides, and the name. A large item has those of all its slots.
+#include <baton/support/fail.hpp>
 #include <cstring>
 
 #include "shared/peer/peer.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 
@@ -92,7 +92,7 @@ void* SlotView::add_tensor(std::string_view name, const TensorInfo& tensor) cons
   const std::size_t used = std::max(std::min(named_bytes(record), capacity()),
                                     record.tensor.described != 0 ? ReadView::tensor().bytes() : 0);
   const std::size_t offset =
-      tensor.bytes() == 0 ? 0 : detail::round_up(used, detail::slot_alignment);
+      tensor.bytes() == 0 ? 0 : detail::round_up(used, limits::slot_alignment);
   name_tensor(name, tensor, offset);
   return start + offset;
 }

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <baton/slot_view.hpp>
+#include <baton/support/fail.hpp>
 
 #include "shared/peer/peer.hpp"
-#include "shared/util/fail.hpp"
 
 namespace baton {
 

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <baton/support/clock.hpp>
+
 #include "shared/os/event_count.hpp"
-#include "shared/util/clock.hpp"
 
 namespace baton::detail {
 

@@ -1,7 +1,7 @@
 // Baton beside the program's own CUDA work: graph captures and per-thread streams.
 #include <future>
 
-#include "shared/backend/cuda/support.hpp"
+#include "shared/backend/cuda/gpu.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace baton::test {

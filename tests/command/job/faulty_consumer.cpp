@@ -1,10 +1,9 @@
 // A consumer that gets one job wrong, to show that `baton run` notices.
 // Arguments: NAME skip|repeat|botch|fail
 #include <baton/consumer.hpp>
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/pattern.hpp>
 #include <iostream>
-
-#include "consumer/vector_add/adder.hpp"
-#include "shared/vector_add/pattern.hpp"
 
 using namespace baton;
 using namespace baton::vector_add;

@@ -3,10 +3,11 @@
 
 #include <fcntl.h>
 
+#include <baton/admin.hpp>
+#include <baton/support/fail.hpp>
 #include <filesystem>
 
 #include "shared/os/process.hpp"
-#include "shared/util/fail.hpp"
 #include "tests/support/processes.hpp"
 
 namespace baton::test {

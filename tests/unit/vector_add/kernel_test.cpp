@@ -1,8 +1,8 @@
 // The add kernels and the checker, against sums made on the CPU.
+#include <baton/vector_add/adder.hpp>
+#include <baton/vector_add/checker.hpp>
 #include <random>
 
-#include "consumer/vector_add/adder.hpp"
-#include "shared/vector_add/checker.hpp"
 #include "tests/support/processes.hpp"
 
 namespace baton::test {

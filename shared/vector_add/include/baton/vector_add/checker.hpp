@@ -2,11 +2,10 @@
 
 #include <baton/slot_table.hpp>
 #include <baton/tensor.hpp>
+#include <baton/vector_add/pattern.hpp>
+#include <baton/vector_add/stream_context.hpp>
 #include <bit>
 #include <memory>
-
-#include "shared/vector_add/pattern.hpp"
-#include "shared/vector_add/stream_context.hpp"
 
 namespace baton::vector_add {
 

@@ -4,13 +4,12 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <baton/support/descriptor.hpp>
+#include <baton/support/fail.hpp>
 #include <filesystem>
 #include <random>
 
-#include "shared/os/descriptor.hpp"
-#include "shared/util/fail.hpp"
-
-namespace baton::detail {
+namespace baton::support {
 
 /// An unfinished file. It has no name where the file system has O_TMPFILE. On NFS and under gVisor
 /// it has a hidden one, and a lock that tells that its writer lives.
@@ -95,4 +94,4 @@ class DraftFile {
   std::string hidden_;
 };
 
-}  // namespace baton::detail
+}  // namespace baton::support

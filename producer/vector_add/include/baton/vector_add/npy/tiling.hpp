@@ -1,8 +1,7 @@
 #pragma once
 
+#include <baton/vector_add/npy/header.hpp>
 #include <functional>
-
-#include "producer/vector_add/npy/header.hpp"
 
 namespace baton::npy {
 

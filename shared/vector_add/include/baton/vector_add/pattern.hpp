@@ -2,9 +2,8 @@
 // and B is never zero, so a skipped, repeated or stale add changes every element.
 #pragma once
 
+#include <baton/vector_add/elements.hpp>
 #include <vector>
-
-#include "shared/vector_add/elements.hpp"
 
 namespace baton::vector_add {
 

@@ -3,12 +3,11 @@
 
 #include <array>
 #include <baton/slot_table.hpp>
+#include <baton/support/fail.hpp>
 #include <baton/tensor.hpp>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
-
-#include "shared/util/fail.hpp"
 
 #ifdef __CUDACC__
 #include <cuda_fp16.h>
@@ -41,8 +40,8 @@ decltype(auto) with_element_type(DType dtype, Visit visit) {
     case DType::int64:
       return visit(std::int64_t{});
     default:
-      detail::fail(ErrorCode::invalid_argument, "vector add takes float16, float32, float64, ",
-                   "int32 or int64, not ", to_string(dtype));
+      support::fail(ErrorCode::invalid_argument, "vector add takes float16, float32, float64, ",
+                    "int32 or int64, not ", to_string(dtype));
   }
 }
 

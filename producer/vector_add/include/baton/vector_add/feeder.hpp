@@ -1,10 +1,9 @@
 #pragma once
 
+#include <baton/vector_add/workload.hpp>
 #include <deque>
 #include <functional>
 #include <map>
-
-#include "producer/vector_add/workload.hpp"
 
 namespace baton::vector_add {
 

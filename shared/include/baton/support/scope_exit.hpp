@@ -1,8 +1,9 @@
 #pragma once
 
+#include <baton/support/namespace.hpp>
 #include <utility>
 
-namespace baton::detail {
+namespace baton::support {
 
 /// Runs an action when its scope ends, however that happens.
 template <class Action>
@@ -17,4 +18,4 @@ class ScopeExit {
   Action action_;
 };
 
-}  // namespace baton::detail
+}  // namespace baton::support

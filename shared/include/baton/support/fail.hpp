@@ -1,13 +1,14 @@
 #pragma once
 
 #include <baton/error.hpp>
+#include <baton/support/namespace.hpp>
 #include <cerrno>
 #include <cstddef>
 #include <sstream>
 #include <string>
 #include <system_error>
 
-namespace baton::detail {
+namespace baton::support {
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {
@@ -47,4 +48,4 @@ std::string printable(std::string_view text);
 /// "200 B", "6.2 MiB".
 std::string readable_bytes(std::size_t bytes);
 
-}  // namespace baton::detail
+}  // namespace baton::support

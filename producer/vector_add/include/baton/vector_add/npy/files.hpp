@@ -1,10 +1,9 @@
 #pragma once
 
+#include <baton/support/draft_file.hpp>
+#include <baton/vector_add/npy/header.hpp>
 #include <filesystem>
 #include <optional>
-
-#include "producer/vector_add/npy/header.hpp"
-#include "shared/os/draft_file.hpp"
 
 namespace baton::npy {
 
@@ -22,7 +21,7 @@ class InputFile {
   void read_bytes(std::size_t offset, std::size_t bytes, void* target) const;
 
   std::string path_;
-  detail::Descriptor file_;
+  support::Descriptor file_;
   Header header_;
 };
 
@@ -39,7 +38,7 @@ class OutputFile {
   void write_bytes(std::size_t offset, std::size_t bytes, const void* source) const;
 
   std::filesystem::path path_;
-  std::optional<detail::DraftFile> draft_;
+  std::optional<support::DraftFile> draft_;
   std::size_t element_size_;
   std::size_t data_offset_ = 0;
 };

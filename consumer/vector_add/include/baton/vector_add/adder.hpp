@@ -2,9 +2,8 @@
 
 #include <baton/slot_table.hpp>
 #include <baton/tensor.hpp>
+#include <baton/vector_add/stream_context.hpp>
 #include <memory>
-
-#include "shared/vector_add/stream_context.hpp"
 
 namespace baton::vector_add {
 

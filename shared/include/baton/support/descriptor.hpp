@@ -3,10 +3,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <baton/support/namespace.hpp>
 #include <string>
 #include <utility>
 
-namespace baton::detail {
+namespace baton::support {
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -42,4 +43,4 @@ inline bool still_names(const std::string& path, const Descriptor& file) {
 /// A path to an open file, even to one that has no name.
 inline std::string path_of_descriptor(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
 
-}  // namespace baton::detail
+}  // namespace baton::support

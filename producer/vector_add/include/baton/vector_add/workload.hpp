@@ -1,9 +1,8 @@
 #pragma once
 
 #include <baton/producer.hpp>
+#include <baton/vector_add/stream_context.hpp>
 #include <optional>
-
-#include "shared/vector_add/stream_context.hpp"
 
 namespace baton::vector_add {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "producer/vector_add/npy/operands.hpp"
-#include "producer/vector_add/workload.hpp"
+#include <baton/vector_add/npy/operands.hpp>
+#include <baton/vector_add/workload.hpp>
 
 namespace baton::vector_add {
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <baton/support/namespace.hpp>
 #include <baton/wait.hpp>
 #include <chrono>
-#include <cstdint>
 #include <thread>
 
-namespace baton::detail {
+namespace baton::support {
 
 /// CLOCK_MONOTONIC, which all processes of a host share.
 using Clock = std::chrono::steady_clock;
@@ -16,15 +16,6 @@ using Instant = Clock::time_point;
 inline Instant deadline_after(Timeout timeout, Instant start = Clock::now()) {
   return timeout >= Instant::max() - start ? Instant::max()
                                            : start + std::max(timeout, Timeout::zero());
-}
-
-inline std::uint64_t to_nanoseconds(Instant instant) {
-  return static_cast<std::uint64_t>(instant.time_since_epoch().count());
-}
-
-/// The time from `nanoseconds`, which was read from a segment, to `now`; zero if it lies ahead.
-inline Timeout time_since(std::uint64_t nanoseconds, Instant now) {
-  return Timeout{to_nanoseconds(now) - std::min(nanoseconds, to_nanoseconds(now))};
 }
 
 /// Repeats `attempt` until it succeeds, and says whether it did in time.
@@ -39,23 +30,6 @@ bool keep_trying(Attempt attempt, Timeout timeout = std::chrono::seconds{2},
   }
   return true;
 }
-
-/// Spaces out passes over a long list, so that they cost little for each entry's turn.
-class PassBudget {
- public:
-  bool allows(std::size_t entries, Instant now) {
-    constexpr std::size_t always = 256;
-    constexpr Timeout for_each_entry{500};
-    if (entries > always && now < next_) {
-      return false;
-    }
-    next_ = now + for_each_entry * entries;
-    return true;
-  }
-
- private:
-  Instant next_;
-};
 
 /// Says yes at most once in each period. Thread-safe.
 class Ticker {
@@ -72,4 +46,4 @@ class Ticker {
   std::atomic<Instant> next_{};
 };
 
-}  // namespace baton::detail
+}  // namespace baton::support

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <array>
+#include <baton/vector_add/npy/files.hpp>
+#include <baton/vector_add/npy/tiling.hpp>
 #include <optional>
 #include <variant>
-
-#include "producer/vector_add/npy/files.hpp"
-#include "producer/vector_add/npy/tiling.hpp"
 
 namespace baton::npy {
 

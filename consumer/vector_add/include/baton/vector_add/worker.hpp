@@ -1,10 +1,9 @@
 #pragma once
 
 #include <baton/options.hpp>
+#include <baton/vector_add/adder.hpp>
 #include <functional>
 #include <string>
-
-#include "consumer/vector_add/adder.hpp"
 
 namespace baton::vector_add {
 

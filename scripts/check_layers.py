@@ -1,0 +1,65 @@
+"""Fails on any include that goes against the layers in docs/architecture.md.
+
+usage: check_layers.py FILE...   (paths from the repository's root, which is the current folder)
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+SHARED = [
+    f"shared/{name}"
+    for name in ["include", "util", "os", "protocol", "backend", "memory", "peer", "status"]
+]
+PRODUCER = [f"producer/{name}" for name in ["include", "jobs", "owner", "send"]]
+CONSUMER = [f"consumer/{name}" for name in ["include", "receive"]]
+PUBLIC = ["shared/include", "producer/include", "consumer/include"]
+JOB = [f"{top}/vector_add" for top in ("shared", "producer", "consumer")]
+JOB_PUBLIC = [f"{folder}/include" for folder in JOB]
+
+MAY_USE = {
+    # Each layer of the library may use those before it. Producers and consumers never meet.
+    **{
+        layer: stack[: position + 1]
+        for stack in (SHARED + PRODUCER, SHARED + CONSUMER)
+        for position, layer in enumerate(stack)
+    },
+    **{f"{top}/include": ["shared/include", f"{top}/include"] for top in ("producer", "consumer")},
+    # The built-in job is a second library, and a user of the first like any other.
+    **{folder: [*PUBLIC, JOB[0], folder] for folder in JOB},
+    **{folder: [*PUBLIC, JOB_PUBLIC[0], folder] for folder in JOB_PUBLIC},
+    "cli": [*PUBLIC, *JOB_PUBLIC, "cli"],
+    "examples": [*PUBLIC, *JOB_PUBLIC],
+    "python": [*PUBLIC, "python"],
+}
+UNRESTRICTED = ("tests", "bench")
+SYSTEM_HEADER = re.compile(r"(cuda|nvtx|sys/|linux/|unistd|fcntl|poll).*\.h")
+
+
+def find(header: str, quoted: bool, includer: Path) -> Path | None:
+    """The project's file that an include names, or None for anyone else's."""
+    folders = [*([includer.parent] if quoted else []), Path(), *map(Path, PUBLIC + JOB_PUBLIC)]
+    found = next((folder / header for folder in folders if (folder / header).is_file()), None)
+    return found and found.resolve().relative_to(Path.cwd())
+
+
+def faults(file: Path) -> Iterator[str]:
+    if file.parts[0] in UNRESTRICTED:
+        return
+    layer = max((folder for folder in MAY_USE if file.is_relative_to(folder)), key=len, default="")
+    if not layer:
+        yield f"{file}: it is in no layer; move it, or add its folder to {Path(__file__).name}"
+        return
+    for number, line in enumerate(file.read_text().splitlines(), 1):
+        if not (include := re.match(r'\s*#\s*include\s*([<"])([^>"]+)', line)):
+            continue
+        header = find(include[2], include[1] == '"', file)
+        if header and not any(header.is_relative_to(folder) for folder in MAY_USE[layer]):
+            yield f"{file}:{number}: {layer}/ may not include {header}"
+        elif layer == "shared/protocol" and SYSTEM_HEADER.fullmatch(include[2]):
+            yield f"{file}:{number}: {layer}/ may use neither CUDA nor system calls"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(fault for name in sys.argv[1:] for fault in faults(Path(name))) or 0)

@@ -1,0 +1,9 @@
+#pragma once
+
+/// Small helpers that the library shares with programs built on it, such as the `baton` command and
+/// the Python binding. They know nothing of channels.
+namespace baton::support {}
+
+namespace baton::detail {
+using namespace support;
+}

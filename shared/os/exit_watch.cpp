@@ -1,0 +1,22 @@
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include <baton/support/exit_watch.hpp>
+#include <baton/support/fail.hpp>
+
+namespace baton::support {
+
+Descriptor open_pidfd(std::int64_t pid) {
+  Descriptor pidfd{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
+  if (!pidfd && errno != ESRCH) {
+    fail_errno("cannot watch process ", pid, " (pidfd_open needs Linux 5.3)");
+  }
+  return pidfd;
+}
+
+bool ExitWatch::exited() const {
+  pollfd watched{pidfd_.get(), POLLIN, 0};
+  return !pidfd_ || poll(&watched, 1, 0) > 0;
+}
+
+}  // namespace baton::support

@@ -1,0 +1,35 @@
+// Times as the segment stores them, and pacing for passes over long lists.
+#pragma once
+
+#include <baton/support/clock.hpp>
+#include <cstdint>
+
+namespace baton::detail {
+
+inline std::uint64_t to_nanoseconds(Instant instant) {
+  return static_cast<std::uint64_t>(instant.time_since_epoch().count());
+}
+
+/// The time from `nanoseconds`, which was read from a segment, to `now`; zero if it lies ahead.
+inline Timeout time_since(std::uint64_t nanoseconds, Instant now) {
+  return Timeout{to_nanoseconds(now) - std::min(nanoseconds, to_nanoseconds(now))};
+}
+
+/// Spaces out passes over a long list, so that they cost little for each entry's turn.
+class PassBudget {
+ public:
+  bool allows(std::size_t entries, Instant now) {
+    constexpr std::size_t always = 256;
+    constexpr Timeout for_each_entry{500};
+    if (entries > always && now < next_) {
+      return false;
+    }
+    next_ = now + for_each_entry * entries;
+    return true;
+  }
+
+ private:
+  Instant next_;
+};
+
+}  // namespace baton::detail

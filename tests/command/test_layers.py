@@ -1,0 +1,48 @@
+"""The check of includes that `./dev lint` runs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECK = Path(__file__).parents[2] / "scripts" / "check_layers.py"
+HEADERS = [
+    "shared/include/baton/wait.hpp",
+    "shared/os/fork.hpp",
+    "shared/peer/peer.hpp",
+    "producer/include/baton/producer.hpp",
+    "producer/owner/owner.hpp",
+    "consumer/vector_add/pace.hpp",
+]
+
+
+@pytest.mark.parametrize(
+    ("file", "include", "complaint"),
+    [
+        ("shared/peer/new.cpp", '"shared/os/fork.hpp"', ""),
+        ("producer/send/new.cpp", '"producer/owner/owner.hpp"', ""),
+        ("cli/new.cpp", "<baton/producer.hpp>", ""),
+        ("tests/new.cpp", '"shared/peer/peer.hpp"', ""),
+        ("shared/os/new.cpp", '"shared/peer/peer.hpp"', "may not include shared/peer/peer.hpp"),
+        ("shared/os/new.cpp", '"../peer/peer.hpp"', "may not include shared/peer/peer.hpp"),
+        ("shared/peer/new.cpp", "<baton/producer.hpp>", "may not include producer/include"),
+        ("consumer/receive/new.cpp", '"producer/owner/owner.hpp"', "may not include producer/"),
+        ("producer/include/baton/new.hpp", '"shared/os/fork.hpp"', "may not include shared/os"),
+        ("shared/vector_add/new.cpp", '"shared/os/fork.hpp"', "may not include shared/os"),
+        ("cli/job/new.cpp", "<shared/peer/peer.hpp>", "may not include shared/peer"),
+        ("python/binding/new.cpp", '"shared/os/fork.hpp"', "may not include shared/os"),
+        ("examples/new.cu", '"consumer/vector_add/pace.hpp"', "may not include consumer/"),
+        ("shared/protocol/new.cpp", "<sys/mman.h>", "neither CUDA nor system calls"),
+        ("shared/new.cpp", "<vector>", "in no layer"),
+    ],
+)
+def test_an_include_against_the_layers_is_named(tmp_path, file, include, complaint):
+    for name in (*HEADERS, file):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#include {include}\n" if name == file else "")
+    check = subprocess.run(
+        [sys.executable, CHECK, file], cwd=tmp_path, capture_output=True, text=True, timeout=60
+    )
+    assert check.returncode == bool(complaint)
+    assert complaint in check.stderr
