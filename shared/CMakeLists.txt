@@ -5,15 +5,16 @@ target_sources(baton PRIVATE
   memory/overlap.cpp memory/packing.cpp memory/stash.cpp
   os/driver_lock.cpp os/event_count.cpp os/exit_watch.cpp os/fork.cpp os/process.cpp
   os/segment_file.cpp os/service.cpp os/socket_file.cpp
-  peer/peer.cpp peer/reference.cpp
+  peer/mapping.cpp peer/peer.cpp peer/reference.cpp
   peer/attach/admission.cpp peer/attach/connection.cpp peer/attach/handshake.cpp
-  peer/fence/fences.cpp
-  peer/lease/lease.cpp peer/lease/named_tensors.cpp peer/lease/slot_view.cpp
-  peer/wait/backoff.cpp
+  peer/fence/fences.cpp peer/fence/recorder.cpp peer/fence/watcher.cpp
+  peer/lease/lease.cpp peer/lease/leases.cpp peer/lease/named_tensors.cpp peer/lease/slot_view.cpp
+  peer/routing/broadcast.cpp peer/routing/routing.cpp peer/routing/work_queue.cpp
+  peer/wait/wait_loop.cpp peer/wait/waiting.cpp
   protocol/geometry.cpp protocol/keeps.cpp protocol/lane_reader.cpp protocol/layout.cpp
   protocol/segment.cpp protocol/slot_states.cpp
   status/channel_names.cpp status/checks.cpp status/inspector.cpp status/snapshot.cpp
-  util/names.cpp util/tensor.cpp util/trace.cpp util/wait_check.cpp)
+  util/backoff.cpp util/names.cpp util/tensor.cpp util/trace.cpp util/wait_check.cpp)
 if(BATON_WITH_CUDA)
   target_sources(baton PRIVATE
     backend/cuda/backends.cpp backend/cuda/calls.cpp backend/cuda/copy_rows.cu

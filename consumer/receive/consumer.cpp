@@ -50,10 +50,11 @@ Receiver& Reader::receiver() const {
 Constant Reader::constant(std::string_view name) const { return receiver().peer()->constant(name); }
 
 bool Reader::has_constant(std::string_view name) const {
-  return receiver().peer()->find_constant(name).has_value();
+  const auto peer = receiver().peer();
+  return peer->mapping().find_constant(name, peer).has_value();
 }
 
-bool Reader::flush(Timeout timeout) { return receiver().peer()->flush(timeout); }
+bool Reader::flush(Timeout timeout) { return receiver().peer()->waiting().flush(timeout); }
 
 ChannelStatus Reader::status() const { return take_snapshot(receiver().peer()->segment()); }
 
@@ -83,7 +84,7 @@ Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout
 }
 
 Stacked Consumer::stack(JobBatch& jobs) {
-  receiver().peer()->prepare_to_end(jobs.lease_);
+  receiver().peer()->leases().prepare_to_end(jobs.lease_);
   return jobs.lease_.stack();
 }
 
@@ -103,7 +104,7 @@ Kept Consumer::complete_and_keep(JobBatch&& jobs) {
 void Consumer::requeue(JobBatch&& jobs) { receiver().requeue(jobs.lease_); }
 
 void Consumer::fail(Job&& job, std::string_view message) {
-  receiver().peer()->prepare_to_end(job.lease_);
+  receiver().peer()->leases().prepare_to_end(job.lease_);
   job.fail(message);
   complete(std::move(job));
 }

@@ -21,11 +21,11 @@ constexpr Timeout standby_poll_time = 5ms;
 Dispatcher::Dispatcher(Peer& peer, std::size_t max_held, bool latest)
     : peer_{peer},
       lane_{peer.states().lane(peer.queue())},
-      reader_{peer.reader(peer.states(), peer.queue())},
+      reader_{peer.fences().reader(peer.states(), peer.queue())},
       max_held_{max_held},
       even_{peer.segment().dispatch() == Dispatch::even},
       latest_{latest},
-      switch_cost_{peer.device().traits().switch_cost},
+      switch_cost_{peer.mapping().traits().switch_cost},
       served_at_{peer.index()} {
   if (peer.layout().delivers_in_order()) {
     reader_.keep_order([&peer](std::uint8_t other) {
@@ -35,12 +35,19 @@ Dispatcher::Dispatcher(Peer& peer, std::size_t max_held, bool latest)
   }
 }
 
-Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now) {
+std::size_t Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now, Retry& retry) {
   const std::uint32_t seen = lane_.wakeup.count();
   const std::uint32_t idle_seen = lane_.idle_wakeup.count();
-  const auto wait = [&](Awaiting what) { return Advice{0, what, lane_.wakeup, seen}; };
+  retry.watch(lane_.wakeup, seen);
+  const auto wait = [&](Awaiting what) {
+    retry.after(what);
+    // Ready jobs are worth the moment that it takes to learn whose they are.
+    retry.overrun_if(what == Awaiting::moment ||
+                     (lingering_since_ && now - *lingering_since_ < linger));
+    return std::size_t{0};
+  };
 
-  wanted = std::min(wanted, max_held_ - std::min(peer_.held(), max_held_));
+  wanted = std::min(wanted, max_held_ - std::min(peer_.leases().held(), max_held_));
   if (wanted == 0) {
     withdraw();
     return wait(Awaiting::fence);
@@ -61,32 +68,33 @@ Dispatcher::Advice Dispatcher::advise(std::size_t wanted, Timeout linger, Instan
     // Until its jobs have been timed, a consumer cannot know that they are light. One that
     // lingers has asked for full batches.
     const bool shares =
-        linger <= 0s && (even_ || peer_.service_time() == forever || work_is_heavy());
-    return {shares && wanted > 1 ? std::min(wanted, fair_share()) : wanted, Awaiting::moment,
-            lane_.wakeup, seen};
+        linger <= 0s && (even_ || peer_.leases().hold_time() == forever || work_is_heavy());
+    wait(Awaiting::moment);  // In case others take these jobs first.
+    return shares && wanted > 1 ? std::min(wanted, fair_share()) : wanted;
   }
   lingering_since_.reset();
   holding_back_since_.reset();
   if (even_ || !defers_to_last()) {
-    return wait(reader_.fence_pending() || peer_.fence_pending() ? Awaiting::fence
-                                                                 : Awaiting::wakeup);
+    return wait(reader_.fence_pending() || peer_.fences().pending() ? Awaiting::fence
+                                                                    : Awaiting::wakeup);
   }
   if (!becomes_standby()) {
-    return {0, Awaiting::recall, lane_.idle_wakeup, idle_seen};
+    retry.watch(lane_.idle_wakeup, idle_seen);
+    return wait(Awaiting::idle);
   }
   if (std::exchange(count_seen_, seen) != seen) {
     notified_at_ = now;
   }
   const bool busy = reader_.fence_pending() || now - notified_at_ < standby_poll_time;
-  return wait(busy ? Awaiting::backlog : Awaiting::recall);
+  return wait(busy ? Awaiting::backlog : Awaiting::idle);
 }
 
 RawLease Dispatcher::take(std::size_t count, Stream stream, Instant now) {
   const LeaseKind kind = peer_.role() == Role::subscriber ? LeaseKind::sample : LeaseKind::job;
-  RawLease hold = peer_.take(kind, stream, now, [&](SlotWord held) {
+  RawLease lease = peer_.leases().take(kind, stream, now, [&](SlotWord held) {
     return reader_.claim(latest_ ? limits::slots : count, held);
   });
-  if (hold.peer() != nullptr) {
+  if (lease.peer() != nullptr) {
     served_at_ = to_nanoseconds(now);
     if (peer_.config().max_queued != 0) {
       peer_.states().lane({SlotState::free}).wakeup.notify();
@@ -98,7 +106,7 @@ RawLease Dispatcher::take(std::size_t count, Stream stream, Instant now) {
       lane_.idle_wakeup.notify();
     }
   }
-  return hold;
+  return lease;
 }
 
 void Dispatcher::withdraw() {
@@ -115,7 +123,7 @@ void Dispatcher::withdraw() {
 
 bool Dispatcher::work_is_heavy() const {
   // Spreading a batch over N consumers saves at most its own time, and costs N switches.
-  const Timeout service = peer_.service_time();
+  const Timeout service = peer_.leases().hold_time();
   return service != forever && service > switch_cost_ * (lane_.consumers.load() + 1L);
 }
 

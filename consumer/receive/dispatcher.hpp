@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "shared/peer/peer.hpp"
-#include "shared/peer/wait/backoff.hpp"
 
 namespace baton::detail {
 
@@ -18,26 +17,15 @@ namespace baton::detail {
 /// even: the waiting consumer that was served longest ago takes a share.
 class Dispatcher {
  public:
-  /// Take `count` jobs now; or, if it is zero, wait like this.
-  struct Advice {
-    std::size_t count;
-    Awaiting awaiting;
-    EventCount& wakeup;
-    std::uint32_t seen;
-  };
-
   /// With `latest`, `take` claims all that is ready, for the caller to keep the newest.
   Dispatcher(Peer& peer, std::size_t max_held, bool latest);
 
-  /// Until `linger` after it first saw a job, it waits for `wanted` of them.
-  Advice advise(std::size_t wanted, Timeout linger, Instant now);
+  /// Returns how many jobs to take now, and says in `retry` how to wait if none come of that. Until
+  /// `linger` after it first saw a job, it waits for `wanted` of them.
+  std::size_t advise(std::size_t wanted, Timeout linger, Instant now, Retry& retry);
   RawLease take(std::size_t count, Stream stream, Instant now);
   /// Whether the last look saw a job, ready or not.
   [[nodiscard]] bool sees_work() const { return reader_.ready() != 0 || reader_.fence_pending(); }
-  /// Whether it has a job, and is waiting for more to fill a batch.
-  [[nodiscard]] bool is_lingering(Timeout linger, Instant now) const {
-    return lingering_since_ && now - *lingering_since_ < linger;
-  }
   /// Call when a job has been put back, ahead of those that it has seen.
   void look_afresh() { reader_.forget(); }
   /// Call when the consumer stops waiting.

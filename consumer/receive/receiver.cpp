@@ -10,7 +10,7 @@ namespace baton::detail {
 
 Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
     : backend_{peer->segment().backend()},
-      device_{peer->device().traits().ordinal},
+      device_{peer->mapping().gpu()},
       latest_{request.latest != 0},
       mapped_{peer},
       peer_{std::move(peer)},
@@ -19,100 +19,91 @@ Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
 Maybe<RawLease> Receiver::receive(Stream stream, std::size_t most, Timeout timeout,
                                   Timeout linger) {
   const TraceRange range{"receive"};
-  Backoff backoff{timeout};
-  // By the wall clock and in slices, which is the one timed lock that ThreadSanitizer understands.
-  std::unique_lock lock{receiving_, std::try_to_lock};
-  while (!lock &&
-         !lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds{1})) {
-    if (backoff.resume(); backoff.expired()) {
-      return Status::timed_out;
+  bool has_turn = false;
+  const ScopeExit end{[&] {
+    if (has_turn) {
+      end_turn();
     }
+  }};
+  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) -> Maybe<RawLease> {
+    has_turn = has_turn || try_begin_turn(time, retry);
+    return has_turn ? try_receive(stream, most, linger, time, retry) : Status::timed_out;
+  });
+}
+
+bool Receiver::try_begin_turn(const WaitTime& time, Retry& retry) {
+  retry.watch(turn_ended_);
+  if (!turn_taken_.exchange(true, std::memory_order_acquire)) {
+    return true;
   }
+  // Even a call that does not wait gives another thread the moment that it needs to take a job.
+  retry.overrun_if(time.waited < std::chrono::milliseconds{1});
+  retry.after(time.expired ? Awaiting::moment : Awaiting::wakeup);
+  return false;
+}
+
+void Receiver::end_turn() {
+  if (dispatcher_) {
+    dispatcher_->withdraw();
+  }
+  turn_taken_.store(false, std::memory_order_release);
+  turn_ended_.notify();
+}
+
+Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout linger,
+                                      const WaitTime& time, Retry& retry) {
   if (!peer_) {
     return ending_;
   }
   if (!std::exchange(serving_, true)) {
     peer_->start_serving();
   }
-  auto jobs = [&] {
-    const ScopeExit withdraw{[this] { dispatcher_->withdraw(); }};
-    return wait_for_jobs(stream, most, linger, backoff);
-  }();
-  if (jobs.status() == Status::closed || jobs.status() == Status::owner_lost) {
+  const Instant now = time.now;
+  if (ending_ = peer_->waiting().channel_status(now); ending_ != Status::ok) {
     // A mapping keeps the pool allocated, and the next owner needs that memory.
-    ending_ = jobs.status();
+    dispatcher_->withdraw();
     dispatcher_.reset();
     peer_.reset();
+    return ending_;
   }
-  return jobs;
-}
-
-Maybe<RawLease> Receiver::wait_for_jobs(Stream stream, std::size_t most, Timeout linger,
-                                        Backoff& backoff) {
-  for (;;) {
-    const Instant now = backoff.now();
-    // Asked first: an owner closes the channel before it exits.
-    const bool orphaned = peer_->orphaned(now);
-    if (peer_->layout().header.phase.load() == Phase::closed) {
-      return Status::closed;
-    }
-    if (orphaned) {
-      return Status::owner_lost;
-    }
-    peer_->poll(now);
-    if (losses_to_report_ != 0) {
-      --losses_to_report_;
-      return Status::lost;
-    }
-    if (requeued_.load(std::memory_order_relaxed) && requeued_.exchange(false)) {
-      dispatcher_->look_afresh();
-    }
-    const auto advice = dispatcher_->advise(most, linger, now);
-    if (advice.count != 0) {
-      if (RawLease hold = sift(dispatcher_->take(advice.count, stream, now), now);
-          hold.peer() != nullptr) {
-        return hold;
-      }
-      if (losses_to_report_ != 0) {
-        continue;
-      }
-    }
-    if (!dispatcher_->sees_work() && has_reached_the_end()) {
-      return Status::finished;
-    }
-    // Ready jobs are worth the moment that it takes to learn whose they are.
-    if (backoff.expired() && advice.awaiting != Awaiting::moment &&
-        !dispatcher_->is_lingering(linger, now)) {
-      return Status::timed_out;
-    }
-    backoff.pause(advice.awaiting, advice.wakeup, advice.seen);
+  peer_->waiting().poll(now);
+  if (requeued_.load(std::memory_order_relaxed) && requeued_.exchange(false)) {
+    dispatcher_->look_afresh();
   }
+  if (const std::size_t count =
+          losses_to_report_ == 0 ? dispatcher_->advise(most, linger, now, retry) : 0;
+      count != 0) {
+    if (RawLease lease = sift(dispatcher_->take(count, stream, now), now);
+        lease.peer() != nullptr) {
+      return lease;
+    }
+  }
+  if (losses_to_report_ != 0) {
+    --losses_to_report_;
+    return Status::lost;
+  }
+  return !dispatcher_->sees_work() && has_reached_the_end() ? Status::finished : Status::timed_out;
 }
 
 RawLease Receiver::sift(RawLease taken, Instant now) {
-  const Layout& layout = peer_->layout();
-  const bool subscribes = peer_->role() == Role::subscriber;
-  if (taken.peer() != nullptr && layout.delivers_in_order()) {
+  if (taken.peer() != nullptr && peer_->layout().delivers_in_order()) {
     set_aside_lost(taken);
   }
-  if (taken.peer() == nullptr || (!subscribes && layout.header.has_expiries.load() == 0)) {
+  if (taken.peer() == nullptr) {
     return taken;
   }
-  RawLease stale = taken.split_off_if([&, newest = taken.slots().back()](std::uint32_t slot) {
-    return (latest_ && slot != newest) || is_stale(slot, now);
-  });
-  if (stale.peer() != nullptr) {
-    discard(stale);
-  }
-  if (subscribes && taken.peer() != nullptr) {
-    SubscriptionRecord& subscription = layout.subscriptions[peer_->lane_index()];
-    for (const std::uint32_t slot : taken.slots()) {
-      peer_->missed_before(slot) = 0;
+  // Only a retained buffer can be a repeat.
+  if (latest_ || peer_->config().retain != 0 || peer_->layout().header.has_expiries.load() != 0) {
+    RawLease stale = taken.split_off_if([&, newest = taken.slots().back()](std::uint32_t slot) {
+      return (latest_ && slot != newest) || peer_->routing().is_repeat(slot) ||
+             has_expired(slot, now);
+    });
+    if (stale.peer() != nullptr) {
+      discard(stale, now);
     }
-    const std::uint64_t missed = subscription.missed.load();
-    peer_->missed_before(taken.slots().front()) =
-        missed - std::min(missed, raise_to(subscription.missed_reported, missed));
-    raise_to(subscription.taken_up_to, layout.records[taken.slots().back()].sequence.load() + 1);
+  }
+  if (taken.peer() != nullptr) {
+    peer_->routing().note_received(taken.slots());
   }
   return taken;
 }
@@ -123,38 +114,24 @@ void Receiver::set_aside_lost(RawLease& taken) {
   });
   if (lost.peer() != nullptr) {
     losses_to_report_ += lost.slots().size();
-    peer_->quarantine(lost);
+    peer_->leases().quarantine(lost);
   }
 }
 
-bool Receiver::is_stale(std::uint32_t slot, Instant now) const {
-  const Layout& layout = peer_->layout();
-  const SlotRecord& record = layout.records[slot];
-  return is_overtaken(slot) ||
-         (layout.header.has_expiries.load() != 0 && has_outlived(record, record.expiry_ns, now));
+bool Receiver::has_expired(std::uint32_t slot, Instant now) const {
+  const SlotRecord& record = peer_->layout().records[slot];
+  return has_outlived(record, record.expiry_ns, now);
 }
 
-bool Receiver::is_overtaken(std::uint32_t slot) const {
-  const Layout& layout = peer_->layout();
-  return (layout.marks[slot].late_readers.load() >> peer_->lane_index() & 1U) != 0 &&
-         peer_->role() == Role::subscriber &&
-         layout.records[slot].sequence.load() <
-             layout.subscriptions[peer_->lane_index()].taken_up_to.load();
-}
-
-void Receiver::discard(RawLease& stale) {
-  const Layout& layout = peer_->layout();
-  const Instant now = Clock::now();
+void Receiver::discard(RawLease& stale, Instant now) {
   for (const std::uint32_t slot : stale.slots()) {
-    if (has_outlived(layout.records[slot], layout.records[slot].expiry_ns, now)) {
+    if (has_expired(slot, now)) {
       auto so_far = Outcome::done;
-      layout.marks[slot].outcome.compare_exchange_strong(so_far, Outcome::cancelled);
+      peer_->layout().marks[slot].outcome.compare_exchange_strong(so_far, Outcome::cancelled);
     }
-    if (peer_->role() == Role::subscriber && !is_overtaken(slot)) {
-      layout.subscriptions[peer_->lane_index()].missed.fetch_add(1);
-    }
+    peer_->routing().note_skipped(slot);
   }
-  peer_->complete(stale, {});
+  peer_->leases().complete(stale, {});
 }
 
 bool Receiver::has_reached_the_end() {
@@ -169,9 +146,9 @@ bool Receiver::has_reached_the_end() {
     const std::uint8_t stage = peer_->queue().address;
     // Except for a repeatable job, which comes back if the consumer that has it dies.
     const bool with_a_peer =
-        word.peer != peer_->index() &&
-        (word.state == SlotState::working ||
-         (word.state >= SlotState::queued && is_resting(word.state) && !peer_->passed(word)));
+        word.peer != peer_->index() && (word.state == SlotState::working ||
+                                        (word.state >= SlotState::queued &&
+                                         is_resting(word.state) && !peer_->fences().passed(word)));
     if (with_a_peer && peer_->role() == Role::consumer &&
         layout.records[slot].retries_allowed.load() > layout.records[slot].retries_used.load()) {
       return false;
@@ -186,18 +163,19 @@ bool Receiver::has_reached_the_end() {
   return true;
 }
 
-void Receiver::complete(RawLease& hold) const {
+void Receiver::complete(RawLease& lease) const {
   const TraceRange range{"complete"};
   const auto own = peer();
-  own->prepare_to_end(hold);
-  own->complete(hold, hold.streams());
+  own->leases().prepare_to_end(lease);
+  own->leases().complete(lease, lease.streams());
 }
 
-void Receiver::requeue(RawLease& hold) {
+void Receiver::requeue(RawLease& lease) {
   const auto own = peer();
-  own->prepare_to_end(hold);
-  own->give(hold, hold.streams(),
-            [&](SlotWord fence) { own->states().put_back(hold.slots(), fence.in(own->queue())); });
+  own->leases().prepare_to_end(lease);
+  own->leases().give(lease, lease.streams(), [&](SlotWord fence) {
+    own->states().put_back(lease.slots(), fence.in(own->queue()));
+  });
   requeued_.store(true);
 }
 

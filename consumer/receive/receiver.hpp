@@ -1,7 +1,6 @@
 #pragma once
 
 #include <baton/options.hpp>
-#include <mutex>
 
 #include "consumer/receive/dispatcher.hpp"
 
@@ -13,8 +12,8 @@ class Receiver {
   Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request);
 
   Maybe<RawLease> receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger = {});
-  void complete(RawLease& hold) const;
-  void requeue(RawLease& hold);
+  void complete(RawLease& lease) const;
+  void requeue(RawLease& lease);
 
   /// Throws once the pool has been unmapped.
   [[nodiscard]] std::shared_ptr<Peer> peer() const;
@@ -23,15 +22,18 @@ class Receiver {
   [[nodiscard]] const ForkGuard& fork_guard() const { return fork_guard_; }
 
  private:
-  Maybe<RawLease> wait_for_jobs(Stream stream, std::size_t most, Timeout linger, Backoff& backoff);
+  /// Takes this thread's turn to receive, unless another thread has its own.
+  bool try_begin_turn(const WaitTime& time, Retry& retry);
+  void end_turn();
+  /// The non-blocking step of `receive`, for the thread whose turn it is.
+  Maybe<RawLease> try_receive(Stream stream, std::size_t most, Timeout linger, const WaitTime& time,
+                              Retry& retry);
   /// Keeps what is worth delivering.
   RawLease sift(RawLease taken, Instant now);
   /// Quarantines the jobs that died with their producers, and notes that they must be reported.
   void set_aside_lost(RawLease& taken);
-  [[nodiscard]] bool is_stale(std::uint32_t slot, Instant now) const;
-  /// Whether it is a retained buffer that reached this subscription after a newer one, or twice.
-  [[nodiscard]] bool is_overtaken(std::uint32_t slot) const;
-  void discard(RawLease& stale);
+  [[nodiscard]] bool has_expired(std::uint32_t slot, Instant now) const;
+  void discard(RawLease& stale, Instant now);
   bool has_reached_the_end();
 
   ForkGuard fork_guard_;
@@ -41,7 +43,10 @@ class Receiver {
   std::weak_ptr<Peer> mapped_;
   std::atomic<bool> requeued_{false};
 
-  std::timed_mutex receiving_;  ///< Guards what follows: a peer waits in line once.
+  /// Guards all that follows. Threads take turns, since a peer has one place in the consumers'
+  /// line.
+  std::atomic<bool> turn_taken_{false};
+  EventCount turn_ended_;
   std::shared_ptr<Peer> peer_;  ///< Let go when the channel ends.
   std::optional<Dispatcher> dispatcher_;
   bool serving_ = false;

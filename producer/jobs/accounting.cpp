@@ -6,12 +6,6 @@ namespace {
 
 constexpr auto relaxed = std::memory_order_relaxed;
 
-bool is_pending(Peer& peer, SlotWord word) {
-  return word.state == SlotState::queued || word.state == SlotState::working ||
-         word.state == SlotState::retrying || word.state == SlotState::repairing ||
-         (word.state == SlotState::done && !peer.passed(word));
-}
-
 }  // namespace
 
 std::uint64_t count_submitted(const Peer& peer, Slots slots) {
@@ -51,25 +45,10 @@ void count_ended(const Layout& layout, Slots slots, Instant now) {
   }
 }
 
-bool is_unfinished(Peer& peer, std::uint32_t slot) {
-  const Layout& layout = peer.layout();
-  const SlotWord word = peer.states().word(slot);
-  bool unfinished = is_pending(peer, word);
-  if (word.state == SlotState::published && layout.config().broadcast != 0) {
-    // Until its fence has passed, it would be lost with its publisher.
-    unfinished = !peer.passed(word);
-    for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
-      unfinished = unfinished || (layout.subscriptions[index].latest.load() == 0 &&
-                                  is_pending(peer, SlotStates{layout, index}.word(slot)));
-    });
-  }
-  return unfinished;
-}
-
 bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin) {
   for (std::uint32_t slot = 0; slot < peer.layout().slots(); ++slot) {
     if ((!origin || peer.layout().marks[slot].origin.load() == origin) &&
-        is_unfinished(peer, slot)) {
+        peer.routing().is_unfinished(slot)) {
       return true;
     }
   }
@@ -81,7 +60,7 @@ bool is_overdue(Peer& peer, std::uint32_t slot, Instant now) {
   const auto late = [&] { return has_outlived(record, record.deadline_ns, now); };
   // Asked again last, as the slot may have got a new job meanwhile.
   return late() && peer.states().word(slot).state != SlotState::repairing &&
-         is_unfinished(peer, slot) && late();
+         peer.routing().is_unfinished(slot) && late();
 }
 
 std::vector<OverdueJob> overdue_jobs(Peer& peer, Instant now) {

@@ -14,9 +14,7 @@ std::uint64_t count_submitted(const Peer& peer, Slots slots);
 /// Counts jobs that have ended, with the outcome in their marks.
 void count_ended(const Layout& layout, Slots slots, Instant now);
 
-/// Whether a consumer, or a subscription that wants every buffer, has yet to finish the slot's job.
-bool is_unfinished(Peer& peer, std::uint32_t slot);
-/// Whether any job of `origin`, or of anyone, is.
+/// Whether a reader has yet to finish any job of `origin`, or without one any job at all.
 bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin);
 bool is_overdue(Peer& peer, std::uint32_t slot, Instant now);
 /// The peer's own.

@@ -1,7 +1,6 @@
 #include "producer/jobs/result_queue.hpp"
 
 #include "producer/jobs/accounting.hpp"
-#include "shared/peer/fence/fence_memo.hpp"
 
 namespace baton::detail {
 
@@ -9,8 +8,8 @@ ResultQueue::ResultQueue(Peer& peer, std::uint8_t collector, bool ordered)
     : peer_{peer},
       collector_{collector},
       ordered_{ordered},
-      done_{peer.reader(peer.states(), {SlotState::done, collector})},
-      lost_{peer.reader(peer.states(), {SlotState::lost, collector})} {}
+      done_{peer.fences().reader(peer.states(), {SlotState::done, collector})},
+      lost_{peer.fences().reader(peer.states(), {SlotState::lost, collector})} {}
 
 void ResultQueue::expect(Slots slots) {
   outstanding_.fetch_add(slots.size());
@@ -22,13 +21,13 @@ void ResultQueue::expect(Slots slots) {
 
 RawLease ResultQueue::take(std::size_t most, Stream stream, Instant now) {
   std::unique_lock lock{mutex_};
-  RawLease hold = ordered_ ? take_in_order(most, stream, now) : take_any(most, stream, now);
+  RawLease lease = ordered_ ? take_in_order(most, stream, now) : take_any(most, stream, now);
   lock.unlock();
-  if (hold.peer() != nullptr) {
-    count_ended(peer_.layout(), hold.slots(), now);
-    outstanding_.fetch_sub(hold.slots().size());
+  if (lease.peer() != nullptr) {
+    count_ended(peer_.layout(), lease.slots(), now);
+    outstanding_.fetch_sub(lease.slots().size());
   }
-  return hold;
+  return lease;
 }
 
 RawLease ResultQueue::take_any(std::size_t most, Stream stream, Instant now) {
@@ -38,8 +37,9 @@ RawLease ResultQueue::take_any(std::size_t most, Stream stream, Instant now) {
   if (!lost && !done) {
     return {};
   }
-  return peer_.take(lost ? LeaseKind::lost_result : LeaseKind::result, stream, now,
-                    [&](SlotWord held) { return (lost ? lost_ : done_).claim(most, held); });
+  return peer_.leases().take(
+      lost ? LeaseKind::lost_result : LeaseKind::result, stream, now,
+      [&](SlotWord held) { return (lost ? lost_ : done_).claim(most, held); });
 }
 
 RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now) {
@@ -53,7 +53,7 @@ RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now
                       : word.state != words.front().state) {
       break;
     }
-    pending = !memo.passed(peer_, word);
+    pending = !memo.passed(peer_.fences(), word);
     if (pending) {
       break;
     }
@@ -65,7 +65,7 @@ RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now
   }
   std::vector<std::uint32_t> slots;
   const bool lost = words.front().state == SlotState::lost;
-  return peer_.take(
+  return peer_.leases().take(
       lost ? LeaseKind::lost_result : LeaseKind::result, stream, now, [&](SlotWord held) {
         for (;
              slots.size() < words.size() && states.claim(order_.front(), words[slots.size()], held);
@@ -80,11 +80,11 @@ RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now
 void ResultQueue::discard(Instant now) {
   // Once for the lost, and once for the rest.
   for (int kind = 0; kind < 2; ++kind) {
-    RawLease hold = take(limits::slots, nullptr, now);
-    if (hold.peer() == nullptr) {
+    RawLease lease = take(limits::slots, nullptr, now);
+    if (lease.peer() == nullptr) {
       return;
     }
-    peer_.release(hold, {});
+    peer_.leases().release(lease, {});
   }
 }
 

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t most_incoming = 128;
 
 gid_t find_group(const std::string& name) {
-  std::vector<char> text(std::size_t{1} << 20);  // It has to hold the names of all members.
+  std::vector<char> text(std::size_t{1} << 20);  // It has to lease the names of all members.
   group entry{};
   group* found = nullptr;
   getgrnam_r(name.c_str(), &entry, text.data(), text.size(), &found);
@@ -118,7 +118,8 @@ bool AttachServer::answer(Incoming& incoming, const Hello& hello) const {
   // A child of ours that inherited it would keep the peer's lock alive.
   const UninheritedDescriptor lock{[&] { return file.reopen(); }};
   sent.push_back(lock.get());
-  std::ranges::transform(owner_.device().exports(), std::back_inserter(sent), &Descriptor::get);
+  std::ranges::transform(owner_.mapping().device().exports(), std::back_inserter(sent),
+                         &Descriptor::get);
   send_message(incoming.socket, message, sent);
   incoming.process = hello.process;
   return true;

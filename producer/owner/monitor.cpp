@@ -3,8 +3,8 @@
 #include <csignal>
 
 #include "producer/jobs/accounting.hpp"
-#include "producer/jobs/broadcast.hpp"
 #include "producer/jobs/cancel.hpp"
+#include "producer/jobs/reclaimer.hpp"
 #include "producer/owner/peer_registry.hpp"
 
 namespace baton::detail {
@@ -43,7 +43,7 @@ struct Monitor::State {
 
   [[nodiscard]] bool passed(SlotWord fence) const {
     try {
-      return peer->fences().passed(fence);
+      return peer->fences().watcher().passed(fence);
     } catch (const Error&) {
       return false;
     }
@@ -56,7 +56,7 @@ struct Monitor::State {
     registry.review(now);
     if (!owner_produces) {
       // There is no other work loop to feed the watchdog.
-      peer->poll(now);
+      peer->waiting().poll(now);
     }
     repairs.end_quarantines();
     subscriptions.poll(now);

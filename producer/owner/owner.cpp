@@ -5,7 +5,6 @@
 #include <iostream>
 
 #include "producer/jobs/accounting.hpp"
-#include "shared/peer/wait/backoff.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {
@@ -26,21 +25,16 @@ void ClosesOnExit::close_on_exit(const std::string& name,
 }
 
 Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {
-  EventCount& wakeup = peer.layout().header.peers_changed;
-  for (Backoff backoff{timeout}; has_unfinished(peer, origin);) {
-    if (peer.orphaned(backoff.now())) {
-      return Status::owner_lost;
+  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+    if (!has_unfinished(peer, origin)) {
+      return Status::ok;
     }
-    if (peer.layout().header.phase.load() == Phase::closed) {
-      return Status::closed;
+    if (const Status status = peer.waiting().channel_status(time.now); status != Status::ok) {
+      return status;
     }
-    if (backoff.expired()) {
-      return Status::timed_out;
-    }
-    peer.poll(backoff.now());
-    backoff.pause(Awaiting::backlog, wakeup, wakeup.count());
-  }
-  return Status::ok;
+    peer.waiting().poll(time.now);
+    return retry.after(Awaiting::backlog);
+  });
 }
 
 void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {

@@ -45,7 +45,7 @@ void PeerRegistry::review(Instant now) {
   }
   publish_counts();
   publish_ending();
-  owner_.fences().destroy_unused();
+  owner_.fences().watcher().destroy_unused();
 }
 
 bool PeerRegistry::has_importers() const {
@@ -70,7 +70,7 @@ void PeerRegistry::admit(std::uint8_t peer) {
   auto answer = PeerPhase::admitted;
   try {
     Entry entry{record.process, record.request, attach_server_.watch(record.process)};
-    owner_.fences().create(peer);
+    owner_.fences().watcher().create(peer);
     entry.lane_index = grant(entry.request);
     record.lane_index.store(static_cast<std::uint32_t>(entry.lane_index));
     record.finished.store(0);
@@ -82,7 +82,7 @@ void PeerRegistry::admit(std::uint8_t peer) {
     publish_counts();
     publish_ending();
   } catch (const Error& error) {
-    owner_.fences().retire(peer);
+    owner_.fences().watcher().retire(peer);
     record.refusal_code = error.code();
     store_text(record.message, error.what());
     answer = PeerPhase::refused;
@@ -101,12 +101,7 @@ std::size_t PeerRegistry::grant(const PeerRequest& request) {
     }
     return 0;
   }
-  if ((request.role == Role::subscriber) != (config.broadcast != 0) ||
-      request.role > Role::subscriber) {
-    fail(ErrorCode::invalid_argument, config.broadcast != 0
-                                          ? "it is a broadcast; attach a subscriber"
-                                          : "it is no broadcast; attach a consumer");
-  }
+  owner_.routing().require_reader(request.role);
   if (request.stage >= config.stages) {
     fail(ErrorCode::invalid_argument, "it has no stage ", request.stage, ", only 0 to ",
          config.stages - 1);
@@ -177,7 +172,7 @@ void PeerRegistry::end(std::uint8_t peer, PeerPhase state) {
                          ? concat("consumer ", pid, " died")
                          : concat("the GPU work of consumer ", pid,
                                   fault.empty() ? " faulted or hung" : " faulted: ", fault));
-  owner_.fences().retire(peer);
+  owner_.fences().watcher().retire(peer);
   record.held.store(0);
   record.waiting.store(0);
   if (role == Role::producer) {

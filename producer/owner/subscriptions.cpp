@@ -4,7 +4,7 @@
 #include <baton/support/fail.hpp>
 #include <numeric>
 
-#include "producer/jobs/broadcast.hpp"
+#include "shared/peer/routing/broadcast.hpp"
 
 namespace baton::detail {
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "shared/peer/fence/fence_memo.hpp"
+#include "shared/peer/routing/broadcast.hpp"
 
 namespace baton::detail {
 
@@ -37,7 +37,7 @@ struct Allocator::Window {
 Allocator::Allocator(Peer& peer)
     : peer_{peer},
       layout_{peer.layout()},
-      free_{peer.reader(peer.states(), {SlotState::free})},
+      free_{peer.fences().reader(peer.states(), {SlotState::free})},
       unwanted_{peer, owner_index, false},
       reclaimer_{peer},
       quota_{peer} {}
@@ -50,15 +50,15 @@ Allocator::Attempt Allocator::take_singles(std::size_t most, Stream stream, Inst
   if (most == 0) {
     return {{}, Obstacle::share, ending};
   }
-  RawLease hold;
+  RawLease lease;
   if (free_.look(most)) {
     const Window window = live_window(now);
-    hold = peer_.take(LeaseKind::unsent, stream, now, [&](SlotWord held) {
+    lease = peer_.leases().take(LeaseKind::unsent, stream, now, [&](SlotWord held) {
       return free_.claim(most, held, window.first, window.first + window.count);
     });
   }
-  if (hold.peer() != nullptr) {
-    return admit(std::move(hold));
+  if (lease.peer() != nullptr) {
+    return admit(std::move(lease));
   }
   return {{},
           free_.fence_pending() ? Obstacle::freeing : Obstacle::full,
@@ -78,13 +78,13 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
   Window window = live_window(now);
   const bool own_window = window.peer == peer_.index() && window.count == span;
   if (const auto head = find_run(span, own_window ? Window{} : window, fence_pending)) {
-    if (RawLease hold = claim_run(*head, span, stream, now); hold.peer() != nullptr) {
+    if (RawLease lease = claim_run(*head, span, stream, now); lease.peer() != nullptr) {
       if (own_window && layout_.header.window.compare_exchange_strong(window.packed, 0)) {
         wakeup().notify();
       }
       insisted_at_ = {};
       review_at_ = {};
-      return admit(std::move(hold));
+      return admit(std::move(lease));
     }
   }
   if (!fence_pending) {
@@ -99,7 +99,7 @@ Allocator::Attempt Allocator::take_span(std::uint32_t span, bool insist, Stream 
 std::size_t Allocator::admit_again(Slots results, Instant now) {
   const std::lock_guard lock{mutex_};
   const auto hold_as = [&](Slots slots, SlotState state) {
-    peer_.rearrange(now, [&](SlotWord held, SlotWord) {
+    peer_.leases().rearrange(now, [&](SlotWord held, SlotWord) {
       for (const std::uint32_t slot : slots) {
         peer_.states().set(slot, held.in({state}));
       }
@@ -120,8 +120,7 @@ std::size_t Allocator::admit_again(Slots results, Instant now) {
 }
 
 bool Allocator::sweep(Instant now) {
-  const bool discards = layout_.config().results == 0 && layout_.config().broadcast == 0;
-  if (discards) {
+  if (layout_.config().results == 0) {
     unwanted_.discard(now);
   }
   const bool reading =
@@ -148,7 +147,7 @@ std::optional<std::uint32_t> Allocator::find_run(std::uint32_t span, const Windo
     if (word.state != SlotState::free || slot - avoid.first < avoid.count) {
       return false;
     }
-    const bool passed = memo.passed(peer_, word);
+    const bool passed = memo.passed(peer_.fences(), word);
     fence_pending = fence_pending || !passed;
     return passed;
   };
@@ -177,13 +176,13 @@ RawLease Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream str
   FenceMemo memo;
   for (const std::uint32_t slot : slots) {
     const SlotWord word = states.word(slot);
-    if (word.state != SlotState::free || !memo.passed(peer_, word)) {
+    if (word.state != SlotState::free || !memo.passed(peer_.fences(), word)) {
       return {};
     }
     words.push_back(word);
   }
   std::size_t claimed = 0;
-  RawLease hold = peer_.take(LeaseKind::unsent, stream, now, [&](SlotWord held) {
+  RawLease lease = peer_.leases().take(LeaseKind::unsent, stream, now, [&](SlotWord held) {
     if (!states.claim(head, words.front(), held)) {
       return Slots{};
     }
@@ -196,10 +195,10 @@ RawLease Allocator::claim_run(std::uint32_t head, std::uint32_t span, Stream str
     return Slots{slots}.first(1);
   });
   if (claimed != 0 && claimed < span) {
-    peer_.release(hold, {});
+    peer_.leases().release(lease, {});
   }
   next_run_ = head + span;
-  return hold;
+  return lease;
 }
 
 void Allocator::claim_window(std::uint32_t span, Window current, Instant now) {
@@ -257,12 +256,12 @@ std::optional<std::uint32_t> Allocator::best_window(std::uint32_t span, Instant 
   return best;
 }
 
-Allocator::Attempt Allocator::admit(RawLease hold) {
-  if (!quota_.admit(hold.slots().size())) {
-    peer_.release(hold, {});
+Allocator::Attempt Allocator::admit(RawLease lease) {
+  if (!quota_.admit(lease.slots().size())) {
+    peer_.leases().release(lease, {});
     return {{}, Obstacle::outrun};
   }
-  for (const std::uint32_t slot : hold.slots()) {
+  for (const std::uint32_t slot : lease.slots()) {
     SlotRecord& record = layout_.records[slot];
     record.tag.store(0, std::memory_order_relaxed);
     record.retries_allowed.store(0, std::memory_order_relaxed);
@@ -274,8 +273,8 @@ Allocator::Attempt Allocator::admit(RawLease hold) {
     view.set_deadline(Timeout{layout_.config().job_deadline_ns});
     view.set_expiry(Timeout{layout_.config().job_expiry_ns});
   }
-  quota_.note_acquired(hold.slots());
-  return {std::move(hold), Obstacle::none};
+  quota_.note_acquired(lease.slots());
+  return {std::move(lease), Obstacle::none};
 }
 
 }  // namespace baton::detail

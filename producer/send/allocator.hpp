@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "producer/jobs/broadcast.hpp"
+#include "producer/jobs/reclaimer.hpp"
 #include "producer/jobs/result_queue.hpp"
 #include "producer/send/quota.hpp"
 
@@ -25,7 +25,7 @@ class Allocator {
   };
 
   struct Attempt {
-    RawLease hold;
+    RawLease lease;
     Obstacle obstacle = Obstacle::none;
     bool fence_pending = false;  ///< One that may free a slot.
   };
@@ -53,7 +53,7 @@ class Allocator {
   /// Empty if every window has a slot that may not come back.
   [[nodiscard]] std::optional<std::uint32_t> best_window(std::uint32_t span, Instant now) const;
   /// Makes claimed slots ready for their producer, or frees them if the queue has no room.
-  Attempt admit(RawLease hold);
+  Attempt admit(RawLease lease);
 
   Peer& peer_;
   const Layout& layout_;

@@ -81,13 +81,13 @@ std::size_t Producer::cancel(std::uint64_t tag) {
 
 bool Producer::is_queued(std::uint64_t tag) const {
   const detail::Peer& peer = sender().peer();
-  return std::ranges::any_of(detail::cancellable(peer), [&](const auto& job) {
+  return std::ranges::any_of(peer.routing().cancellable(0), [&](const auto& job) {
     return peer.layout().marks[job.slot].origin.load() == peer.index() &&
            peer.layout().records[job.slot].tag.load() == tag;
   });
 }
 
-bool Producer::flush(Timeout timeout) { return sender().peer().flush(timeout); }
+bool Producer::flush(Timeout timeout) { return sender().peer().waiting().flush(timeout); }
 
 Status Producer::drain(Timeout timeout) { return sender().drain(timeout); }
 
@@ -101,7 +101,7 @@ bool Producer::wait_for_producers(std::size_t count, Timeout timeout) {
   return sender().wait_until(sender().peer().layout().header.producers, count, timeout);
 }
 
-int Producer::device() const { return sender().peer().device().traits().ordinal; }
+int Producer::device() const { return sender().peer().mapping().gpu(); }
 
 std::size_t Producer::consumers() const { return sender().peer().layout().header.consumers.load(); }
 

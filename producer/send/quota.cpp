@@ -106,7 +106,7 @@ bool Quota::is_in_use(std::uint32_t slot) const {
     default:
       // A buffer that is only retained, or kept for a `latest` subscriber, is no longer its affair.
       return layout_.marks[slot].origin.load(std::memory_order_relaxed) == peer_.index() &&
-             (word.state != SlotState::published || is_unfinished(peer_, slot));
+             (word.state != SlotState::published || peer_.routing().is_unfinished(slot));
   }
 }
 

@@ -3,9 +3,7 @@
 #include <baton/support/fail.hpp>
 
 #include "producer/jobs/accounting.hpp"
-#include "producer/jobs/broadcast.hpp"
 #include "producer/jobs/cancel.hpp"
-#include "shared/protocol/keeps.hpp"
 #include "shared/util/trace.hpp"
 
 namespace baton::detail {
@@ -60,47 +58,42 @@ std::uint32_t Sender::span_for(std::size_t bytes) const {
 }
 
 Status Sender::ending(Instant now) {
-  // Asked first: an owner closes the channel before it exits.
-  const bool orphaned = peer_->orphaned(now);
-  if (!sending_.load() || header_.phase.load() != Phase::open) {
-    return Status::closed;
-  }
-  return orphaned ? Status::owner_lost : Status::ok;
+  const Status channel = peer_->waiting().channel_status(now);
+  return !sending_.load() || header_.phase.load() != Phase::open ? Status::closed : channel;
 }
 
 Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes,
                                 Timeout timeout) {
   const TraceRange range{"acquire"};
   const std::uint32_t span = span_for(bytes);
-  EventCount& wakeup = allocator_.wakeup();
-  for (Backoff backoff{timeout};;) {
-    const std::uint32_t seen = wakeup.count();
-    const Instant now = backoff.now();
-    if (const Status status = ending(now); status != Status::ok) {
-      return status;
-    }
-    peer_->poll(now);
-    auto [hold, obstacle, fence_pending] =
-        span == 1 ? allocator_.take_singles(most, stream, now)
-                  : allocator_.take_span(span, timeout > 0s, stream, now);
-    if (obstacle == Obstacle::none) {
-      return std::move(hold);
-    }
-    if (obstacle == Obstacle::outrun ||
-        (config_.drop_oldest != 0 && obstacle != Obstacle::freeing && !has_slot_coming_back() &&
-         drop_oldest(now))) {
-      continue;
-    }
-    // A slot may have been freed since we looked.
-    if (obstacle != Obstacle::freeing && must_collect_first(obstacle, backoff) &&
-        wakeup.count() == seen) {
-      return Status::collect_first;
-    }
-    if (backoff.expired()) {
-      return Status::timed_out;
-    }
-    backoff.pause(fence_pending ? Awaiting::fence : Awaiting::wakeup, wakeup, seen);
+  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+    return try_acquire(stream, most, span, time, retry);
+  });
+}
+
+Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::uint32_t span,
+                                    const WaitTime& time, Retry& retry) {
+  retry.watch(allocator_.wakeup());
+  if (const Status status = ending(time.now); status != Status::ok) {
+    return status;
   }
+  peer_->waiting().poll(time.now);
+  auto [lease, obstacle, fence_pending] =
+      span == 1 ? allocator_.take_singles(most, stream, time.now)
+                : allocator_.take_span(span, !time.expired || time.waited > 0s, stream, time.now);
+  if (obstacle == Obstacle::none) {
+    return std::move(lease);
+  }
+  if (obstacle == Obstacle::outrun || (config_.drop_oldest != 0 && obstacle != Obstacle::freeing &&
+                                       !has_slot_coming_back() && drop_oldest(time.now))) {
+    retry.overrun_if(true);
+    return retry.after(Awaiting::moment);
+  }
+  // A slot may have been freed since we looked.
+  if (obstacle != Obstacle::freeing && must_collect_first(obstacle, time) && !retry.notified()) {
+    return Status::collect_first;
+  }
+  return retry.after(fence_pending ? Awaiting::fence : Awaiting::wakeup);
 }
 
 bool Sender::has_slot_coming_back() const {
@@ -109,7 +102,7 @@ bool Sender::has_slot_coming_back() const {
            {SlotState::done, config_.results != 0 ? peer_->index() : owner_index})) {
     const SlotMarks& marks = layout.marks[ended.slot];
     if (marks.origin.load() == peer_->index() &&
-        (marks.outcome.load() == Outcome::cancelled || peer_->passed(ended.word))) {
+        (marks.outcome.load() == Outcome::cancelled || peer_->fences().passed(ended.word))) {
       return true;
     }
   }
@@ -117,48 +110,24 @@ bool Sender::has_slot_coming_back() const {
 }
 
 bool Sender::drop_oldest(Instant now) {
-  const Layout& layout = peer_->layout();
+  Routing& routing = peer_->routing();
   const std::lock_guard lock{drop_mutex_};
   for (bool fresh = false; !droppable_.empty() || !fresh;) {
     if (droppable_.empty()) {
-      std::ranges::copy(cancellable(*peer_), std::back_inserter(droppable_));
+      std::ranges::copy(routing.cancellable(0), std::back_inserter(droppable_));
       fresh = true;
       continue;
     }
     const SlotStates::Resting job = droppable_.front();
     droppable_.pop_front();
-    // A restarted publisher would otherwise be held up by what it published before.
-    const std::uint8_t origin = layout.marks[job.slot].origin.load();
-    if ((origin == peer_->index() || (origin == monitor_index && config_.broadcast != 0)) &&
-        dropping_frees(job.slot) && cancel_one(*peer_, job, now)) {
+    if (routing.may_drop(job.slot) && routing.cancel(job, now)) {
       return true;
     }
   }
   return false;
 }
 
-bool Sender::dropping_frees(std::uint32_t slot) const {
-  if (config_.broadcast == 0) {
-    return true;
-  }
-  // Not if the buffer is retained, or someone is reading it.
-  const Layout& layout = peer_->layout();
-  bool unread =
-      peer_->passed(peer_->states().word(slot)) &&
-      keeps_have_ended(layout, slot, [this](SlotWord fence) { return peer_->passed(fence); });
-  for_each_subscription(layout, layout.marks[slot].readers.load(), [&](std::size_t index) {
-    const SlotWord word = SlotStates{layout, index}.word(slot);
-    unread = unread && word.state != SlotState::working &&
-             (word.state != SlotState::done || peer_->passed(word));
-  });
-  if (unread && config_.retain != 0) {
-    const auto retained = newest_published(*peer_, cancellable(*peer_));
-    return retained && layout.records[slot].sequence.load() < retained->ticket;
-  }
-  return unread;
-}
-
-bool Sender::must_collect_first(Obstacle obstacle, const Backoff& backoff) {
+bool Sender::must_collect_first(Obstacle obstacle, const WaitTime& time) {
   if (outstanding() == 0) {
     return false;
   }
@@ -168,14 +137,14 @@ bool Sender::must_collect_first(Obstacle obstacle, const Backoff& backoff) {
     return false;
   }
   const bool alone = obstacle == Obstacle::share || config_.max_producers == 1;
-  Timeout grace = collector && alone && peer_->leased() == 0 &&
+  Timeout grace = collector && alone && peer_->leases().leased() == 0 &&
                           peer_->states().count_listed({SlotState::published}) == 0
                       ? 0s
                       : others_grace;
   if (peer_->states().count_listed({SlotState::quarantined}) != 0 || header_.lifting.load() != 0) {
     grace = quarantine_grace;
   }
-  return backoff.expired() || backoff.waited() >= grace;
+  return time.expired || time.waited >= grace;
 }
 
 void Sender::note_collector() {
@@ -186,61 +155,54 @@ void Sender::note_collector() {
   }
 }
 
-void Sender::submit(RawLease& hold) {
+void Sender::submit(RawLease& lease) {
   const TraceRange range{"submit"};
-  peer_->prepare_to_end(hold);
+  peer_->leases().prepare_to_end(lease);
   // With results, a job that comes too late for the owner is cancelled, and so has an outcome.
   if (!sending_.load() || (config_.results == 0 && header_.phase.load() == Phase::closed)) {
     fail(ErrorCode::misuse, "this producer of channel \"", peer_->segment().name(),
          "\" has finished or closed");
   }
-  if (hold.kind() == LeaseKind::lost_result) {
+  if (lease.kind() == LeaseKind::lost_result) {
     fail(ErrorCode::misuse, "a lost job has no memory to submit; acquire and fill a new slot");
   }
   // An acquired slot has its room in the queue already. A result has to wait for some.
-  while (hold.kind() == LeaseKind::result && config_.max_queued != 0) {
-    const std::size_t admitted = wait_for_room(hold.slots());
-    if (admitted == hold.slots().size()) {
+  while (lease.kind() == LeaseKind::result && config_.max_queued != 0) {
+    const std::size_t admitted = wait_for_room(lease.slots());
+    if (admitted == lease.slots().size()) {
       break;
     }
-    RawLease first = hold.split_off(admitted);
-    std::swap(first, hold);
+    RawLease first = lease.split_off(admitted);
+    std::swap(first, lease);
     send(first);
   }
-  send(hold);
+  send(lease);
 }
 
 std::size_t Sender::wait_for_room(Slots results) {
-  EventCount& wakeup = allocator_.wakeup();
-  for (Backoff backoff{forever};;) {
-    const std::uint32_t seen = wakeup.count();
-    const Instant now = backoff.now();
-    if (ending(now) != Status::ok) {
+  return *wait_for(forever, [&](const WaitTime& time, Retry& retry) -> Maybe<std::size_t> {
+    retry.watch(allocator_.wakeup());
+    if (ending(time.now) != Status::ok) {
       return results.size();
     }
-    peer_->poll(now);
-    if (const std::size_t admitted = allocator_.admit_again(results, now); admitted != 0) {
+    peer_->waiting().poll(time.now);
+    if (const std::size_t admitted = allocator_.admit_again(results, time.now); admitted != 0) {
       return admitted;
     }
-    if (config_.drop_oldest == 0 || !drop_oldest(now)) {
-      backoff.pause(Awaiting::wakeup, wakeup, seen);
-    }
-  }
+    const bool dropped = config_.drop_oldest != 0 && drop_oldest(time.now);
+    return retry.after(dropped ? Awaiting::moment : Awaiting::wakeup);
+  });
 }
 
-void Sender::send(RawLease& hold) {
-  const Slots slots = hold.slots();
+void Sender::send(RawLease& lease) {
+  const Slots slots = lease.slots();
   if (config_.results != 0) {
     results_.expect(slots);
   }
   std::uint64_t first_sequence = 0;
-  peer_->give(hold, hold.streams(), [&](SlotWord fence) {
+  peer_->leases().give(lease, lease.streams(), [&](SlotWord fence) {
     first_sequence = count_submitted(*peer_, slots);
-    if (config_.broadcast != 0) {
-      publish(peer_->layout(), slots, fence);
-      return;
-    }
-    peer_->states().hand_over(slots, fence.in({SlotState::queued}));
+    peer_->routing().send(slots, fence);
   });
   // Asked afterwards: either the owner's closing sees these jobs, or this sees that it has begun.
   if (config_.results != 0 && header_.phase.load() != Phase::open) {
@@ -257,32 +219,31 @@ Maybe<RawLease> Sender::collect(Stream stream, std::size_t most, Timeout timeout
   }
   const TraceRange range{"collect"};
   note_collector();
-  EventCount& wakeup = results_.wakeup();
-  for (Backoff backoff{timeout};;) {
-    const std::uint32_t seen = wakeup.count();
-    const Instant now = backoff.now();
-    const bool orphaned = peer_->orphaned(now);
-    const bool closed = closed_.load() || header_.phase.load() == Phase::closed;
-    if (orphaned && !closed) {
-      return Status::owner_lost;
-    }
-    peer_->poll(now);
-    if (Counter& overdue = peer_->record().overdue;
-        overdue.load() != 0 && overdue.exchange(0) != 0) {
-      return Status::overdue;
-    }
-    if (RawLease hold = results_.take(most, stream, now); hold.peer() != nullptr) {
-      return hold;
-    }
-    if (orphaned || ((closed || !sending_.load()) && outstanding() == 0)) {
-      return Status::closed;
-    }
-    if (backoff.expired()) {
-      return Status::timed_out;
-    }
-    const bool fence = results_.fence_pending() || peer_->fence_pending();
-    backoff.pause(fence ? Awaiting::fence : Awaiting::wakeup, wakeup, seen);
+  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+    return try_collect(stream, most, time, retry);
+  });
+}
+
+Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitTime& time,
+                                    Retry& retry) {
+  retry.watch(results_.wakeup());
+  const bool owner_gone = peer_->waiting().owner_gone(time.now);
+  const bool closed = closed_.load() || header_.phase.load() == Phase::closed;
+  if (owner_gone && !closed) {
+    return Status::owner_lost;
   }
+  peer_->waiting().poll(time.now);
+  if (Counter& overdue = peer_->record().overdue; overdue.load() != 0 && overdue.exchange(0) != 0) {
+    return Status::overdue;
+  }
+  if (RawLease lease = results_.take(most, stream, time.now); lease.peer() != nullptr) {
+    return lease;
+  }
+  if (owner_gone || ((closed || !sending_.load()) && outstanding() == 0)) {
+    return Status::closed;
+  }
+  const bool fence = results_.fence_pending() || peer_->fences().pending();
+  return retry.after(fence ? Awaiting::fence : Awaiting::wakeup);
 }
 
 std::size_t Sender::cancel(const std::function<bool(std::uint32_t)>& chosen) {
@@ -308,7 +269,7 @@ std::size_t Sender::close(Timeout drain_timeout) {
   }
   drain_to_close(*peer_, peer_->index(), drain_timeout);
   closed_.store(true);
-  return peer_->orphaned(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
+  return peer_->waiting().owner_gone(Clock::now()) ? 0 : cancel([](std::uint32_t) { return true; });
 }
 
 Status Sender::drain(Timeout timeout) {
@@ -320,17 +281,15 @@ bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout ti
     fail(ErrorCode::invalid_argument, "cannot wait for ", count,
          " peers on a channel with max_peers ", config_.max_peers);
   }
-  for (Backoff backoff{timeout};;) {
-    const std::uint32_t seen = header_.peers_changed.count();
-    peer_->poll(backoff.now());
-    if (peers.load() >= count) {
-      return true;
-    }
-    if (backoff.expired() || ending(backoff.now()) != Status::ok) {
-      return false;
-    }
-    backoff.pause(Awaiting::recall, header_.peers_changed, seen);
-  }
+  return Status::ok == wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+           retry.watch(header_.peers_changed);
+           peer_->waiting().poll(time.now);
+           if (peers.load() >= count) {
+             return Status::ok;
+           }
+           const Status status = ending(time.now);
+           return status != Status::ok ? status : retry.after(Awaiting::idle);
+         });
 }
 
 }  // namespace baton::detail

@@ -4,7 +4,6 @@
 
 #include "producer/owner/owner.hpp"
 #include "producer/send/allocator.hpp"
-#include "shared/peer/wait/backoff.hpp"
 
 namespace baton::detail {
 
@@ -19,7 +18,7 @@ class Sender : public ClosesOnExit {
 
   /// Up to `most` single slots, or one item if `bytes` needs several.
   Maybe<RawLease> acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout);
-  void submit(RawLease& hold);
+  void submit(RawLease& lease);
   Maybe<RawLease> collect(Stream stream, std::size_t most, Timeout timeout);
   /// Cancels some of this peer's queued jobs.
   std::size_t cancel(const std::function<bool(std::uint32_t)>& chosen);
@@ -32,19 +31,22 @@ class Sender : public ClosesOnExit {
   [[nodiscard]] std::size_t outstanding() const { return results_.outstanding(); }
 
  private:
+  // The non-blocking steps of `acquire` and `collect`.
+  Maybe<RawLease> try_acquire(Stream stream, std::size_t most, std::uint32_t span,
+                              const WaitTime& time, Retry& retry);
+  Maybe<RawLease> try_collect(Stream stream, std::size_t most, const WaitTime& time, Retry& retry);
   [[nodiscard]] std::uint32_t span_for(std::size_t bytes) const;
   /// Why no more can be submitted, or `ok`.
   [[nodiscard]] Status ending(Instant now);
   /// Waits until `max_queued` lets in the first of these results, and returns their number.
   std::size_t wait_for_room(Slots results);
-  void send(RawLease& hold);
+  void send(RawLease& lease);
   /// Whether a job of this producer has ended, so that dropping another would be of no use.
   [[nodiscard]] bool has_slot_coming_back() const;
   /// Cancels a job to make room, and says whether it did.
   bool drop_oldest(Instant now);
-  [[nodiscard]] bool dropping_frees(std::uint32_t slot) const;
   void note_collector();
-  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const Backoff& backoff);
+  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const WaitTime& time);
 
   std::optional<Owner> owner_;
   std::shared_ptr<Peer> peer_;

@@ -121,8 +121,8 @@ void SlotStates::free(Slots slots, SlotWord resting) const {
   if (layout_->header.has_keeps.load() != 0 && std::ranges::any_of(slots, is_kept)) {
     sorted.assign(slots.begin(), slots.end());
     const Slots kept = std::ranges::stable_partition(sorted, std::not_fn(is_kept));
-    for (const std::uint32_t slot : layout_->config().broadcast != 0 ? kept : Slots{}) {
-      // It was never sent, and must not pass for a buffer that was.
+    for (const std::uint32_t slot : kept) {
+      // It must not pass for a broadcast buffer, which rests there too.
       layout_->marks[slot].outcome.store(Outcome::failed);
     }
     enlist(kept, resting.in({SlotState::published}));

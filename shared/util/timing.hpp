@@ -32,4 +32,21 @@ class PassBudget {
   Instant next_;
 };
 
+/// The shorter of the last two durations, so that a single slow one, such as a first launch, is
+/// ignored. One thread at a time adds, and any may read.
+class RecentDuration {
+ public:
+  /// `before_any` stands in for the durations that have not been added yet.
+  explicit RecentDuration(Timeout before_any) : last_{before_any}, shorter_{before_any} {}
+
+  void add(Timeout duration) {
+    shorter_.store(std::min(duration, std::exchange(last_, duration)), std::memory_order_relaxed);
+  }
+  [[nodiscard]] Timeout get() const { return shorter_.load(std::memory_order_relaxed); }
+
+ private:
+  Timeout last_;
+  std::atomic<Timeout> shorter_;
+};
+
 }  // namespace baton::detail

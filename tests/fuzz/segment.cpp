@@ -106,7 +106,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
     read_slot(*peer, slot);
   }
-  Repairs repairs{layout, [&](SlotWord fence) { return peer->passed(fence); }};
+  Repairs repairs{layout, [&](SlotWord fence) { return peer->fences().passed(fence); }};
   repairs.take_over(1, Role::consumer, "died");
   repairs.take_over(2, Role::producer, "died");
   repairs.end_quarantines();

@@ -27,9 +27,9 @@ void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) 
     }
     // It may have been freeing a lost job, whose consumer's kernel can outlast its own.
     const SlotRecord& record = layout_.records[slot];
-    const bool blamed =
-        word.state == SlotState::reading && layout_.marks[slot].outcome.load() == Outcome::lost &&
-        layout_.config().broadcast == 0 && record.culprit_peer < layout_.peers.size();
+    const bool blamed = word.state == SlotState::reading &&
+                        layout_.marks[slot].outcome.load() == Outcome::lost &&
+                        record.culprit_peer < layout_.peers.size();
     if (!blamed) {
       blame(slot, peer);
     }
@@ -127,7 +127,7 @@ void Repairs::end_quarantines() {
         layout_.marks[slot].outcome.store(Outcome::done);
         layout_.header.retried.fetch_add(1);
         rest(states_, slot, {SlotState::queued, record.retry_stage});
-      } else if (layout_.config().broadcast != 0) {
+      } else if (layout_.marks[slot].readers.load() != 0) {
         // Its publisher may have died when some subscriptions already had it.
         layout_.marks[slot].outcome.store(Outcome::failed);
         rest(states_, slot, {SlotState::published});

@@ -58,13 +58,13 @@ class RawLease {
   [[nodiscard]] SlotAddress address(std::size_t position) const;
   [[nodiscard]] SlotTable table(std::size_t first, std::size_t count) const;
 
-  /// A second hold on the same slots and streams.
+  /// A second lease on the same slots and streams.
   [[nodiscard]] RawLease twin(LeaseKind kind) const;
   [[nodiscard]] std::shared_ptr<const void> mapping() const { return peer_; }
 
   void add_stream(Stream stream);
   void replace_stream(Stream old_stream, Stream new_stream);
-  /// A hold that keeps the slots from being acquired again.
+  /// A lease that keeps the slots from being acquired again.
   [[nodiscard]] RawLease keep() const;
   RawLease split_off(std::size_t position);
   RawLease split_off_if(const std::function<bool(std::uint32_t)>& goes);
@@ -92,10 +92,10 @@ class RawLease {
 }  // namespace detail
 
 /// Keeps slots that have been handed on from being acquired again, until it is dropped and the work
-/// then on its streams has finished. Those who hold the slots meanwhile may still change them.
+/// then on its streams has finished. Those who lease the slots meanwhile may still change them.
 class Kept {
  public:
-  explicit Kept(detail::RawLease hold) : lease_{std::move(hold)} {}
+  explicit Kept(detail::RawLease lease) : lease_{std::move(lease)} {}
 
   void add_stream(Stream stream) { lease_.add_stream(stream); }
   /// How many slots of the channel are kept now, by all of its processes together.
@@ -111,7 +111,7 @@ class Kept {
 template <class View>
 class Lease : public View {
  public:
-  explicit Lease(detail::RawLease hold) : View{hold.address(0)}, lease_{std::move(hold)} {}
+  explicit Lease(detail::RawLease lease) : View{lease.address(0)}, lease_{std::move(lease)} {}
   Lease(Lease&& other) noexcept : View{other}, lease_{other.surrender()} {}
   Lease& operator=(Lease&& other) noexcept {
     const View view = other;
@@ -162,7 +162,7 @@ class Batch {
     std::size_t position_;
   };
 
-  explicit Batch(detail::RawLease hold) : lease_{std::move(hold)} {}
+  explicit Batch(detail::RawLease lease) : lease_{std::move(lease)} {}
   explicit Batch(Lease<View>&& one) : lease_{one.surrender()} {}
 
   [[nodiscard]] std::size_t size() const noexcept { return lease_.slots().size(); }

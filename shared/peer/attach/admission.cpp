@@ -3,19 +3,20 @@
 #include <algorithm>
 #include <baton/service.hpp>
 #include <baton/support/fail.hpp>
-#include <thread>
 
 #include "shared/peer/attach/connection.hpp"
-#include "shared/peer/wait/backoff.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {
 
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr Timeout search_period = 20ms;
+Status keep_waiting(const AttachRequest& request, Retry& retry) {
+  if (request.notify_systemd) {
+    service::alive();
+  }
+  return retry.after(Awaiting::idle);
+}
 
 std::optional<Connection> find_channel(std::string_view name, const std::string& socket) {
   return unless_timed_out([&] {
@@ -44,31 +45,29 @@ class AttachAttempt {
 
   /// Null if the time runs out or the owner goes away.
   std::shared_ptr<Peer> wait_for_admission(Timeout timeout) {
-    EventCount& wakeup = segment_->header().peers_changed;
-    for (Backoff backoff{timeout}; is_open(*segment_);) {
-      const std::uint32_t seen = wakeup.count();
-      if (index_ == owner_index) {
-        claim_record(backoff);
-      } else if (const PeerPhase state = peers_[index_].state.load();
-                 state == PeerPhase::admitted) {
-        return open_peer();
-      } else if (state == PeerPhase::refused) {
-        fail(peers_[index_].refusal_code, "channel \"", segment_->name(), "\" cannot admit this ",
-             to_string(request_.request.role), ": ", load_text(peers_[index_].message));
-      }
-      if (backoff.expired()) {
-        break;
-      }
-      if (request_.notify_systemd) {
-        service::alive();
-      }
-      backoff.pause(Awaiting::recall, wakeup, seen);
-    }
-    return nullptr;
+    auto peer = wait_for(
+        timeout, [this](const WaitTime& time, Retry& retry) { return try_to_join(time, retry); });
+    return peer ? std::move(*peer) : nullptr;
   }
 
  private:
-  void claim_record(const Backoff& backoff) {
+  Maybe<std::shared_ptr<Peer>> try_to_join(const WaitTime& time, Retry& retry) {
+    retry.watch(segment_->header().peers_changed);
+    if (!is_open(*segment_)) {
+      return Status::closed;
+    }
+    if (index_ == owner_index) {
+      claim_record(time.waited);
+    } else if (const PeerPhase state = peers_[index_].state.load(); state == PeerPhase::admitted) {
+      return open_peer();
+    } else if (state == PeerPhase::refused) {
+      fail(peers_[index_].refusal_code, "channel \"", segment_->name(), "\" cannot admit this ",
+           to_string(request_.request.role), ": ", load_text(peers_[index_].message));
+    }
+    return keep_waiting(request_, retry);
+  }
+
+  void claim_record(Timeout waited) {
     for (std::size_t peer = owner_index + 1; peer < peers_.size(); ++peer) {
       const auto vacant = [&] { return peers_[peer].state.load() == PeerPhase::vacant; };
       step("peer.lock");
@@ -88,7 +87,7 @@ class AttachAttempt {
       return;
     }
     // The peer of a peer that has just died or left comes free within this time.
-    if (backoff.waited() >= least_answer_time / 2) {
+    if (waited >= least_answer_time / 2) {
       fail(ErrorCode::channel_full, "channel \"", segment_->name(), "\" already has its ",
            peers_.size() - 1, " peers; stop one, or raise the owner's max_peers");
     }
@@ -125,24 +124,19 @@ class AttachAttempt {
 std::shared_ptr<Peer> attach_peer(std::string_view name, const AttachRequest& request,
                                   Timeout timeout) {
   const Instant deadline = deadline_after(timeout);
-  for (;;) {
-    if (auto connection = find_channel(name, request.socket)) {
-      AttachAttempt attempt{*connection, request};
-      if (auto peer =
-              attempt.wait_for_admission(std::max(deadline - Clock::now(), least_answer_time))) {
-        return peer;
-      }
-    }
-    const Timeout left = deadline - Clock::now();
-    if (left <= 0s) {
-      return nullptr;
-    }
-    if (request.notify_systemd) {
-      service::alive();
-    }
-    std::this_thread::sleep_for(std::min(left, search_period));
-    WaitCheck::run_if_due(Clock::now());
-  }
+  auto attached =
+      wait_for(timeout, [&](const WaitTime&, Retry& retry) -> Maybe<std::shared_ptr<Peer>> {
+        if (auto connection = find_channel(name, request.socket)) {
+          AttachAttempt attempt{*connection, request};
+          if (auto peer = attempt.wait_for_admission(
+                  std::max(deadline - Clock::now(), least_answer_time))) {
+            return peer;
+          }
+        }
+        // An owner that is slow to answer may have used the time up since this step began.
+        return Clock::now() >= deadline ? Status::closed : keep_waiting(request, retry);
+      });
+  return attached ? std::move(*attached) : nullptr;
 }
 
 }  // namespace baton::detail

@@ -1,90 +1,80 @@
 #pragma once
 
-#include <array>
-#include <baton/support/clock.hpp>
-#include <memory>
+#include <baton/error.hpp>
 #include <mutex>
-#include <vector>
+#include <optional>
 
-#include "shared/backend/backend.hpp"
+#include "shared/peer/fence/recorder.hpp"
+#include "shared/protocol/lane_reader.hpp"
 
 namespace baton::detail {
 
-using EventRing = std::array<std::shared_ptr<Event>, events_per_peer>;
-
-/// The events that this process has open, by peer. Answers for anyone's fence. Thread-safe.
-///
-/// The owner creates all events. Another process opens a peer's when it first meets one of its
-/// fences, and says so in its own record, since an event must not be used once it is destroyed.
-class FenceWatcher {
+/// One peer's fences: it records its own, and asks about anyone's. It also notices when the peer's
+/// GPU context has faulted, as a fence is where that shows. Thread-safe.
+class Fences {
  public:
-  FenceWatcher(const Layout& layout, Device& device, std::uint8_t own_index)
-      : layout_{layout}, device_{device}, own_index_{own_index}, rings_(layout.peers.size()) {}
+  Fences(const Layout& layout, Device& device, std::uint8_t index);
 
-  /// For the owner: gives the peer new events. An event has one recorder for life.
-  EventRing create(std::size_t peer);
-  /// For the owner: puts the peer's events out of use.
-  void retire(std::size_t peer);
-  /// For the owner: destroys the retired events that no process has open.
-  void destroy_unused();
-
-  EventRing open(std::size_t peer);
-  /// Closes the events that the owner has retired.
-  void close_retired();
-
+  /// Whether a fence has passed. Throws if this process's context has faulted.
   [[nodiscard]] bool passed(SlotWord fence);
+  /// Makes a reader of one lane that asks this peer about fences.
+  [[nodiscard]] LaneReader reader(const SlotStates& states, LaneId lane);
+  [[nodiscard]] FenceWatcher& watcher() { return watcher_; }
+
+  /// Runs `action(recorder)` under the peer's lock. Every move of a slot is made in here, so that
+  /// none follows the announcement of a fault. An Error from `action` is such a fault: the owner is
+  /// told, and every later call throws it again.
+  template <class Action>
+  void locked(Action action) {
+    const std::lock_guard lock{mutex_};
+    if (fault_) {
+      throw Error{*fault_};
+    }
+    try {
+      action(recorder_);
+    } catch (const Error& error) {
+      announce_fault(error);
+      throw;
+    }
+    pending_.store(recorder_.slots_pending() != 0, std::memory_order_relaxed);
+  }
+  /// Takes the same lock, for device calls whose failure is no fault of the peer.
+  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
+
+  /// Whether one of this peer's own fences has not been seen to pass.
+  [[nodiscard]] bool pending() const { return pending_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool faulted() const { return faulted_.load(); }
 
  private:
-  struct OpenRing {
-    std::uint32_t number = 0;
-    EventRing events;
-  };
-
-  const EventRing& current(std::size_t peer);
+  /// Creates the owner's events, or opens those that the owner made for this peer.
+  EventRing own_events();
+  void announce_fault(const Error& error);
 
   const Layout& layout_;
-  Device& device_;
-  std::uint8_t own_index_;
+  std::uint8_t index_;
+  FenceWatcher watcher_;
   std::mutex mutex_;
-  std::vector<OpenRing> rings_;
-  std::vector<std::pair<std::size_t, OpenRing>> retired_;
-  std::atomic<std::uint32_t> retirements_seen_{0};
+  FenceRecorder recorder_;
+  std::optional<Error> fault_;
+  std::atomic<bool> faulted_{false};
+  std::atomic<bool> pending_{false};
 };
 
-/// Records one peer's fences on its ring of events. Not thread-safe.
-class FenceRecorder {
+/// Remembers the answer for the last fence, since the slots of a batch share theirs. Use a new one
+/// for each pass over the slots.
+class FenceMemo {
  public:
-  FenceRecorder(std::uint8_t peer, PeerRecord& record, Device& device, EventRing ring)
-      : peer_{peer}, record_{record}, device_{device}, ring_{std::move(ring)} {}
-
-  /// A fence behind the streams' work, covering `slots` slots. Never waits.
-  SlotWord signal(Streams streams, std::size_t slots);
-  /// Publishes the fences that have passed. Throws if this process's GPU work has faulted.
-  void settle(Instant now);
-
-  /// The slots behind fences that have not been seen to pass.
-  [[nodiscard]] std::size_t slots_pending() const { return slots_pending_; }
-  /// Whether the oldest of those fences was recorded before `moment`.
-  [[nodiscard]] bool pending_since_before(Instant moment) const;
+  bool passed(Fences& fences, SlotWord fence) {
+    if (last_ != fence) {
+      last_ = fence;
+      passed_ = fences.passed(fence);
+    }
+    return passed_;
+  }
 
  private:
-  struct Use {
-    std::uint64_t stamp = 0;
-    std::size_t slots = 0;
-    Instant since;
-  };
-
-  bool settle_event(std::uint8_t event);
-
-  std::uint8_t peer_;
-  PeerRecord& record_;
-  Device& device_;
-  EventRing ring_;
-  std::array<Use, events_per_peer> uses_{};
-  std::vector<Stream> busy_;  ///< The streams of the last signal that had work.
-  std::uint8_t newest_ = 0;
-  std::size_t slots_pending_ = 0;
-  Ticker health_check_{std::chrono::milliseconds{2}};
+  std::optional<SlotWord> last_;
+  bool passed_ = false;
 };
 
 }  // namespace baton::detail

@@ -78,7 +78,7 @@ SlotTable RawLease::table(std::size_t first, std::size_t count) const {
 
 void RawLease::add_stream(Stream stream) {
   if (peer_) {
-    peer_->threads().note_stream(slots(), stream);
+    peer_->leases().threads().note_stream(slots(), stream);
   }
   if (std::ranges::count(streams(), stream) == 0) {
     if (streams_.empty()) {
@@ -97,7 +97,7 @@ RawLease RawLease::keep() const {
   if (!peer_) {
     fail(ErrorCode::misuse, "the lease was moved from or already handed on");
   }
-  return peer_->keep(*this);
+  return peer_->leases().keep(*this);
 }
 
 RawLease RawLease::split_off(std::size_t position) {
@@ -157,11 +157,11 @@ Stacked RawLease::stack() {
   if (row.bytes() == 0) {
     return {SlotView{address(0)}.data(), rows_of(row, slots().size(), 0)};
   }
-  if (const auto views = runs(); views.size() == 1 && !peer_->device().traits().far) {
+  if (const auto views = runs(); views.size() == 1 && !peer_->mapping().traits().far) {
     return views.front();
   }
   if (!gathered_.memory) {
-    gathered_ = peer_->gather(*this, row.bytes());
+    gathered_ = peer_->leases().gather(*this, row.bytes());
   } else if (gathered_.row_bytes != row.bytes()) {
     fail(ErrorCode::misuse, "the jobs were described anew after the batch was gathered");
   }
@@ -170,7 +170,7 @@ Stacked RawLease::stack() {
 
 void RawLease::drop() noexcept {
   if (peer_) {
-    peer_->abandon(*this);
+    peer_->leases().abandon(*this);
   }
 }
 

@@ -60,8 +60,8 @@ std::byte* ReadView::memory() const {
     fail(ErrorCode::misuse, "job ", tag(),
          " was lost and has no memory; check outcome() first, and fill a new slot to repeat it");
   }
-  address_.peer->threads().note_use(address_.slot);
-  return address_.peer->pool() + address_.slot * address_.peer->layout().geometry.slot_stride;
+  address_.peer->leases().threads().note_use(address_.slot);
+  return address_.peer->mapping().address_of(address_.slot);
 }
 
 std::size_t ReadView::capacity() const {
@@ -74,7 +74,9 @@ std::uint64_t ReadView::sequence() const {
   return record_of(address()).sequence.load(std::memory_order_relaxed);
 }
 
-std::uint64_t SampleView::missed() const { return address().peer->missed_before(address().slot); }
+std::uint64_t SampleView::missed() const {
+  return address().peer->routing().missed_before(address().slot);
+}
 
 std::uint64_t ReadView::tag() const {
   return record_of(address()).tag.load(std::memory_order_relaxed);

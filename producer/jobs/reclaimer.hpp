@@ -7,21 +7,9 @@
 
 namespace baton::detail {
 
-/// Queues held slots in every subscription, and then lets them rest as published.
-void publish(const Layout& layout, Slots slots, SlotWord fence);
-
-/// Takes a buffer out of a subscription's queue and counts it as missed, unless it was received.
-/// With `cancel` the job then ends as cancelled.
-bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resting& queued,
-                   Instant now, bool cancel);
-
 /// Makes room for a large item: drops the buffers that have long waited only for `latest`
 /// subscriptions. Their reservation counts single slots, and says nothing of where those lie.
 void drop_unread(Peer& peer, Instant now);
-
-/// The newest published buffer whose fence has passed, with its sequence as its ticket.
-std::optional<SlotStates::Resting> newest_published(Peer& peer,
-                                                    std::span<const SlotStates::Resting> published);
 
 /// Frees the published slots that every subscription has finished with or skipped, but for a
 /// retained one. It shares no state, so any number of producers may do it at once, or die doing it.

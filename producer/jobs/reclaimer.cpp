@@ -1,18 +1,11 @@
-#include "producer/jobs/broadcast.hpp"
+#include "producer/jobs/reclaimer.hpp"
 
 #include "producer/jobs/accounting.hpp"
-#include "shared/peer/fence/fence_memo.hpp"
-#include "shared/protocol/keeps.hpp"
+#include "shared/peer/routing/broadcast.hpp"
 
 namespace baton::detail {
 
 namespace {
-
-/// A slot that was never sent, or that a dead producer held. It rests as published only until any
-/// readers are done.
-bool was_never_sent(const Layout& layout, std::uint32_t slot) {
-  return layout.marks[slot].outcome.load() == Outcome::failed;
-}
 
 /// Leaves a `latest` subscription only its newest ready buffer, and those that are not ready yet.
 void drop_superseded(Peer& peer, std::size_t subscription, Instant now) {
@@ -22,43 +15,15 @@ void drop_superseded(Peer& peer, std::size_t subscription, Instant now) {
   }
   auto queued = states.resting({SlotState::queued});
   FenceMemo memo;
-  std::erase_if(queued,
-                [&](const SlotStates::Resting& entry) { return !memo.passed(peer, entry.word); });
+  std::erase_if(queued, [&](const SlotStates::Resting& entry) {
+    return !memo.passed(peer.fences(), entry.word);
+  });
   for (std::size_t older = 0; older + 1 < queued.size(); ++older) {
     drop_delivery(peer, subscription, queued[older], now, false);
   }
 }
 
 }  // namespace
-
-void publish(const Layout& layout, Slots slots, SlotWord fence) {
-  const std::uint32_t readers = layout.header.subscriptions.load();
-  for (const std::uint32_t slot : slots) {
-    layout.marks[slot].readers.store(readers, std::memory_order_relaxed);
-    layout.marks[slot].late_readers.store(0, std::memory_order_relaxed);
-  }
-  for_each_subscription(layout, readers, [&](std::size_t index) {
-    SlotStates{layout, index}.hand_over(slots, fence.in({SlotState::queued}));
-  });
-  SlotStates{layout}.hand_over(slots, fence.in({SlotState::published}));
-}
-
-bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resting& queued,
-                   Instant now, bool cancel) {
-  const SlotStates states{peer.layout(), subscription};
-  bool dropped = false;
-  peer.rearrange(now, [&](SlotWord held, SlotWord fence) {
-    dropped = states.seize(queued.slot, queued.word, held);
-    if (dropped) {
-      if (cancel && !was_never_sent(peer.layout(), queued.slot)) {
-        peer.layout().marks[queued.slot].outcome.store(Outcome::cancelled);
-      }
-      peer.layout().subscriptions[subscription].missed.fetch_add(1);
-      states.hand_over({&queued.slot, 1}, fence);
-    }
-  });
-  return dropped;
-}
 
 void drop_unread(Peer& peer, Instant now) {
   // Long enough for a subscriber that keeps up, which a quick producer must not starve.
@@ -73,28 +38,11 @@ void drop_unread(Peer& peer, Instant now) {
     for (const SlotStates::Resting& queued :
          SlotStates{layout, index}.resting({SlotState::queued})) {
       if (time_since(layout.records[queued.slot].submitted_ns.load(), now) > grace &&
-          !is_unfinished(peer, queued.slot)) {
+          !peer.routing().is_unfinished(queued.slot)) {
         drop_delivery(peer, index, queued, now, false);
       }
     }
   });
-}
-
-std::optional<SlotStates::Resting> newest_published(
-    Peer& peer, std::span<const SlotStates::Resting> published) {
-  const Layout& layout = peer.layout();
-  std::optional<SlotStates::Resting> newest;
-  std::uint64_t highest = 0;
-  FenceMemo memo;
-  for (const SlotStates::Resting& entry : published) {
-    const std::uint64_t sequence = layout.records[entry.slot].sequence.load();
-    if (sequence >= highest && !was_never_sent(layout, entry.slot) &&
-        memo.passed(peer, entry.word) && peer.states().word(entry.slot) == entry.word) {
-      highest = sequence;
-      newest = {sequence, entry.word, entry.slot};
-    }
-  }
-  return newest;
 }
 
 bool Reclaimer::reclaim(Instant now) {
@@ -106,7 +54,7 @@ bool Reclaimer::reclaim(Instant now) {
   bool fence_pending = false;
   std::array<FenceMemo, limits::subscriptions + 1> memos;
   const auto has_passed = [&](std::size_t memo, SlotWord fence) {
-    const bool passed = memos[memo].passed(peer_, fence);
+    const bool passed = memos[memo].passed(peer_.fences(), fence);
     fence_pending = fence_pending || !passed;
     return passed;
   };
@@ -159,7 +107,7 @@ void Reclaimer::free(std::span<const SlotStates::Resting> unused, Instant now) {
   if (unused.empty()) {
     return;
   }
-  peer_.rearrange(now, [&](SlotWord held, SlotWord fence) {
+  peer_.leases().rearrange(now, [&](SlotWord held, SlotWord fence) {
     std::vector<std::uint32_t> slots;
     std::vector<std::uint32_t> jobs;
     for (const SlotStates::Resting& entry : unused) {
@@ -167,7 +115,7 @@ void Reclaimer::free(std::span<const SlotStates::Resting> unused, Instant now) {
         slots.push_back(entry.slot);
         layout_.marks[entry.slot].readers.store(0, std::memory_order_relaxed);
         clear_keeps(layout_, entry.slot);
-        if (layout_.config().broadcast != 0 && !was_never_sent(layout_, entry.slot)) {
+        if (!was_never_sent(layout_, entry.slot)) {
           jobs.push_back(entry.slot);
         }
       }

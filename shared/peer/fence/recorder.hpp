@@ -1,0 +1,45 @@
+#pragma once
+
+#include <baton/support/clock.hpp>
+
+#include "shared/peer/fence/watcher.hpp"
+
+namespace baton::detail {
+
+/// Records one peer's fences on its ring of events. Not thread-safe.
+class FenceRecorder {
+ public:
+  FenceRecorder(std::uint8_t peer, PeerRecord& record, Device& device, EventRing ring)
+      : peer_{peer}, record_{record}, device_{device}, ring_{std::move(ring)} {}
+
+  /// A fence behind the streams' work, covering `slots` slots. Never waits.
+  SlotWord signal(Streams streams, std::size_t slots);
+  /// Publishes the fences that have passed. Throws if this process's GPU work has faulted.
+  void settle(Instant now);
+
+  /// The slots behind fences that have not been seen to pass.
+  [[nodiscard]] std::size_t slots_pending() const { return slots_pending_; }
+  /// Whether the oldest of those fences was recorded before `moment`.
+  [[nodiscard]] bool pending_since_before(Instant moment) const;
+
+ private:
+  struct Use {
+    std::uint64_t stamp = 0;
+    std::size_t slots = 0;
+    Instant since;
+  };
+
+  bool settle_event(std::uint8_t event);
+
+  std::uint8_t peer_;
+  PeerRecord& record_;
+  Device& device_;
+  EventRing ring_;
+  std::array<Use, events_per_peer> uses_{};
+  std::vector<Stream> busy_;  ///< The streams of the last signal that had work.
+  std::uint8_t newest_ = 0;
+  std::size_t slots_pending_ = 0;
+  Ticker health_check_{std::chrono::milliseconds{2}};
+};
+
+}  // namespace baton::detail

@@ -1,0 +1,178 @@
+#include "shared/peer/lease/leases.hpp"
+
+#include <baton/support/fail.hpp>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+Leases::Leases(Peer& peer)
+    : peer_{peer},
+      fences_{peer.fences()},
+      record_{peer.record()},
+      threads_{peer.layout().slots()},
+      keeper_{peer.layout(), peer.index()} {}
+
+SlotWord Leases::held_word(LeaseKind kind, Instant now) const {
+  if (kind == LeaseKind::job || kind == LeaseKind::sample) {
+    return SlotStates::held_by(peer_.index(), {SlotState::working, peer_.queue().address}, now);
+  }
+  return SlotStates::held_by(
+      peer_.index(), {kind == LeaseKind::unsent ? SlotState::writing : SlotState::reading}, now);
+}
+
+RawLease Leases::make_lease(LeaseKind kind, Slots slots, Stream stream) {
+  RawLease lease{peer_.shared_from_this(), kind, slots, stream};
+  threads_.note_taken(slots, stream);
+  if (const Mapping& mapping = peer_.mapping(); mapping.traits().copies) {
+    locked([&](FenceRecorder&) { mapping.device().fetch(mapping.extents_of(slots)); });
+  }
+  return lease;
+}
+
+Gathered Leases::gather(const RawLease& lease, std::size_t row_bytes) {
+  const auto lock = fences_.lock();
+  const SlotTable table = lease.table(0, lease.slots().size());
+  return {peer_.mapping().device().gather(table, row_bytes, lease.streams().front()), row_bytes};
+}
+
+void Leases::complete(RawLease& lease, Streams streams) {
+  const Slots slots = lease.slots();
+  const Mapping& mapping = peer_.mapping();
+  if (const Gathered& rows = lease.gathered(); rows.memory) {
+    locked([&](FenceRecorder&) {
+      mapping.device().scatter(rows.memory.get(), lease.table(0, slots.size()), rows.row_bytes,
+                               streams);
+    });
+  }
+  if (mapping.traits().copies && lease.kind() == LeaseKind::job && !streams.empty()) {
+    locked(
+        [&](FenceRecorder&) { mapping.device().write_back(mapping.extents_of(slots), streams); });
+  }
+  give(lease, streams, [&](SlotWord fence) {
+    if (!streams.empty()) {
+      hold_time_.add(SlotStates::held_for(peer_.states().word(slots.front()), Clock::now()));
+      record_.jobs.fetch_add(slots.size(), std::memory_order_relaxed);
+    }
+    peer_.routing().finish(slots, fence);
+  });
+}
+
+RawLease Leases::keep(const RawLease& lease) {
+  peer_.fork_guard().require_same_process();
+  locked([&](FenceRecorder&) { keeper_.keep(lease.slots()); });
+  return lease.twin(LeaseKind::kept);
+}
+
+void Leases::stop_keeping(RawLease& lease) {
+  locked([&](FenceRecorder& recorder) {
+    settle_keeps();
+    keeper_.release(lease.slots(), recorder.signal(lease.streams(), 1));
+    SlotStates{peer_.layout()}.lane({SlotState::free}).wakeup.notify();
+  });
+  lease.clear();
+}
+
+void Leases::settle_keeps() {
+  keeper_.settle([this](SlotWord fence) { return fences_.watcher().passed(fence); });
+}
+
+bool Leases::settle(Instant now, Instant moment) {
+  bool late = false;
+  locked([&](FenceRecorder& recorder) {
+    recorder.settle(now);
+    settle_keeps();
+    late = recorder.pending_since_before(moment);
+  });
+  return late;
+}
+
+void Leases::release(RawLease& lease, Streams streams) {
+  if (lease.kind() == LeaseKind::lost_result) {
+    quarantine(lease);
+    return;
+  }
+  give(lease, streams, [&](SlotWord fence) {
+    peer_.states().hand_over(lease.slots(), fence.in({SlotState::free}));
+  });
+}
+
+void Leases::quarantine(RawLease& lease) {
+  // A lost job's memory was never handed out, so no work of ours can touch it.
+  give(lease, {}, [&](SlotWord fence) {
+    peer_.states().hand_over(lease.slots(), fence.in({SlotState::quarantined}));
+  });
+}
+
+void Leases::abandon(RawLease& lease) noexcept {
+  // In a forked child the slots are still the parent's; after a fault they are the monitor's.
+  if (!peer_.fork_guard().same_process() || fences_.faulted()) {
+    lease.clear();
+    return;
+  }
+  try {
+    make_streams_usable(lease, false);
+    if (lease.kind() == LeaseKind::kept) {
+      stop_keeping(lease);
+      return;
+    }
+    for (const std::uint32_t slot : peer_.role() == Role::consumer ? lease.slots() : Slots{}) {
+      if (peer_.layout().marks[slot].outcome.load() == Outcome::done) {
+        JobView{{&peer_, slot}}.fail("the consumer dropped the job without completing it");
+      }
+    }
+    peer_.role() == Role::producer ? release(lease, lease.streams())
+                                   : complete(lease, lease.streams());
+  } catch (const std::exception&) {
+    // The peer has faulted, and its next call throws the cause.
+    lease.clear();
+  }
+}
+
+void Leases::prepare_to_end(RawLease& lease) {
+  peer_.fork_guard().require_same_process();
+  if (lease.peer() != &peer_) {
+    fail(ErrorCode::misuse, "channel \"", peer_.segment().name(),
+         "\": the lease was already handed on, or came from another producer or consumer");
+  }
+  make_streams_usable(lease, true);
+}
+
+void Leases::make_streams_usable(RawLease& lease, bool refuse_capture) {
+  const int gpu = peer_.mapping().gpu();
+  if (gpu < 0) {
+    return;
+  }
+  // The legacy stream waits for every thread's own stream. A kept slot may have a new lease by now.
+  if (std::ranges::count(lease.streams(), per_thread_stream()) != 0 &&
+      (lease.kind() == LeaseKind::kept || !threads_.are_this_threads(lease.slots()))) {
+    lease.replace_stream(per_thread_stream(), legacy_stream());
+  }
+  std::vector<Stream> unusable;
+  for (Stream stream : lease.streams()) {
+    const Device::Capture capture = peer_.mapping().device().capture(stream);
+    if (capture == Device::Capture::active && refuse_capture) {
+      fail(ErrorCode::misuse, "channel \"", peer_.segment().name(),
+           "\": a stream of this lease is being captured into a graph, so its work has not run; "
+           "hand the lease on after the capture");
+    }
+    if (capture != Device::Capture::none) {
+      unusable.push_back(stream);
+    }
+  }
+  if (!unusable.empty()) {
+    peer_.mapping().device().wait_for_all_work();
+  }
+  for (Stream stream : unusable) {
+    lease.replace_stream(stream, side_stream(gpu));
+  }
+}
+
+std::size_t batch_size(std::size_t most) {
+  if (most == 0) {
+    fail(ErrorCode::invalid_argument, "a batch must ask for at least one slot");
+  }
+  return std::min(most, limits::batch);
+}
+
+}  // namespace baton::detail

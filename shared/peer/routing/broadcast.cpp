@@ -1,0 +1,169 @@
+#include "shared/peer/routing/broadcast.hpp"
+
+#include <baton/support/fail.hpp>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+class Broadcast final : public Routing {
+ public:
+  explicit Broadcast(Peer& peer)
+      : peer_{peer},
+        layout_{peer.layout()},
+        missed_(peer.role() == Role::subscriber ? layout_.slots() : 0) {}
+
+  void require_reader(Role role) const override {
+    if (role != Role::subscriber) {
+      fail(ErrorCode::invalid_argument, "it is a broadcast; attach a subscriber");
+    }
+  }
+
+  void send(Slots slots, SlotWord fence) override {
+    const std::uint32_t readers = layout_.header.subscriptions.load();
+    for (const std::uint32_t slot : slots) {
+      layout_.marks[slot].readers.store(readers, std::memory_order_relaxed);
+      layout_.marks[slot].late_readers.store(0, std::memory_order_relaxed);
+    }
+    for_each_subscription(layout_, readers, [&](std::size_t index) {
+      SlotStates{layout_, index}.hand_over(slots, fence.in({SlotState::queued}));
+    });
+    SlotStates{layout_}.hand_over(slots, fence.in({SlotState::published}));
+  }
+
+  [[nodiscard]] bool is_unfinished(std::uint32_t slot) const override {
+    const SlotWord word = peer_.states().word(slot);
+    if (word.state != SlotState::published) {
+      return is_under_way(peer_, word);
+    }
+    // Until its fence has passed, it would be lost with its publisher.
+    bool unfinished = !peer_.fences().passed(word);
+    for_each_subscription(layout_, layout_.marks[slot].readers.load(), [&](std::size_t index) {
+      unfinished = unfinished || (layout_.subscriptions[index].latest.load() == 0 &&
+                                  is_under_way(peer_, SlotStates{layout_, index}.word(slot)));
+    });
+    return unfinished;
+  }
+
+  [[nodiscard]] std::vector<SlotStates::Resting> cancellable(
+      std::uint8_t /*stage*/) const override {
+    return peer_.states().resting({SlotState::published});
+  }
+
+  bool cancel(const SlotStates::Resting& buffer, Instant now) override {
+    bool cancelled = false;
+    for_each_subscription(
+        layout_, layout_.marks[buffer.slot].readers.load(), [&](std::size_t index) {
+          const SlotWord word = SlotStates{layout_, index}.word(buffer.slot);
+          // While the buffer's own word is unchanged, the delivery is of this job and not of a
+          // later one.
+          if (word.state == SlotState::queued && peer_.states().word(buffer.slot) == buffer.word) {
+            cancelled = drop_delivery(peer_, index, {0, word, buffer.slot}, now, true) || cancelled;
+          }
+        });
+    return cancelled;
+  }
+
+  [[nodiscard]] bool may_drop(std::uint32_t slot) const override {
+    // A dead publisher's buffers count too, or they would hold up its replacement.
+    if (const std::uint8_t origin = layout_.marks[slot].origin.load();
+        origin != peer_.index() && origin != monitor_index) {
+      return false;
+    }
+    // Not if the buffer is retained, or someone is reading it.
+    bool unread = peer_.fences().passed(peer_.states().word(slot)) &&
+                  keeps_have_ended(layout_, slot,
+                                   [this](SlotWord fence) { return peer_.fences().passed(fence); });
+    for_each_subscription(layout_, layout_.marks[slot].readers.load(), [&](std::size_t index) {
+      const SlotWord word = SlotStates{layout_, index}.word(slot);
+      unread = unread && word.state != SlotState::working &&
+               (word.state != SlotState::done || peer_.fences().passed(word));
+    });
+    if (unread && layout_.config().retain != 0) {
+      const auto retained = newest_published(peer_, cancellable(0));
+      return retained && layout_.records[slot].sequence.load() < retained->ticket;
+    }
+    return unread;
+  }
+
+  void finish(Slots slots, SlotWord fence) override {
+    peer_.states().hand_over(slots, fence.in({SlotState::done}));
+  }
+
+  // Only a retained buffer can reach a subscription after a newer one, or twice.
+  [[nodiscard]] bool is_repeat(std::uint32_t slot) const override {
+    return (layout_.marks[slot].late_readers.load() >> peer_.lane_index() & 1U) != 0 &&
+           layout_.records[slot].sequence.load() < subscription().taken_up_to.load();
+  }
+
+  void note_skipped(std::uint32_t slot) override {
+    if (!is_repeat(slot)) {
+      subscription().missed.fetch_add(1);
+    }
+  }
+
+  void note_received(Slots slots) override {
+    for (const std::uint32_t slot : slots) {
+      missed_[slot] = 0;
+    }
+    const std::uint64_t missed = subscription().missed.load();
+    missed_[slots.front()] =
+        missed - std::min(missed, raise_to(subscription().missed_reported, missed));
+    raise_to(subscription().taken_up_to, layout_.records[slots.back()].sequence.load() + 1);
+  }
+
+  [[nodiscard]] std::uint64_t missed_before(std::uint32_t slot) const override {
+    return missed_.at(slot);
+  }
+
+ private:
+  [[nodiscard]] SubscriptionRecord& subscription() const {
+    return layout_.subscriptions[peer_.lane_index()];
+  }
+
+  Peer& peer_;
+  const Layout& layout_;
+  std::vector<std::uint64_t> missed_;  ///< By slot. Only the slot's holder touches its entry.
+};
+
+}  // namespace
+
+std::unique_ptr<Routing> make_broadcast(Peer& peer) { return std::make_unique<Broadcast>(peer); }
+
+bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resting& queued,
+                   Instant now, bool cancel) {
+  const SlotStates states{peer.layout(), subscription};
+  bool dropped = false;
+  peer.leases().rearrange(now, [&](SlotWord held, SlotWord fence) {
+    dropped = states.seize(queued.slot, queued.word, held);
+    if (dropped) {
+      if (cancel && !was_never_sent(peer.layout(), queued.slot)) {
+        peer.layout().marks[queued.slot].outcome.store(Outcome::cancelled);
+      }
+      peer.layout().subscriptions[subscription].missed.fetch_add(1);
+      states.hand_over({&queued.slot, 1}, fence);
+    }
+  });
+  return dropped;
+}
+
+std::optional<SlotStates::Resting> newest_published(
+    Peer& peer, std::span<const SlotStates::Resting> published) {
+  const Layout& layout = peer.layout();
+  std::optional<SlotStates::Resting> newest;
+  std::uint64_t highest = 0;
+  FenceMemo memo;
+  for (const SlotStates::Resting& entry : published) {
+    const std::uint64_t sequence = layout.records[entry.slot].sequence.load();
+    if (sequence >= highest && !was_never_sent(layout, entry.slot) &&
+        memo.passed(peer.fences(), entry.word) && peer.states().word(entry.slot) == entry.word) {
+      highest = sequence;
+      newest = {sequence, entry.word, entry.slot};
+    }
+  }
+  return newest;
+}
+
+}  // namespace baton::detail

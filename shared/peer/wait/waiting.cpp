@@ -1,0 +1,45 @@
+#include "shared/peer/wait/waiting.hpp"
+
+#include <baton/service.hpp>
+
+#include "shared/os/watchdog.hpp"
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+void Waiting::poll(Instant now) {
+  Fences& fences = peer_.fences();
+  fences.watcher().close_retired();
+  const bool stuck =
+      (fences.pending() || fences.faulted()) &&
+      peer_.leases().settle(now, notify_systemd_ ? now - watchdog_period() / 4 : Instant{});
+  // A loop that turns while its kernel hangs is not healthy.
+  if (notify_systemd_ && !stuck) {
+    service::alive();
+  }
+}
+
+Status Waiting::channel_status(Instant now) {
+  // Asked first, as an owner closes the channel before it exits.
+  const bool gone = owner_gone(now);
+  if (peer_.layout().header.phase.load() == Phase::closed) {
+    return Status::closed;
+  }
+  return gone ? Status::owner_lost : Status::ok;
+}
+
+bool Waiting::owner_gone(Instant now) {
+  if (peer_.index() != owner_index && owner_check_.due(now) && !peer_.segment().owner_alive()) {
+    owner_gone_.store(true);
+  }
+  return owner_gone_.load(std::memory_order_relaxed);
+}
+
+bool Waiting::flush(Timeout timeout) {
+  return Status::ok == wait_for(timeout, [this](const WaitTime& time, Retry& retry) {
+           poll(time.now);
+           return peer_.fences().pending() ? retry.after(Awaiting::fence) : Status::ok;
+         });
+}
+
+}  // namespace baton::detail
