@@ -8,7 +8,8 @@ target_sources(baton PRIVATE
   peer/mapping.cpp peer/peer.cpp peer/reference.cpp
   peer/attach/admission.cpp peer/attach/connection.cpp peer/attach/handshake.cpp
   peer/fence/fences.cpp peer/fence/recorder.cpp peer/fence/watcher.cpp
-  peer/lease/lease.cpp peer/lease/leases.cpp peer/lease/named_tensors.cpp peer/lease/slot_view.cpp
+  peer/lease/lease.cpp peer/lease/leases.cpp peer/lease/named_tensors.cpp
+  peer/lease/shared_lease.cpp peer/lease/slot_view.cpp
   peer/routing/broadcast.cpp peer/routing/routing.cpp peer/routing/work_queue.cpp
   peer/wait/wait_loop.cpp peer/wait/waiting.cpp
   protocol/geometry.cpp protocol/keeps.cpp protocol/lane_reader.cpp protocol/layout.cpp

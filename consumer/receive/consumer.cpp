@@ -1,8 +1,10 @@
+#include <baton/shared_lease.hpp>
 #include <baton/subscriber.hpp>
 #include <baton/support/fail.hpp>
 
 #include "consumer/receive/receiver.hpp"
 #include "shared/peer/attach/admission.hpp"
+#include "shared/peer/endpoint.hpp"
 #include "shared/status/snapshot.hpp"
 
 namespace baton {
@@ -11,8 +13,8 @@ namespace {
 
 using namespace detail;
 
-template <class Endpoint>
-Endpoint or_throw(Maybe<Endpoint> attached, std::string_view name, Timeout timeout) {
+template <class Public>
+Public or_throw(Maybe<Public> attached, std::string_view name, Timeout timeout) {
   if (!attached) {
     fail(ErrorCode::timed_out, "no owner of channel \"", name, "\" answered within ",
          std::chrono::duration<double>{timeout}.count(),
@@ -28,41 +30,60 @@ std::uint32_t checked_max_held(std::size_t max_held) {
   return static_cast<std::uint32_t>(std::min(max_held, limits::slots));
 }
 
-template <class Endpoint>
-Maybe<Endpoint> attach_as(std::string_view name, const AttachRequest& request, Timeout timeout) {
+template <class Public>
+Maybe<Public> attach_as(std::string_view name, const AttachRequest& request, Timeout timeout) {
   auto peer = attach_peer(name, request, timeout);
   if (!peer) {
     return Status::timed_out;
   }
-  return Endpoint{make_process_bound<Receiver>(std::move(peer), request.request)};
+  return Public{make_process_bound<Receiver>(std::move(peer), request.request)};
 }
 
 }  // namespace
 
-Receiver& Reader::receiver() const {
-  if (!receiver_) {
-    fail(ErrorCode::misuse, "the consumer or subscriber was moved from");
-  }
-  receiver_->fork_guard().require_same_process();
-  return *receiver_;
+Reader::Reader(const std::shared_ptr<Receiver>& receiver)
+    : endpoint_{std::make_shared<Endpoint<Receiver>>(receiver, receiver->peer())} {}
+
+Endpoint<Receiver>& Reader::endpoint() const {
+  return unless_moved(endpoint_, "consumer or subscriber");
 }
 
-Constant Reader::constant(std::string_view name) const { return receiver().peer()->constant(name); }
+std::shared_ptr<Receiver> Reader::receiver() const { return endpoint().get(); }
+
+Maybe<RawLease> Reader::take(Stream stream, std::size_t most, Timeout timeout, Timeout linger) {
+  const auto own = endpoint().find();
+  if (!own) {
+    return Status::closed;
+  }
+  return own->receive(stream, most, timeout, linger);
+}
+
+void Reader::leave() noexcept {
+  if (endpoint_) {
+    endpoint_->leave();
+  }
+}
+
+std::size_t Reader::viewed() const { return endpoint().viewed(); }
+
+Constant Reader::constant(std::string_view name) const {
+  return receiver()->peer()->constant(name);
+}
 
 bool Reader::has_constant(std::string_view name) const {
-  const auto peer = receiver().peer();
+  const auto peer = receiver()->peer();
   return peer->mapping().find_constant(name, peer).has_value();
 }
 
-bool Reader::flush(Timeout timeout) { return receiver().peer()->waiting().flush(timeout); }
+bool Reader::flush(Timeout timeout) { return receiver()->peer()->waiting().flush(timeout); }
 
-ChannelStatus Reader::status() const { return take_snapshot(receiver().peer()->segment()); }
+ChannelStatus Reader::status() const { return take_snapshot(receiver()->peer()->segment()); }
 
-SlotCounts Reader::slots() const { return count_slots(receiver().peer()->layout()); }
+SlotCounts Reader::slots() const { return count_slots(receiver()->peer()->layout()); }
 
-Backend Reader::backend() const { return receiver().backend(); }
+Backend Reader::backend() const { return receiver()->backend(); }
 
-int Reader::device() const { return receiver().device(); }
+int Reader::device() const { return receiver()->device(); }
 
 Consumer::Consumer(std::string_view name, const ConsumerOptions& options, Timeout timeout)
     : Consumer{or_throw(attach(name, options, timeout), name, timeout)} {}
@@ -75,25 +96,22 @@ Maybe<Consumer> Consumer::attach(std::string_view name, const ConsumerOptions& o
 }
 
 Maybe<Job> Consumer::receive(Stream stream, Timeout timeout) {
-  return lease_from<Job>(receiver().receive(stream, 1, timeout));
+  return lease_from<Job>(take(stream, 1, timeout));
 }
 
 Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout timeout,
                                         Timeout linger) {
-  return lease_from<JobBatch>(receiver().receive(stream, batch_size(most), timeout, linger));
+  return lease_from<JobBatch>(take(stream, batch_size(most), timeout, linger));
 }
 
-Stacked Consumer::stack(JobBatch& jobs) {
-  receiver().peer()->leases().prepare_to_end(jobs.lease_);
-  return jobs.lease_.stack();
-}
+Stacked Consumer::stack(JobBatch& jobs) { return receiver()->stack(jobs.lease_); }
 
 void Consumer::complete(Job&& job) {
-  receiver().complete(job.lease_);
+  receiver()->complete(job.lease_);
   job.surrender();
 }
 
-void Consumer::complete(JobBatch&& jobs) { receiver().complete(jobs.lease_); }
+void Consumer::complete(JobBatch&& jobs) { receiver()->complete(jobs.lease_); }
 
 Kept Consumer::complete_and_keep(JobBatch&& jobs) {
   Kept kept = jobs.keep();
@@ -101,12 +119,29 @@ Kept Consumer::complete_and_keep(JobBatch&& jobs) {
   return kept;
 }
 
-void Consumer::requeue(JobBatch&& jobs) { receiver().requeue(jobs.lease_); }
+void Consumer::requeue(JobBatch&& jobs) { receiver()->requeue(jobs.lease_); }
 
 void Consumer::fail(Job&& job, std::string_view message) {
-  receiver().peer()->leases().prepare_to_end(job.lease_);
+  receiver()->prepare_to_end(job.lease_);
   job.fail(message);
   complete(std::move(job));
+}
+
+Stacked SharedLease::stack(Consumer& consumer) {
+  require(is<JobView>(), "only jobs can be stacked; use runs()");
+  return consumer.receiver()->stack(memory_->lease_);
+}
+
+void SharedLease::complete(Consumer& consumer) {
+  const auto receiver = consumer.receiver();
+  require(is<JobView>(), "only jobs can be completed");
+  end_by([&](RawLease& lease) { receiver->complete(lease); });
+}
+
+void SharedLease::requeue(Consumer& consumer) {
+  const auto receiver = consumer.receiver();
+  require(is<JobView>(), "only jobs can be queued again");
+  end_by([&](RawLease& lease) { receiver->requeue(lease); });
 }
 
 Subscriber::Subscriber(std::string_view name, const SubscriberOptions& options, Timeout timeout)
@@ -129,11 +164,11 @@ Maybe<Subscriber> Subscriber::attach(std::string_view name, const SubscriberOpti
 }
 
 Maybe<Sample> Subscriber::receive(Stream stream, Timeout timeout) {
-  return lease_from<Sample>(receiver().receive(stream, 1, timeout));
+  return lease_from<Sample>(take(stream, 1, timeout));
 }
 
 Maybe<SampleBatch> Subscriber::receive_batch(Stream stream, std::size_t most, Timeout timeout) {
-  return lease_from<SampleBatch>(receiver().receive(stream, batch_size(most), timeout));
+  return lease_from<SampleBatch>(take(stream, batch_size(most), timeout));
 }
 
 }  // namespace baton

@@ -12,7 +12,9 @@ Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
     : backend_{peer->segment().backend()},
       device_{peer->mapping().gpu()},
       latest_{request.latest != 0},
+      view_limit_{request.role == Role::subscriber ? request.max_held : limits::slots},
       mapped_{peer},
+      address_{peer.get()},
       peer_{std::move(peer)},
       dispatcher_{std::in_place, *peer_, request.max_held, latest_} {}
 
@@ -59,7 +61,8 @@ Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout l
     peer_->start_serving();
   }
   const Instant now = time.now;
-  if (ending_ = peer_->waiting().channel_status(now); ending_ != Status::ok) {
+  ending_ = peer_->waiting().is_leaving() ? Status::closed : peer_->waiting().channel_status(now);
+  if (ending_ != Status::ok) {
     // A mapping keeps the pool allocated, and the next owner needs that memory.
     dispatcher_->withdraw();
     dispatcher_.reset();
@@ -82,7 +85,10 @@ Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout l
     --losses_to_report_;
     return Status::lost;
   }
-  return !dispatcher_->sees_work() && has_reached_the_end() ? Status::finished : Status::timed_out;
+  if (!dispatcher_->sees_work() && has_reached_the_end()) {
+    return Status::finished;
+  }
+  return peer_->waiting().views_block(time, view_limit_) ? Status::exhausted : Status::timed_out;
 }
 
 RawLease Receiver::sift(RawLease taken, Instant now) {
@@ -163,18 +169,30 @@ bool Receiver::has_reached_the_end() {
   return true;
 }
 
+Peer& Receiver::prepare_to_end(RawLease& lease) const {
+  // A lease keeps its peer alive, which saves sharing that here.
+  if (lease.peer() == address_ && !mapped_.expired()) {
+    address_->leases().prepare_to_end(lease);
+  } else {
+    peer()->leases().prepare_to_end(lease);  // Throws, with the reason.
+  }
+  return *address_;
+}
+
+Stacked Receiver::stack(RawLease& lease) const {
+  prepare_to_end(lease);
+  return lease.stack();
+}
+
 void Receiver::complete(RawLease& lease) const {
   const TraceRange range{"complete"};
-  const auto own = peer();
-  own->leases().prepare_to_end(lease);
-  own->leases().complete(lease, lease.streams());
+  prepare_to_end(lease).leases().complete(lease, lease.streams());
 }
 
 void Receiver::requeue(RawLease& lease) {
-  const auto own = peer();
-  own->leases().prepare_to_end(lease);
-  own->leases().give(lease, lease.streams(), [&](SlotWord fence) {
-    own->states().put_back(lease.slots(), fence.in(own->queue()));
+  Peer& own = prepare_to_end(lease);
+  own.leases().give(lease, lease.streams(), [&](SlotWord fence) {
+    own.states().put_back(lease.slots(), fence.in(own.queue()));
   });
   requeued_.store(true);
 }

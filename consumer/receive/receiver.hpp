@@ -12,6 +12,9 @@ class Receiver {
   Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request);
 
   Maybe<RawLease> receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger = {});
+  /// Checks that the lease is a live one of this reader, and returns their peer.
+  Peer& prepare_to_end(RawLease& lease) const;  // NOLINT(modernize-use-nodiscard)
+  Stacked stack(RawLease& lease) const;
   void complete(RawLease& lease) const;
   void requeue(RawLease& lease);
 
@@ -19,7 +22,6 @@ class Receiver {
   [[nodiscard]] std::shared_ptr<Peer> peer() const;
   [[nodiscard]] Backend backend() const { return backend_; }
   [[nodiscard]] int device() const { return device_; }
-  [[nodiscard]] const ForkGuard& fork_guard() const { return fork_guard_; }
 
  private:
   /// Takes this thread's turn to receive, unless another thread has its own.
@@ -36,11 +38,12 @@ class Receiver {
   void discard(RawLease& stale, Instant now);
   bool has_reached_the_end();
 
-  ForkGuard fork_guard_;
   Backend backend_;
   int device_;
   bool latest_;
+  std::size_t view_limit_;  ///< A viewed sample is still held, and so counts against `max_held`.
   std::weak_ptr<Peer> mapped_;
+  Peer* address_;  ///< Of `mapped_`.
   std::atomic<bool> requeued_{false};
 
   /// Guards all that follows. Threads take turns, since a peer has one place in the consumers'

@@ -1,30 +1,41 @@
 #include <baton/channel.hpp>
-#include <baton/support/fail.hpp>
 
 #include "producer/owner/owner.hpp"
+#include "shared/peer/endpoint.hpp"
 #include "shared/status/snapshot.hpp"
 
 namespace baton {
 
-Channel::Channel(std::string_view name, const ChannelOptions& options)
-    : owner_{detail::make_process_bound<detail::Owner>(name, options, false)} {}
+using namespace detail;
 
-detail::Owner& Channel::owner() const {
-  if (!owner_) {
-    detail::fail(ErrorCode::misuse, "the channel was moved from");
-  }
-  owner_->peer()->fork_guard().require_same_process();
-  return *owner_;
+Channel::Channel(std::string_view name, const ChannelOptions& options) {
+  const auto owner = make_process_bound<Owner>(name, options, false);
+  endpoint_ = std::make_shared<Endpoint<Owner>>(owner, owner->peer());
 }
+
+Endpoint<Owner>& Channel::endpoint() const { return unless_moved(endpoint_, "channel"); }
 
 Status Channel::drain(Timeout timeout) {
-  return detail::drain(*owner().peer(), std::nullopt, timeout);
+  const auto owner = endpoint().find();
+  return owner ? detail::drain(*owner->peer(), std::nullopt, timeout) : Status::closed;
 }
 
-std::size_t Channel::close() { return close(owner().drain_timeout()); }
+std::size_t Channel::close() {
+  const auto owner = endpoint().find();
+  return owner ? owner->close(owner->drain_timeout()) : 0;
+}
 
-std::size_t Channel::close(Timeout drain_timeout) { return owner().close(drain_timeout); }
+std::size_t Channel::close(Timeout drain_timeout) {
+  const auto owner = endpoint().find();
+  return owner ? owner->close(drain_timeout) : 0;
+}
 
-ChannelStatus Channel::status() const { return detail::take_snapshot(owner().peer()->segment()); }
+void Channel::leave() noexcept {
+  if (endpoint_) {
+    endpoint_->leave();
+  }
+}
+
+ChannelStatus Channel::status() const { return take_snapshot(endpoint().get()->peer()->segment()); }
 
 }  // namespace baton

@@ -1,10 +1,12 @@
 #include <baton/producer.hpp>
+#include <baton/shared_lease.hpp>
 #include <baton/support/fail.hpp>
 
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/cancel.hpp"
 #include "producer/send/sender.hpp"
 #include "shared/peer/attach/admission.hpp"
+#include "shared/peer/endpoint.hpp"
 #include "shared/status/snapshot.hpp"
 
 namespace baton {
@@ -13,7 +15,11 @@ using detail::batch_size;
 using detail::lease_from;
 
 Producer::Producer(std::string_view name, const ChannelOptions& options)
-    : sender_{detail::make_process_bound<detail::Sender>(name, options)} {}
+    : Producer{detail::make_process_bound<detail::Sender>(name, options)} {}
+
+Producer::Producer(const std::shared_ptr<detail::Sender>& sender)
+    : endpoint_{std::make_shared<detail::Endpoint<detail::Sender>>(
+          sender, sender->peer().shared_from_this())} {}
 
 Maybe<Producer> Producer::attach(std::string_view name, const ClientOptions& options,
                                  Timeout timeout) {
@@ -28,16 +34,23 @@ Maybe<Producer> Producer::attach(std::string_view name, const ClientOptions& opt
   return Producer{detail::make_process_bound<detail::Sender>(std::move(peer), options)};
 }
 
-detail::Sender& Producer::sender() const {
-  if (!sender_) {
-    detail::fail(ErrorCode::misuse, "the producer was moved from");
-  }
-  sender_->peer().fork_guard().require_same_process();
-  return *sender_;
+detail::Endpoint<detail::Sender>& Producer::endpoint() const {
+  return detail::unless_moved(endpoint_, "producer");
 }
 
+std::shared_ptr<detail::Sender> Producer::sender() const { return endpoint().get(); }
+
+void Producer::leave() noexcept {
+  if (endpoint_) {
+    endpoint_->leave();
+  }
+}
+
+std::size_t Producer::viewed() const { return endpoint().viewed(); }
+
 Maybe<Slot> Producer::acquire(Stream stream, std::size_t bytes, Timeout timeout) {
-  return lease_from<Slot>(sender().acquire(stream, 1, bytes, timeout));
+  const auto own = endpoint().find();
+  return own ? lease_from<Slot>(own->acquire(stream, 1, bytes, timeout)) : Status::closed;
 }
 
 Maybe<Slot> Producer::acquire(Stream stream, Timeout timeout) {
@@ -45,76 +58,100 @@ Maybe<Slot> Producer::acquire(Stream stream, Timeout timeout) {
 }
 
 Maybe<SlotBatch> Producer::acquire_batch(Stream stream, std::size_t most, Timeout timeout) {
-  return lease_from<SlotBatch>(sender().acquire(stream, batch_size(most), 0, timeout));
+  const auto own = endpoint().find();
+  return own ? lease_from<SlotBatch>(own->acquire(stream, batch_size(most), 0, timeout))
+             : Status::closed;
 }
 
 void Producer::submit(Slot&& slot) {
-  sender().submit(slot.lease_);
+  sender()->submit(slot.lease_);
   slot.surrender();
 }
 
 void Producer::submit(Result&& result) {
-  sender().submit(result.lease_);
+  sender()->submit(result.lease_);
   result.surrender();
 }
 
-void Producer::submit(SlotBatch&& slots) { sender().submit(slots.lease_); }
+void SharedLease::submit(Producer& producer) {
+  const auto sender = producer.sender();
+  require(is<WriteView>(), "only slots and results can be submitted");
+  end_by([&](detail::RawLease& lease) { sender->submit(lease); });
+}
 
-void Producer::submit(ResultBatch&& results) { sender().submit(results.lease_); }
+void Producer::submit(SlotBatch&& slots) { sender()->submit(slots.lease_); }
+
+void Producer::submit(ResultBatch&& results) { sender()->submit(results.lease_); }
 
 Maybe<Result> Producer::collect(Stream stream, Timeout timeout) {
-  return lease_from<Result>(sender().collect(stream, 1, timeout));
+  const auto own = endpoint().find();
+  return own ? lease_from<Result>(own->collect(stream, 1, timeout)) : Status::closed;
 }
 
 Maybe<ResultBatch> Producer::collect_batch(Stream stream, std::size_t most, Timeout timeout) {
-  return lease_from<ResultBatch>(sender().collect(stream, batch_size(most), timeout));
+  const auto own = endpoint().find();
+  return own ? lease_from<ResultBatch>(own->collect(stream, batch_size(most), timeout))
+             : Status::closed;
 }
 
-std::size_t Producer::close() { return close(sender().drain_timeout()); }
+std::size_t Producer::close() {
+  const auto own = endpoint().find();
+  return own ? own->close(own->drain_timeout()) : 0;
+}
 
-std::size_t Producer::close(Timeout drain_timeout) { return sender().close(drain_timeout); }
+std::size_t Producer::close(Timeout drain_timeout) {
+  const auto own = endpoint().find();
+  return own ? own->close(drain_timeout) : 0;
+}
 
 std::size_t Producer::cancel(std::uint64_t tag) {
-  const auto records = sender().peer().layout().records;
-  return sender().cancel([&](std::uint32_t slot) { return records[slot].tag.load() == tag; });
+  const auto own = sender();
+  const auto records = own->peer().layout().records;
+  return own->cancel([&](std::uint32_t slot) { return records[slot].tag.load() == tag; });
 }
 
 bool Producer::is_queued(std::uint64_t tag) const {
-  const detail::Peer& peer = sender().peer();
+  const auto own = sender();
+  const detail::Peer& peer = own->peer();
   return std::ranges::any_of(peer.routing().cancellable(0), [&](const auto& job) {
     return peer.layout().marks[job.slot].origin.load() == peer.index() &&
            peer.layout().records[job.slot].tag.load() == tag;
   });
 }
 
-bool Producer::flush(Timeout timeout) { return sender().peer().waiting().flush(timeout); }
+bool Producer::flush(Timeout timeout) { return sender()->peer().waiting().flush(timeout); }
 
-Status Producer::drain(Timeout timeout) { return sender().drain(timeout); }
+Status Producer::drain(Timeout timeout) {
+  const auto own = endpoint().find();
+  return own ? own->drain(timeout) : Status::closed;
+}
 
-void Producer::finish() { sender().finish(); }
+void Producer::finish() { sender()->finish(); }
 
 bool Producer::wait_for_consumers(std::size_t count, Timeout timeout) {
-  return sender().wait_until(sender().peer().layout().header.consumers, count, timeout);
+  return sender()->wait_until(sender()->peer().layout().header.consumers, count, timeout);
 }
 
 bool Producer::wait_for_producers(std::size_t count, Timeout timeout) {
-  return sender().wait_until(sender().peer().layout().header.producers, count, timeout);
+  return sender()->wait_until(sender()->peer().layout().header.producers, count, timeout);
 }
 
-int Producer::device() const { return sender().peer().mapping().gpu(); }
+int Producer::device() const { return sender()->peer().mapping().gpu(); }
 
-std::size_t Producer::consumers() const { return sender().peer().layout().header.consumers.load(); }
+std::size_t Producer::consumers() const {
+  return sender()->peer().layout().header.consumers.load();
+}
 
-std::size_t Producer::outstanding() const { return sender().outstanding(); }
+std::size_t Producer::outstanding() const { return sender()->outstanding(); }
 
-std::size_t Producer::max_queued() const { return sender().peer().config().max_queued; }
+std::size_t Producer::max_queued() const { return sender()->peer().config().max_queued; }
 
 std::vector<OverdueJob> Producer::overdue() const {
-  return detail::overdue_jobs(sender().peer(), detail::Clock::now());
+  return detail::overdue_jobs(sender()->peer(), detail::Clock::now());
 }
 
-Constant Producer::constant(std::string_view name) const { return sender().peer().constant(name); }
+Constant Producer::constant(std::string_view name) const { return sender()->peer().constant(name); }
 
-ChannelStatus Producer::status() const { return detail::take_snapshot(sender().peer().segment()); }
+ChannelStatus Producer::status() const { return detail::take_snapshot(sender()->peer().segment()); }
 
 }  // namespace baton

@@ -77,6 +77,9 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::uint32
   if (const Status status = ending(time.now); status != Status::ok) {
     return status;
   }
+  if (peer_->waiting().is_leaving()) {
+    return Status::closed;
+  }
   peer_->waiting().poll(time.now);
   auto [lease, obstacle, fence_pending] =
       span == 1 ? allocator_.take_singles(most, stream, time.now)
@@ -92,6 +95,9 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::uint32
   // A slot may have been freed since we looked.
   if (obstacle != Obstacle::freeing && must_collect_first(obstacle, time) && !retry.notified()) {
     return Status::collect_first;
+  }
+  if (peer_->waiting().views_block(time)) {
+    return Status::exhausted;
   }
   return retry.after(fence_pending ? Awaiting::fence : Awaiting::wakeup);
 }
@@ -239,8 +245,13 @@ Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitT
   if (RawLease lease = results_.take(most, stream, time.now); lease.peer() != nullptr) {
     return lease;
   }
-  if (owner_gone || ((closed || !sending_.load()) && outstanding() == 0)) {
+  if (owner_gone || peer_->waiting().is_leaving() ||
+      ((closed || !sending_.load()) && outstanding() == 0)) {
     return Status::closed;
+  }
+  // A job that is outstanding comes back whoever views it.
+  if (outstanding() == 0 && peer_->waiting().views_block(time)) {
+    return Status::exhausted;
   }
   const bool fence = results_.fence_pending() || peer_->fences().pending();
   return retry.after(fence ? Awaiting::fence : Awaiting::wakeup);
@@ -287,8 +298,8 @@ bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout ti
            if (peers.load() >= count) {
              return Status::ok;
            }
-           const Status status = ending(time.now);
-           return status != Status::ok ? status : retry.after(Awaiting::idle);
+           const bool ended = ending(time.now) != Status::ok || peer_->waiting().is_leaving();
+           return ended ? Status::closed : retry.after(Awaiting::idle);
          });
 }
 

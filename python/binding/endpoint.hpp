@@ -1,5 +1,6 @@
 #pragma once
 
+#include <baton/support/clock.hpp>
 #include <baton/support/fail.hpp>
 
 #include "python/binding/leases.hpp"
@@ -11,8 +12,8 @@ using namespace std::chrono_literals;
 
 [[noreturn]] inline void raise_status(Status status, const std::string& channel,
                                       std::size_t viewed) {
-  constexpr std::array by_status{"Error",        "Timeout",  "Closed",  "OwnerLost",
-                                 "CollectFirst", "Finished", "Overdue", "ItemLost"};
+  constexpr std::array by_status{"Error",    "Timeout", "Closed",   "OwnerLost",    "CollectFirst",
+                                 "Finished", "Overdue", "ItemLost", "PoolExhausted"};
   const bool blames_views = status == Status::timed_out && viewed != 0;
   raise(by_status.at(static_cast<std::size_t>(status)),
         support::concat(
@@ -20,44 +21,35 @@ using namespace std::chrono_literals;
             blames_views ? support::concat("; live views hold ", viewed, " of its slots") : ""));
 }
 
-/// A C++ peer that Python may close while another thread waits on it.
+/// A Producer, Channel, Consumer or Subscriber, whose calls wait without the GIL and raise their
+/// statuses.
 template <class Peer>
 class Endpoint {
  public:
-  Endpoint(std::string channel, Peer peer)
-      : name{std::move(channel)}, peer_{std::make_shared<Peer>(std::move(peer))} {}
+  Endpoint(std::string channel, Peer peer) : name{std::move(channel)}, peer_{std::move(peer)} {}
   Endpoint(Endpoint&&) noexcept = default;
   ~Endpoint() { leave(); }
 
-  [[nodiscard]] bool is_open() const { return peer_ != nullptr; }
-  [[nodiscard]] const std::shared_ptr<Peer>& peer() const {
-    if (!peer_) {
-      raise_status(Status::closed, name, 0);
-    }
-    return peer_;
-  }
+  [[nodiscard]] Peer& peer() const { return peer_; }
 
   void leave() {
-    auto peer = std::move(peer_);
     const Unlocked unlocked;
-    peer.reset();
+    peer_.leave();
   }
 
   /// What `take(peer, timeout)` gives. With `lingers`, it may wait even if a job is ready.
   template <class Take>
   auto wait(Seconds seconds, Take take, bool lingers = false) const {
-    const auto own = peer();
     // Handing the GIL over costs more than a job that is ready.
-    auto leased = lingers ? Status::timed_out : take(*own, 0s);
+    auto leased = lingers ? Status::timed_out : take(peer_, 0s);
     const Status status = leased.status();
     if (const Timeout timeout = to_timeout(seconds);
         (status == Status::timed_out || status == Status::collect_first) &&
         (timeout > 0s || lingers)) {
-      leased = wait_unlocked([&] { return take(*own, timeout); },
-                             [&](Timeout waited) {
-                               static_cast<void>(peer());
-                               refuse_if_views_block<decltype(*std::move(leased))>(waited);
-                             });
+      const support::Instant deadline = support::deadline_after(timeout);
+      do {
+        leased = wait_unlocked([&] { return take(peer_, deadline - support::Clock::now()); });
+      } while (leased.status() == Status::exhausted && collect_views_or_raise());
     }
     return leased;
   }
@@ -68,7 +60,7 @@ class Endpoint {
                    bool lingers = false) const {
     auto leased = wait(seconds, take, lingers);
     if (!leased) {
-      raise_status(leased.status(), name, viewed->count());
+      raise_status(leased.status(), name, peer_.viewed());
     }
     return wrap(self, std::move(*leased), batch);
   }
@@ -89,57 +81,40 @@ class Endpoint {
 
   /// A stream that the program's work never holds up.
   [[nodiscard]] Stream own_stream() const {
-    const int device = peer()->device();
+    const int device = peer_.device();
     return device < 0 ? nullptr : side_stream(device);
   }
 
   template <class Leased>
   [[nodiscard]] nb::object wrap(nb::handle self, Leased leased, bool batch,
                                 Streams streams = Streams::current) const {
-    auto tenancy =
-        std::make_shared<Tenancy>(Batch{std::move(leased)}, peer()->device(), viewed, streams);
-    return make_lease(std::make_shared<Handle>(std::move(tenancy), nb::borrow(self)), batch);
+    return make_lease(
+        std::make_shared<Handle>(SharedLease{std::move(leased)}, nb::borrow(self), streams), batch);
   }
 
   [[nodiscard]] Tensor constant(std::string_view label) const {
-    const auto held = std::make_shared<Constant>(peer()->constant(label));
-    return {held, nullptr, held->data(), held->tensor(), peer()->device(), true};
+    const auto held = std::make_shared<Constant>(peer_.constant(label));
+    return {held, nullptr, held->data(), held->tensor(), peer_.device(), true};
   }
 
   std::string name;
-  std::shared_ptr<ViewedSlots> viewed = std::make_shared<ViewedSlots>();
-  std::size_t max_held = limits::slots;
-  Timeout drain_timeout{};
 
  private:
-  /// Raises if no such lease can come until this process drops some of its views.
-  template <class Leased>
-  void refuse_if_views_block(Timeout waited) const {
-    if constexpr (std::is_same_v<Leased, Result> || std::is_same_v<Leased, ResultBatch>) {
-      if (peer()->outstanding() != 0) {
-        return;  // A job comes back whoever views it.
-      }
-    }
-    const auto blocked = [&] {
-      if (viewed->count() == 0 || waited < 1s) {
-        return false;
-      }
-      const ChannelStatus status = peer()->status();
-      // Other consumers' views may hold the rest, and those consumers may be waiting like this one.
-      const SlotCounts& slots = status.slots;
-      return viewed->count() >= std::min(max_held, slots.total) ||
-             (waited > 10s && !status.broadcast && slots.published == slots.total);
-    };
-    if (blocked() && (PyGC_Collect(), blocked())) {
+  /// Views that only garbage refers to go with a collection. Raises if there were none.
+  bool collect_views_or_raise() const {  // NOLINT(modernize-use-nodiscard)
+    const std::size_t viewed = peer_.viewed();
+    PyGC_Collect();
+    if (viewed != 0 && peer_.viewed() >= viewed) {
       raise("PoolExhausted",
             support::concat(
-                "channel \"", name, "\": live views hold ", viewed->count(),
+                "channel \"", name, "\": live views hold ", viewed,
                 " slots, so no more can come; delete arrays made from earlier leases (a loop "
                 "variable keeps the last), copy those that you keep, or raise slots or max_held"));
     }
+    return true;
   }
 
-  std::shared_ptr<Peer> peer_;
+  mutable Peer peer_;
 };
 
 }  // namespace baton::python

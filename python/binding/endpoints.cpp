@@ -34,17 +34,13 @@ void create(Endpoint<Peer>* self, const std::string& name, const nb::kwargs& giv
     const Unlocked unlocked;
     return Peer{name, held.options};
   }();
-  (new (self) Endpoint<Peer>{name, std::move(peer)})->drain_timeout = held.options.drain_timeout;
+  new (self) Endpoint<Peer>{name, std::move(peer)};
 }
 
 template <class Peer>
 std::size_t drain_and_close(const Endpoint<Peer>& self, Seconds seconds) {
-  if (!self.is_open()) {
-    return 0;
-  }
-  const auto peer = self.peer();
-  const Timeout timeout = seconds ? to_timeout(seconds) : self.drain_timeout;
-  return wait_unlocked([&] { return peer->close(timeout); });
+  const Timeout timeout = to_timeout(seconds);
+  return wait_unlocked([&] { return seconds ? self.peer().close(timeout) : self.peer().close(); });
 }
 
 /// What owners and clients have in common.
@@ -53,7 +49,7 @@ void def_closing(nb::class_<Endpoint<Peer>>& type) {
   using Self = Endpoint<Peer>;
   type.def("__init__", create<Peer>, "name"_a, "options"_a)
       .def_ro("name", &Self::name)
-      .def("status", [](const Self& self) { return to_dict(self.peer()->status()); })
+      .def("status", [](const Self& self) { return to_dict(self.peer().status()); })
       .def("close", drain_and_close<Peer>, "drain_timeout"_a = nb::none(),
            "Waits for unfinished jobs, then cancels those still queued and returns their number.")
       .def("_leave", &Self::leave)
@@ -81,16 +77,12 @@ void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
   using Self = Endpoint<Peer>;
   type.def("constant", &Self::constant, "name"_a)
       .def_prop_ro(
-          "device", [](const Self& self) { return self.peer()->device(); },
+          "device", [](const Self& self) { return self.peer().device(); },
           "The CUDA ordinal, or -1 for the host.")
       .def_prop_ro(
-          "viewed", [](const Self& self) { return self.viewed->count(); },
+          "viewed", [](const Self& self) { return self.peer().viewed(); },
           "Slots held back only by live views.")
-      .def("flush",
-           [](const Self& self) {
-             const auto peer = self.peer();
-             wait_unlocked([&] { return peer->flush(); });
-           })
+      .def("flush", [](const Self& self) { wait_unlocked([&] { return self.peer().flush(); }); })
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [next](nb::handle self) {
         try {
@@ -118,7 +110,7 @@ void def_reading(nb::class_<Endpoint<Peer>>& type) {
           },
           "timeout"_a = nb::none())
       .def(
-          "slots", [](const Self& self) { return to_dict(self.peer()->slots()); },
+          "slots", [](const Self& self) { return to_dict(self.peer().slots()); },
           "The channel's slots by state.")
       .def("close", &Self::leave, "Leaves the channel, once its leases and views are gone.")
       .def("__enter__", [](nb::handle self) { return self; })
@@ -128,8 +120,8 @@ void def_reading(nb::class_<Endpoint<Peer>>& type) {
 template <class Call>
 auto waits_for_peers(Call call) {
   return [call](const PyProducer& self, std::size_t count, Seconds timeout) {
-    const auto peer = self.peer();
-    return wait_unlocked([&, limit = to_timeout(timeout)] { return (*peer.*call)(count, limit); });
+    return wait_unlocked(
+        [&, limit = to_timeout(timeout)] { return (self.peer().*call)(count, limit); });
   };
 }
 
@@ -162,9 +154,7 @@ void bind_producer(nb::module_& module) {
              const std::string& gpu, bool notify_systemd, const Path& socket) {
             const ClientOptions options{to_timeout(drain_timeout), Placement{gpu}, notify_systemd,
                                         to_path(socket)};
-            PyProducer client = attach<Producer>(name, options, timeout);
-            client.drain_timeout = options.drain_timeout;
-            return client;
+            return attach<Producer>(name, options, timeout);
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "drain_timeout"_a.none() = 10.0,
           "gpu"_a = "", "notify_systemd"_a = false, "socket"_a = nb::none(),
@@ -189,7 +179,7 @@ void bind_producer(nb::module_& module) {
           "timeout"_a.none())
       .def("_collect_into", collect_into, "results"_a, "timeout"_a)
       .def("_is_queued",
-           [](const PyProducer& self, std::uint64_t tag) { return self.peer()->is_queued(tag); })
+           [](const PyProducer& self, std::uint64_t tag) { return self.peer().is_queued(tag); })
       .def(
           "acquire_batch",
           [](Self self, std::size_t most, Seconds timeout) {
@@ -219,20 +209,20 @@ void bind_producer(nb::module_& module) {
           "lease"_a)
       .def(
           "cancel",
-          [](const PyProducer& self, std::uint64_t tag) { return self.peer()->cancel(tag); },
+          [](const PyProducer& self, std::uint64_t tag) { return self.peer().cancel(tag); },
           "tag"_a)
-      .def("finish", [](const PyProducer& self) { self.peer()->finish(); })
+      .def("finish", [](const PyProducer& self) { self.peer().finish(); })
       .def("wait_for_consumers", waits_for_peers(&Producer::wait_for_consumers), "count"_a = 1,
            "timeout"_a = nb::none())
       .def("wait_for_producers", waits_for_peers(&Producer::wait_for_producers), "count"_a,
            "timeout"_a = nb::none())
-      .def_prop_ro("consumers", [](const PyProducer& self) { return self.peer()->consumers(); })
-      .def_prop_ro("outstanding", [](const PyProducer& self) { return self.peer()->outstanding(); })
+      .def_prop_ro("consumers", [](const PyProducer& self) { return self.peer().consumers(); })
+      .def_prop_ro("outstanding", [](const PyProducer& self) { return self.peer().outstanding(); })
       .def(
           "overdue",
           [](const PyProducer& self) {
             std::vector<std::tuple<std::uint64_t, int, double>> jobs;
-            for (const OverdueJob& job : self.peer()->overdue()) {
+            for (const OverdueJob& job : self.peer().overdue()) {
               jobs.emplace_back(job.tag, job.consumer_pid,
                                 std::chrono::duration<double>{job.age}.count());
             }
@@ -280,7 +270,7 @@ void bind_consumer(nb::module_& module) {
                 self.h, timeout,
                 [&](Consumer& peer, Timeout limit) { return peer.receive(stream, limit); });
             if (!job.is_none()) {
-              handle_of(job).tenancy().requeue_unless_taken(self.p->peer());
+              handle_of(job).on_release = Handle::OnRelease::requeue;
             }
             return job;
           },
@@ -313,8 +303,7 @@ void bind_subscriber(nb::module_& module) {
                                             {gpu, copy},
                                             notify_systemd,
                                             to_path(socket)};
-            (new (self) Self{attach<Subscriber>(name, options, timeout)})->max_held =
-                options.max_held;
+            new (self) Self{attach<Subscriber>(name, options, timeout)};
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "delivery"_a = "every", "group"_a = "",
           "max_held"_a = 0, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
@@ -331,14 +320,14 @@ void bind_subscriber(nb::module_& module) {
 
 }  // namespace
 
-const std::shared_ptr<Producer>& producer_of(nb::handle endpoint) {
+Producer& producer_of(nb::handle endpoint) {
   if (!nb::isinstance<PyProducer>(endpoint)) {
     raise("Misuse", "only slots and results can be submitted");
   }
   return nb::cast<const PyProducer&>(endpoint).peer();
 }
 
-const std::shared_ptr<Consumer>& consumer_of(nb::handle endpoint) {
+Consumer& consumer_of(nb::handle endpoint) {
   if (!nb::isinstance<PyConsumer>(endpoint)) {
     raise("Misuse", "only jobs can be completed");
   }

@@ -1,5 +1,6 @@
 // How a Python lease ends.
 #include "python/binding/leases.hpp"
+#include "python/binding/waiting.hpp"
 
 namespace baton::python {
 
@@ -23,64 +24,78 @@ Handle::~Handle() {
   }
 }
 
-Tenancy& Handle::tenancy() const {
-  if (!tenancy_) {
-    throw Error{ErrorCode::misuse, "the lease has been handed on or released"};
+Tensor Handle::tensor(const void* data, const TensorInfo& info) {
+  SharedLease::Memory& memory = lease_.memory();
+  if (std::exchange(streams_, Streams::current) == Streams::named) {
+    add_stream(memory, 0);
   }
-  return *tenancy_;
+  return {lease_.view(), &memory, data, info, memory.device(), lease_.is<SampleView>()};
 }
 
-Tensor Handle::tensor(const void* data, const TensorInfo& info) const {
-  const bool read_only = std::holds_alternative<SampleBatch>(tenancy().held());
-  return {tenancy_, tenancy_.get(), data, info, tenancy_->device(), read_only};
-}
+Consumer& Handle::consumer() const { return consumer_of(endpoint_); }
 
-Consumer& Handle::consumer() const { return *consumer_of(endpoint_); }
+void Handle::note_current_streams() {
+  SharedLease::Memory& memory = lease_.memory();
+  if (streams_ == Streams::current) {
+    add_current_streams(memory);
+  }
+}
 
 void Handle::submit() {
-  tenancy().add_current_streams();
-  // The endpoint may be closed by another thread while this one waits for room.
-  const auto producer = producer_of(endpoint_);
-  tenancy().submit(*producer, is_viewed());
-  let_go();
+  note_current_streams();
+  const nb::object endpoint = endpoint_;
+  Producer& producer = producer_of(endpoint);
+  if (lease_.is<ResultView>() && producer.max_queued() != 0) {
+    // It may wait for room. Other threads must find the lease ended meanwhile, not half moved.
+    SharedLease waiting = std::move(lease_);
+    const support::ScopeExit put_back{[&] { lease_ = std::move(waiting); }};
+    wait_unlocked([&] { waiting.submit(producer); });
+  } else {
+    lease_.submit(producer);
+  }
+  endpoint_.reset();
 }
 
 void Handle::complete() {
-  tenancy().add_current_streams();
-  tenancy().complete(consumer(), is_viewed());
-  let_go();
+  note_current_streams();
+  lease_.complete(consumer());
+  endpoint_.reset();
 }
 
 void Handle::release() {
-  if (tenancy_) {
-    const nb::error_scope pending;  // A lease may be dropped while an exception unwinds.
-    const support::ScopeExit end{[this] {
-      tenancy_->release(is_viewed());
-      let_go();
-    }};
-    tenancy_->add_current_streams();
+  if (lease_.has_ended()) {
+    return;
   }
+  const nb::error_scope pending;  // A lease may be dropped while an exception unwinds.
+  const support::ScopeExit end{[this] {
+    try {
+      if (on_release != OnRelease::fail) {
+        on_release == OnRelease::complete ? lease_.complete(consumer())
+                                          : lease_.requeue(consumer());
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // After a fault, a fork or a close, or during a capture. It is dropped instead.
+    }
+    lease_.release();
+    endpoint_.reset();
+  }};
+  note_current_streams();
 }
 
 void Handle::exit(nb::handle exception) {
-  if (!tenancy_) {
+  if (lease_.has_ended()) {
     return;
   }
-  if (const auto* jobs = std::get_if<JobBatch>(&tenancy_->held())) {
-    for (std::size_t job = 0; job < jobs->size() && !exception.is_none(); ++job) {
-      (*jobs)[job].fail(describe(exception));
+  if (lease_.is<JobView>()) {
+    for (std::size_t job = 0; job < lease_.size() && !exception.is_none(); ++job) {
+      lease_.slot<JobView>(job).fail(describe(exception));
     }
     complete();
-  } else if (std::holds_alternative<SlotBatch>(tenancy_->held()) && exception.is_none()) {
+  } else if (lease_.is<WriteView>() && !lease_.is<ResultView>() && exception.is_none()) {
     submit();
   } else {
     release();
   }
-}
-
-void Handle::let_go() {
-  tenancy_.reset();
-  endpoint_.reset();
 }
 
 }  // namespace baton::python

@@ -16,7 +16,7 @@ struct Lease {
 
   template <class View = ReadView>
   [[nodiscard]] View view() const {
-    return handle->tenancy().view<View>(position);
+    return handle->lease().slot<View>(position);
   }
 };
 
@@ -29,15 +29,14 @@ struct SlotItem : WritableItem {};
 struct ResultItem : SlotItem {};
 
 nb::object make_item(const Lease& lease) {
-  const Held& held = lease.handle->tenancy().held();
-  if (std::holds_alternative<SlotBatch>(held)) {
-    return nb::cast(SlotItem{{{lease}}});
-  }
-  if (std::holds_alternative<ResultBatch>(held)) {
+  const SharedLease& held = lease.handle->lease();
+  if (held.is<ResultView>()) {
     return nb::cast(ResultItem{{{{lease}}}});
   }
-  return std::holds_alternative<JobBatch>(held) ? nb::cast(JobItem{{{lease}}})
-                                                : nb::cast(SampleItem{{lease}});
+  if (held.is<WriteView>()) {
+    return nb::cast(SlotItem{{{lease}}});
+  }
+  return held.is<JobView>() ? nb::cast(JobItem{{{lease}}}) : nb::cast(SampleItem{{lease}});
 }
 
 Handle& whole_handle(const Lease& lease) {
@@ -73,29 +72,23 @@ Tensor named_tensor(const Item& self, const NamedTensor& named) {
 
 std::vector<Tensor> runs_of(const BatchLease& self) {
   std::vector<Tensor> runs;
-  std::visit(
-      [&](const auto& leased) {
-        if constexpr (requires { leased.runs(); }) {
-          for (const auto& run : leased.runs()) {
-            runs.push_back(self.handle->tensor(run.data, run.tensor));
-          }
-        }
-      },
-      self.handle->tenancy().held());
+  for (const Stacked& run : self.handle->lease().runs()) {
+    runs.push_back(self.handle->tensor(run.data, run.tensor));
+  }
   return runs;
 }
 
 Tensor stack_of(const BatchLease& self) {
-  Tenancy& tenancy = self.handle->tenancy();
-  auto* jobs = std::get_if<JobBatch>(&tenancy.held());
-  if (jobs == nullptr) {
+  SharedLease& lease = self.handle->lease();
+  if (!lease.is<JobView>()) {
     throw Error{ErrorCode::misuse, "only jobs can be stacked; use runs()"};
   }
-  const Stacked stacked = self.handle->consumer().stack(*jobs);
+  const Stacked stacked = lease.stack(self.handle->consumer());
+  const int device = lease.memory().device();
   // A view must be ready on any stream, and the gather is on the lease's first.
-  if (stacked.gathered && tenancy.device() >= 0) {
+  if (stacked.gathered && device >= 0) {
     const Unlocked unlocked;
-    synchronize(tenancy.device(), nullptr);
+    synchronize(device, nullptr);
   }
   return self.handle->tensor(stacked.data, stacked.tensor);
 }
@@ -141,7 +134,8 @@ void bind_item(nb::module_& module) {
       .def_prop_ro("tag", [](const Item& self) { return self.view().tag(); })
       .def_prop_ro("sequence", [](const Item& self) { return self.view().sequence(); })
       .def_prop_ro("capacity", [](const Item& self) { return self.view().capacity(); })
-      .def_prop_ro("device", [](const Item& self) { return self.handle->tenancy().device(); })
+      .def_prop_ro("device",
+                   [](const Item& self) { return self.handle->lease().memory().device(); })
       .def_prop_ro("user_bytes",
                    [](const Item& self) { return to_bytes(self.view().user_bytes()); })
       .def_prop_ro("reply", [](const Item& self) { return to_bytes(self.view().reply()); });
@@ -197,8 +191,14 @@ void bind_job(nb::module_& module) {
           })
       // Unlike after a call, Python runs no signal handler after an assignment.
       .def_prop_rw(
-          "_taken", [](const JobItem& self) { return self.handle->tenancy().taken; },
-          [](const JobItem& self, bool taken) { self.handle->tenancy().taken = taken; });
+          "_taken",
+          [](const JobItem& self) {
+            return self.handle->on_release == Handle::OnRelease::complete;
+          },
+          [](const JobItem& self, bool taken) {
+            self.handle->on_release =
+                taken ? Handle::OnRelease::complete : Handle::OnRelease::requeue;
+          });
 }
 
 void bind_slot(nb::module_& module) {
@@ -252,10 +252,10 @@ void bind_batch(nb::module_& module) {
       module, "Batch", "A lease on several slots, oldest first. Handing it on costs one fence."};
   def_submit(batch);
   def_complete(batch);
-  batch.def("__len__", [](const BatchLease& self) { return self.handle->tenancy().size(); })
+  batch.def("__len__", [](const BatchLease& self) { return self.handle->lease().size(); })
       .def("__getitem__",
            [](const BatchLease& self, std::ptrdiff_t index) {
-             const std::size_t size = self.handle->tenancy().size();
+             const std::size_t size = self.handle->lease().size();
              const std::size_t position = static_cast<std::size_t>(index) + (index < 0 ? size : 0);
              if (position >= size) {
                throw nb::index_error("the batch has no such item");
@@ -267,9 +267,9 @@ void bind_batch(nb::module_& module) {
           [](const BatchLease& self, nb::handle dtype, const Extents& shape,
              const std::optional<Extents>& strides) {
             const TensorInfo info = to_info(dtype, shape, strides);
-            const Tenancy& tenancy = self.handle->tenancy();
-            for (std::size_t position = 0; position < tenancy.size(); ++position) {
-              tenancy.view<SlotView>(position).describe(info);
+            const SharedLease& lease = self.handle->lease();
+            for (std::size_t position = 0; position < lease.size(); ++position) {
+              lease.slot<SlotView>(position).describe(info);
             }
           },
           "dtype"_a, "shape"_a, "strides"_a = nb::none(), "Describes each slot as this one tensor.")
@@ -304,13 +304,13 @@ void bind_leases(nb::module_& module) {
       .def(
           "add_stream",
           [](const Lease& self, std::intptr_t stream) {
-            self.handle->tenancy().add_stream(stream);
+            add_stream(self.handle->lease().memory(), stream);
           },
           "stream"_a, "Makes its fence cover this CUDA stream too, which must outlive it.")
-      .def("_is_viewed", [](const Lease& self) { return self.handle->is_viewed(); })
-      .def("_has_ended", [](const Lease& self) { return self.handle->has_ended(); })
+      .def("_is_viewed", [](const Lease& self) { return self.handle->lease().is_viewed(); })
+      .def("_has_ended", [](const Lease& self) { return self.handle->lease().has_ended(); })
       .def("_keep",
-           [](const Lease& self, std::size_t most) { return self.handle->tenancy().keep(most); })
+           [](const Lease& self, std::size_t most) { return self.handle->lease().keep(most); })
       .def("__enter__", [](nb::handle self) { return self; })
       .def(
           "__exit__",

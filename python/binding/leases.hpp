@@ -1,23 +1,31 @@
 #pragma once
 
+#include <baton/consumer.hpp>
+#include <baton/producer.hpp>
+
 #include "python/binding/tensor.hpp"
 
 namespace baton::python {
 
+/// Which streams a lease's fence covers.
+enum class Streams {
+  current,  ///< The default one, and the frameworks' current ones at each view and at its end.
+  named,    ///< Only those that are added to it, until it is first viewed.
+};
+
 /// A lease as Python holds it: on a batch, or on one slot. The items of a batch share its handle.
 class Handle {
  public:
-  Handle(std::shared_ptr<Tenancy> tenancy, nb::object endpoint)
-      : tenancy_{std::move(tenancy)}, endpoint_{std::move(endpoint)} {}
+  Handle(SharedLease lease, nb::object endpoint, Streams streams)
+      : lease_{std::move(lease)}, endpoint_{std::move(endpoint)}, streams_{streams} {}
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
   ~Handle();
 
-  [[nodiscard]] bool has_ended() const { return !tenancy_; }
-  [[nodiscard]] bool is_viewed() const { return tenancy_.use_count() > 1; }
-  /// Throws once the lease has ended.
-  [[nodiscard]] Tenancy& tenancy() const;
-  [[nodiscard]] Tensor tensor(const void* data, const TensorInfo& info) const;
+  [[nodiscard]] SharedLease& lease() { return lease_; }
+  /// A view of some of its memory, which the program may then use on any stream.
+  [[nodiscard]] Tensor tensor(const void* data, const TensorInfo& info);
+  /// Raises Misuse unless a consumer gave the lease.
   [[nodiscard]] Consumer& consumer() const;
 
   void submit();
@@ -26,11 +34,15 @@ class Handle {
   /// Leaves a `with` block.
   void exit(nb::handle exception);
 
- private:
-  void let_go();
+  /// What releasing does to a job. For Queue, an item that was not taken goes back.
+  enum class OnRelease { fail, requeue, complete } on_release = OnRelease::fail;
 
-  std::shared_ptr<Tenancy> tenancy_;
+ private:
+  void note_current_streams();
+
+  SharedLease lease_;
   nb::object endpoint_;
+  Streams streams_;
 };
 
 /// The Python object for a whole handle: a Batch, or else a Slot, Job, Result or Sample.
@@ -38,8 +50,8 @@ nb::object make_lease(std::shared_ptr<Handle> handle, bool batch);
 /// Throws unless `lease` is a whole batch or single lease.
 Handle& handle_of(nb::handle lease);
 
-// What leases need of the endpoints that gave them. Each throws once its endpoint is closed.
-const std::shared_ptr<Producer>& producer_of(nb::handle endpoint);
-const std::shared_ptr<Consumer>& consumer_of(nb::handle endpoint);
+// The endpoint that gave a lease. Each raises Misuse if it is of another kind.
+Producer& producer_of(nb::handle endpoint);
+Consumer& consumer_of(nb::handle endpoint);
 
 }  // namespace baton::python

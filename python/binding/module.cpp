@@ -1,7 +1,7 @@
 #include <baton/reference.hpp>
 #include <baton/status.hpp>
 
-#include "python/binding/tenancy.hpp"
+#include "python/binding/binding.hpp"
 
 namespace baton::python {
 
@@ -17,7 +17,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     constexpr std::array by_code{"InvalidArgument", "Misuse",  "NameInUse", "Incompatible",
                                  "ChannelFull",     "Timeout", "NoDevice",  "OutOfMemory",
-                                 "CudaError",       "Error"};
+                                 "CudaError",       "Error",   "Closed"};
     PyErr_Format(exception_named(by_code.at(static_cast<std::size_t>(error.code()))).ptr(), "%s",
                  error.what());
   }

@@ -84,7 +84,7 @@ struct Allocating {
 
 Region::Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes)
     : lease_{std::move(lease)},
-      location_{const_cast<std::byte*>(data), lease_->tenancy().device()},
+      location_{const_cast<std::byte*>(data), lease_->lease().memory().device()},
       bytes_{bytes} {}
 
 Region::Region(std::size_t bytes, int device)
@@ -94,7 +94,7 @@ Region::Region(std::size_t bytes, int device)
 
 Location Region::at(std::size_t offset, std::size_t bytes) const {
   if (lease_) {
-    static_cast<void>(lease_->tenancy());
+    static_cast<void>(lease_->lease().memory());
   }
   if (offset > bytes_ || bytes > bytes_ - offset) {
     throw Error{ErrorCode::incompatible, "an item's description does not fit its memory"};
@@ -115,7 +115,6 @@ Tensor Region::view(std::size_t offset, const TensorInfo& info) const {
     wait_until_ready();
     return {stash_, nullptr, data, info, device(), false};
   }
-  lease_->tenancy().follow_current_streams();
   return lease_->tensor(data, info);
 }
 
@@ -129,7 +128,7 @@ void Region::wait_until_ready() const {
 }
 
 void Region::add_stream(Stream stream) const {
-  lease_ ? lease_->tenancy().add_stream(reinterpret_cast<std::intptr_t>(stream))
+  lease_ ? python::add_stream(lease_->lease().memory(), reinterpret_cast<std::intptr_t>(stream))
          : stash_->work().add_stream(stream);
 }
 

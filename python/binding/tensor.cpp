@@ -87,9 +87,9 @@ nb::dict array_interface(const Tensor& self) {
 
 nb::object Tensor::capsule(std::optional<std::intptr_t> stream, bool versioned) const {
   // The data is ready on any stream. The caller's is noted so that its work is waited for.
-  if (tenancy != nullptr && device >= 0 && stream > 1) {
-    tenancy->add_stream(*stream);
-    tenancy->add_current_streams();
+  if (leased != nullptr && device >= 0 && stream > 1) {
+    add_stream(*leased, *stream);
+    add_current_streams(*leased);
   }
   return versioned ? make_capsule<dlpack::Versioned>(*this) : make_capsule<dlpack::Legacy>(*this);
 }
@@ -98,8 +98,8 @@ nb::object Tensor::as_torch() const {
   // torch.from_dlpack would first look for the protocol that this shortcut skips.
   static const nb::handle view_in_torch =
       nb::object{nb::module_::import_("torch._C").attr("_from_dlpack")}.release();
-  if (tenancy != nullptr) {
-    tenancy->add_current_streams();
+  if (leased != nullptr) {
+    add_current_streams(*leased);
   }
   return view_in_torch(capsule(std::nullopt, false));
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "python/binding/tenancy.hpp"
+#include "python/binding/streams.hpp"
 
 namespace baton::python {
 
 /// Memory of a slot or a constant, for a framework to view.
 struct Tensor {
-  std::shared_ptr<const void> owner;  ///< Its Tenancy, its Constant or its Stash.
-  Tenancy* tenancy;                   ///< Null unless it is in a slot.
+  std::shared_ptr<const void> owner;  ///< A view of its lease, its Constant or its Stash.
+  SharedLease::Memory* leased;        ///< Null unless it is in a slot.
   const void* data;
   TensorInfo info;
   int device;  ///< -1 for host memory.

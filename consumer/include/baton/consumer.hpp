@@ -33,14 +33,27 @@ class Reader {
   /// thread that had chosen no device when it attached is left on this one.
   [[nodiscard]] int device() const;
 
-  explicit Reader(std::shared_ptr<detail::Receiver> receiver) : receiver_{std::move(receiver)} {}
+  /// How many of its slots are held back only by the views of a SharedLease. Does not block.
+  [[nodiscard]] std::size_t viewed() const;
+  /// Leaves the channel now, as destruction would. Other threads' waits end with `closed`.
+  /// Afterwards `receive` gives `closed`, and other calls throw it.
+  void leave() noexcept;
+
+  /// For the library's own use.
+  explicit Reader(const std::shared_ptr<detail::Receiver>& receiver);
 
  protected:
   ~Reader() = default;
-  [[nodiscard]] detail::Receiver& receiver() const;
+  [[nodiscard]] std::shared_ptr<detail::Receiver> receiver() const;
+  Maybe<detail::RawLease> take(Stream stream, std::size_t most, Timeout timeout,
+                               Timeout linger = {});
 
  private:
-  std::shared_ptr<detail::Receiver> receiver_;
+  friend SharedLease;
+
+  [[nodiscard]] detail::Endpoint<detail::Receiver>& endpoint() const;
+
+  std::shared_ptr<detail::Endpoint<detail::Receiver>> endpoint_;
 };
 
 /// Takes jobs from a channel and works on them in place.

@@ -9,7 +9,9 @@ namespace baton {
 
 namespace detail {
 class Owner;
-}
+template <class Implementation>
+class Endpoint;
+}  // namespace detail
 
 /// Owns a channel without producing or consuming: producers join it with `Producer::attach`. A
 /// server holds one beside its Consumer. Thread-safe.
@@ -23,6 +25,8 @@ class Channel {
   /// As `Producer::close`, for the jobs of all producers. Destruction closes too.
   std::size_t close();
   std::size_t close(Timeout drain_timeout);
+  /// As `Producer::leave`.
+  void leave() noexcept;
   [[nodiscard]] ChannelStatus status() const;
 
   Channel(Channel&&) noexcept = default;
@@ -30,9 +34,9 @@ class Channel {
   ~Channel() = default;
 
  private:
-  [[nodiscard]] detail::Owner& owner() const;
+  [[nodiscard]] detail::Endpoint<detail::Owner>& endpoint() const;
 
-  std::shared_ptr<detail::Owner> owner_;
+  std::shared_ptr<detail::Endpoint<detail::Owner>> endpoint_;
 };
 
 }  // namespace baton

@@ -78,6 +78,10 @@ class Producer {
   /// Results can still be collected afterwards.
   std::size_t close();
   std::size_t close(Timeout drain_timeout);
+  /// Gives up the channel now, as destruction would. Other threads' waits end with `closed`, and
+  /// the last call to return does the closing. Afterwards calls that give a Status give `closed`,
+  /// and the others throw it.
+  void leave() noexcept;
 
   /// Waits until `count` consumers have begun to receive, and says whether they have.
   bool wait_for_consumers(std::size_t count, Timeout timeout = forever);
@@ -87,6 +91,8 @@ class Producer {
   [[nodiscard]] std::size_t consumers() const;
   /// Jobs submitted and not yet collected; 0 if the channel returns no results.
   [[nodiscard]] std::size_t outstanding() const;
+  /// How many of its slots are held back only by the views of a SharedLease. Does not block.
+  [[nodiscard]] std::size_t viewed() const;
   /// The channel's `max_queued`.
   [[nodiscard]] std::size_t max_queued() const;
   /// The unfinished jobs that are past their deadline.
@@ -97,10 +103,13 @@ class Producer {
   [[nodiscard]] int device() const;
 
  private:
-  explicit Producer(std::shared_ptr<detail::Sender> sender) : sender_{std::move(sender)} {}
-  [[nodiscard]] detail::Sender& sender() const;
+  friend SharedLease;
 
-  std::shared_ptr<detail::Sender> sender_;
+  explicit Producer(const std::shared_ptr<detail::Sender>& sender);
+  [[nodiscard]] detail::Endpoint<detail::Sender>& endpoint() const;
+  [[nodiscard]] std::shared_ptr<detail::Sender> sender() const;
+
+  std::shared_ptr<detail::Endpoint<detail::Sender>> endpoint_;
 };
 
 }  // namespace baton

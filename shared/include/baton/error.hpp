@@ -16,6 +16,7 @@ enum class ErrorCode {
   out_of_memory,
   cuda,    ///< A CUDA call failed.
   system,  ///< A system call failed.
+  closed,  ///< This producer, consumer, subscriber or channel has left.
 };
 
 /// Misuse and faults. The message names the cause and, where there is one, the remedy.

@@ -14,6 +14,7 @@ namespace baton {
 
 class Consumer;
 class Producer;
+class SharedLease;
 
 /// A batch as one tensor of shape [N, ...].
 struct Stacked {
@@ -34,6 +35,9 @@ struct StackedSamples {
 namespace detail {
 
 enum class LeaseKind : std::uint8_t { unsent, job, sample, kept, result, lost_result };
+
+template <class Implementation>
+class Endpoint;
 
 /// The copy behind a gathered batch.
 struct Gathered {
@@ -60,7 +64,7 @@ class RawLease {
 
   /// A second lease on the same slots and streams.
   [[nodiscard]] RawLease twin(LeaseKind kind) const;
-  [[nodiscard]] std::shared_ptr<const void> mapping() const { return peer_; }
+  [[nodiscard]] const std::shared_ptr<Peer>& shared_peer() const noexcept { return peer_; }
 
   void add_stream(Stream stream);
   void replace_stream(Stream old_stream, Stream new_stream);
@@ -98,8 +102,6 @@ class Kept {
   explicit Kept(detail::RawLease lease) : lease_{std::move(lease)} {}
 
   void add_stream(Stream stream) { lease_.add_stream(stream); }
-  /// How many slots of the channel are kept now, by all of its processes together.
-  [[nodiscard]] std::size_t count_in_channel() const;
 
  private:
   detail::RawLease lease_;
@@ -187,7 +189,7 @@ class Batch {
     return {all.begin(), all.end()};
   }
   /// Keeps the pool mapped, even after the batch is handed on.
-  [[nodiscard]] std::shared_ptr<const void> mapping() const { return lease_.mapping(); }
+  [[nodiscard]] std::shared_ptr<const void> mapping() const { return lease_.shared_peer(); }
 
   /// Call before handing the batch on, to go on reading its slots afterwards.
   [[nodiscard]] Kept keep() const { return Kept{lease_.keep()}; }
@@ -200,6 +202,7 @@ class Batch {
  private:
   friend Consumer;
   friend Producer;
+  friend SharedLease;
 
   detail::RawLease lease_;
 };

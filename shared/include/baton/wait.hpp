@@ -24,6 +24,7 @@ enum class Status {
   finished,       ///< Every producer has finished, and no job is left for this consumer.
   overdue,        ///< A job has passed its deadline: see `Producer::overdue`.
   lost,           ///< The next job died with its producer: see `ChannelOptions::ordered`.
+  exhausted,      ///< Nothing can come until this process drops some views: see `SharedLease`.
 };
 
 [[nodiscard]] std::string_view to_string(Status status);

@@ -175,7 +175,3 @@ void RawLease::drop() noexcept {
 }
 
 }  // namespace baton::detail
-
-std::size_t baton::Kept::count_in_channel() const {
-  return lease_.peer() == nullptr ? 0 : detail::count_kept(lease_.peer()->layout());
-}

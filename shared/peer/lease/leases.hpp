@@ -4,6 +4,7 @@
 
 #include "shared/peer/fence/fences.hpp"
 #include "shared/peer/lease/slot_threads.hpp"
+#include "shared/peer/lease/viewed_slots.hpp"
 #include "shared/protocol/keeps.hpp"
 
 namespace baton::detail {
@@ -61,6 +62,7 @@ class Leases {
   bool settle(Instant now, Instant moment);
 
   [[nodiscard]] SlotThreads& threads() { return threads_; }
+  [[nodiscard]] ViewedSlots& viewed() { return viewed_; }
   /// How many slots are leased now.
   [[nodiscard]] std::size_t leased() const { return leased_.load(std::memory_order_relaxed); }
   /// How many are leased, or handed on behind a fence that has not passed.
@@ -90,6 +92,7 @@ class Leases {
   Fences& fences_;
   PeerRecord& record_;
   SlotThreads threads_;
+  ViewedSlots viewed_;
   Keeper keeper_;
   std::atomic<std::size_t> leased_{0};
   RecentDuration hold_time_{forever};

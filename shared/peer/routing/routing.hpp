@@ -29,6 +29,9 @@ class Routing {
   /// Whether this producer may cancel the slot's job for room, and would get the slot by that.
   [[nodiscard]] virtual bool may_drop(std::uint32_t slot) const = 0;
 
+  /// Whether every slot only waits for some peer to stop keeping it.
+  [[nodiscard]] virtual bool all_slots_are_kept() const { return false; }
+
   /// Hands on the slots that a reader is done with, behind `fence`.
   virtual void finish(Slots slots, SlotWord fence) = 0;
   /// Whether the reader's group has had this job or a newer one already, and must skip it.

@@ -53,6 +53,14 @@ class WorkQueue final : public Routing {
     return layout_.marks[slot].origin.load() == peer_.index();
   }
 
+  [[nodiscard]] bool all_slots_are_kept() const override {
+    std::size_t kept = 0;
+    for (const SlotStates::Resting& item : peer_.states().resting({SlotState::published})) {
+      kept += layout_.span_of(item.slot);
+    }
+    return kept == layout_.slots();
+  }
+
   void finish(Slots slots, SlotWord fence) override {
     const auto destination = [&](std::uint32_t slot) {
       const bool goes_on =

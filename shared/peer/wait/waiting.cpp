@@ -35,6 +35,17 @@ bool Waiting::owner_gone(Instant now) {
   return owner_gone_.load(std::memory_order_relaxed);
 }
 
+bool Waiting::views_block(const WaitTime& time, std::size_t enough) const {
+  using namespace std::chrono_literals;
+  // The delays give another thread, or another process, time to drop its views.
+  if (time.waited < 1s) {
+    return false;
+  }
+  const std::size_t viewed = peer_.leases().viewed().count();
+  return viewed != 0 && (viewed >= std::min<std::size_t>(enough, peer_.layout().slots()) ||
+                         (time.waited > 10s && peer_.routing().all_slots_are_kept()));
+}
+
 bool Waiting::flush(Timeout timeout) {
   return Status::ok == wait_for(timeout, [this](const WaitTime& time, Retry& retry) {
            poll(time.now);

@@ -20,6 +20,12 @@ class Waiting {
   [[nodiscard]] bool owner_gone(Instant now);
   /// Waits for the peer's own fences, and says whether they have passed.
   bool flush(Timeout timeout);
+  /// Tells the threads that wait for a slot, a job or a result to give up with `closed`.
+  void note_leaving() { leaving_.store(true); }
+  [[nodiscard]] bool is_leaving() const { return leaving_.load(std::memory_order_relaxed); }
+  /// Whether a wait for a slot or a job is hopeless, because this peer's own views hold back
+  /// `enough` slots, or all that the channel has.
+  [[nodiscard]] bool views_block(const WaitTime& time, std::size_t enough = limits::slots) const;
   [[nodiscard]] bool notifies_systemd() const { return notify_systemd_; }
 
  private:
@@ -27,6 +33,7 @@ class Waiting {
   bool notify_systemd_;
   Ticker owner_check_{std::chrono::milliseconds{5}};
   std::atomic<bool> owner_gone_{false};
+  std::atomic<bool> leaving_{false};
 };
 
 }  // namespace baton::detail

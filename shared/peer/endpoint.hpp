@@ -1,0 +1,73 @@
+#pragma once
+
+#include <baton/support/fail.hpp>
+
+#include "shared/peer/peer.hpp"
+
+namespace baton::detail {
+
+/// What a public Producer, Channel, Consumer or Subscriber holds: its implementation, until it
+/// leaves. Each call shares the implementation while it runs, so one thread may leave while others
+/// wait; the last of them destroys it. Thread-safe.
+template <class Implementation>
+class Endpoint {
+ public:
+  Endpoint(std::shared_ptr<Implementation> implementation, const std::shared_ptr<Peer>& peer)
+      : name_{peer->segment().name()},
+        peer_{peer},
+        shared_{implementation},
+        owned_{std::move(implementation)} {}
+
+  /// The implementation, or null after `leave`. Throws `misuse` in a forked child.
+  [[nodiscard]] std::shared_ptr<Implementation> find() const {
+    if (left_.load(std::memory_order_relaxed)) {
+      return nullptr;
+    }
+    fork_guard_.require_same_process();
+    return shared_.lock();
+  }
+  /// The same, but it throws `closed` after `leave`.
+  [[nodiscard]] std::shared_ptr<Implementation> get() const {
+    auto implementation = find();
+    if (!implementation) {
+      fail(ErrorCode::closed, "channel \"", name_, "\": closed");
+    }
+    return implementation;
+  }
+
+  /// Ends the waits of other threads, and lets go. Does nothing the second time.
+  void leave() noexcept {
+    if (!left_.exchange(true)) {
+      if (const auto peer = peer_.lock()) {
+        peer->waiting().note_leaving();
+      }
+      owned_.reset();
+    }
+  }
+
+  /// The slots that only views hold back. Views keep the peer alive, even after `leave`.
+  [[nodiscard]] std::size_t viewed() const {
+    const auto peer = peer_.lock();
+    return peer ? peer->leases().viewed().count() : 0;
+  }
+
+ private:
+  ForkGuard fork_guard_;
+  std::string name_;
+  std::weak_ptr<Peer> peer_;
+  std::weak_ptr<Implementation> shared_;
+  std::shared_ptr<Implementation> owned_;
+  std::atomic<bool> left_{false};
+};
+
+/// Throws `misuse` if the public object, which is a `what`, was moved from.
+template <class Implementation>
+Endpoint<Implementation>& unless_moved(const std::shared_ptr<Endpoint<Implementation>>& endpoint,
+                                       std::string_view what) {
+  if (!endpoint) {
+    fail(ErrorCode::misuse, "the ", what, " was moved from");
+  }
+  return *endpoint;
+}
+
+}  // namespace baton::detail
