@@ -6,11 +6,9 @@ import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
 ROUND_TRIP = """
 import baton, pathlib
 queue = baton.Queue(device="cpu")
@@ -39,12 +37,11 @@ def run(folder, *command, **variables):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    """A virtual environment with a wheel in it that pip built from the last commit."""
+def environment(wheel, tmp_path_factory):
+    """A virtual environment with only the wheel in it."""
     folder = tmp_path_factory.mktemp("env")
     run(folder, sys.executable, "-m", "venv", ".")
-    run(folder, "bin/pip", "wheel", "-q", f"git+{ROOT.as_uri()}")
-    run(folder, "bin/pip", "install", "-q", *folder.glob("gpu_baton-*.whl"))
+    run(folder, "bin/pip", "install", "-q", wheel)
     return folder
 
 
