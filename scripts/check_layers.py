@@ -1,8 +1,9 @@
-"""Fails on any include that goes against the layers in docs/architecture.md.
+"""Fails on any include or import that goes against the layers in docs/architecture.md.
 
 usage: check_layers.py FILE...   (paths from the repository's root, which is the current folder)
 """
 
+import ast
 import re
 import sys
 from collections.abc import Iterator
@@ -33,6 +34,14 @@ MAY_USE = {
     "examples": [*PUBLIC, *JOB_PUBLIC],
     "python": [*PUBLIC, "python"],
 }
+BASE = ["errors", "_core", "_frameworks", "_lifetime", "_values"]
+MAY_IMPORT = {
+    # Each layer of the Python package may use those before it. The three on top never meet.
+    **{layer: BASE[: position + 1] for position, layer in enumerate(BASE)},
+    **{layer: [*BASE, layer] for layer in ("_queue", "_pool", "_weights")},
+    "ray": [*BASE, "_pool"],
+    "__init__": [*BASE, "_queue", "_pool", "_weights"],
+}
 UNRESTRICTED = ("tests", "bench")
 SYSTEM_HEADER = re.compile(r"(cuda|nvtx|sys/|linux/|unistd|fcntl|poll).*\.h")
 
@@ -44,8 +53,32 @@ def find(header: str, quoted: bool, includer: Path) -> Path | None:
     return found and found.resolve().relative_to(Path.cwd())
 
 
+def imports(file: Path) -> Iterator[tuple[int, list[str]]]:
+    """The line and the parts of the absolute name of everything that a module imports."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = file.parts[1 : -node.level] if node.level else ()
+            module = node.module.split(".") if node.module else []
+            yield from ((node.lineno, [*package, *module, alias.name]) for alias in node.names)
+
+
+def import_faults(file: Path) -> Iterator[str]:
+    layer = file.relative_to("python/baton").parts[0].removesuffix(".py")
+    if layer not in MAY_IMPORT:
+        yield f"{file}: it is in no layer; move it, or add it to {Path(__file__).name}"
+        return
+    for number, name in imports(file):
+        if name[0] == "baton" and ".".join(name[1:2]) not in MAY_IMPORT[layer]:
+            yield f"{file}:{number}: baton.{layer} may not import {'.'.join(name[:2])}"
+
+
 def faults(file: Path) -> Iterator[str]:
     if file.parts[0] in UNRESTRICTED:
+        return
+    if file.suffix == ".py":
+        yield from import_faults(file)
         return
     layer = max((folder for folder in MAY_USE if file.is_relative_to(folder)), key=len, default="")
     if not layer:

@@ -21,7 +21,8 @@ lint() {
   configure_everything
   sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror
   require_python ruff mypy numpy matplotlib
-  sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "$python" scripts/check_layers.py
+  sources '*.cpp' '*.hpp' '*.cu' '*.cuh' 'python/baton/*.py' |
+    xargs "$python" scripts/check_layers.py
   "$python" -m ruff format --check --quiet
   "$python" -m ruff check --quiet
   "$python" -m mypy

@@ -39,7 +39,7 @@ test_cluster() {
 
 test_frameworks() {
   require_python numpy pytest hypothesis torch jax
-  run_pytest tests/python/test_values.py -m 'not gpu' --no-skips
+  run_pytest tests/python/values -m 'not gpu' --no-skips
 }
 
 # build_sanitized SANITIZERS [CMAKE OPTIONS]: builds for the host, and sets $folder.
@@ -54,12 +54,12 @@ test_asan() {
   local folder
   build_sanitized address,undefined -DBATON_PYTHON=ON -DPython_EXECUTABLE="$python"
   BATON_CHAOS_FAULTS=100 run_ctest "$folder" -E gpu -j 2
-  cp "$root"/python/baton/*.py "$folder/python/baton"
+  (cd "$root/python" && find baton -name '*.py' -exec cp --parents -t "$folder/python" {} +)
   # Python is not built with the sanitizer, so it preloads it. It frees little at exit, on purpose.
   LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc BATON_PROGRAMS=$folder/bin \
     run_pytest -m 'not gpu' -o pythonpath="$folder/python tests" tests/python \
-    --ignore tests/python/test_values.py
+    --ignore tests/python/values
 }
 
 test_sanitized() {

@@ -17,8 +17,8 @@ from baton._core import (
     gpus,
     status,
 )
-from baton._pool import Pool
-from baton._queue import Queue
+from baton._pool.pool import Pool
+from baton._queue.queue import Queue
 from baton._weights import SharedWeights, Weights, load, share
 from baton.errors import (
     ChannelFull,

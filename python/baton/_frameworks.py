@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from baton._core import Tensor
 
 HOST = -1
-MOST_DIMENSIONS = 8
+MAX_DIMENSIONS = 8
 DTYPES = frozenset(
     [f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64)]
     + ["float16", "float32", "float64", "complex64", "complex128", "bool"]
@@ -54,7 +54,7 @@ def dtype_name(dtype: Any) -> str:
 
 def has_description(array: Any) -> bool:
     """Whether a slot can describe the array's type and rank."""
-    return dtype_name(array.dtype) in DTYPES and array.ndim <= MOST_DIMENSIONS
+    return dtype_name(array.dtype) in DTYPES and array.ndim <= MAX_DIMENSIONS
 
 
 def _torch_stream_when_started(device: int) -> int:

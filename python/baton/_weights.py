@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from baton import _core
-from baton._carrier import Delivery
-from baton._carrier_ndarray import is_fortran
 from baton._frameworks import HOST, has_description
 from baton._lifetime import ATTACH_SECONDS, finalizer
-from baton._parcel import NOTE_BYTES, Parcel, unpack
+from baton._values.adapter import Delivery
+from baton._values.ndarray_adapters import is_fortran
+from baton._values.payload import NOTE_BYTES, Payload, unpack
 from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 SocketPath = str | os.PathLike[str] | None
@@ -33,14 +33,14 @@ class _Version:
             for key, value in dict(state_dict).items()
         }
         # PyTorch keeps the versions of a model's modules there.
-        self.parcel = Parcel((self.entries, getattr(state_dict, "_metadata", None)), HOST)
+        self.payload = Payload((self.entries, getattr(state_dict, "_metadata", None)), HOST)
 
     def write(self, slot: _core.Slot) -> None:
         """Also names the tensors, for readers that know nothing of Python."""
-        self.parcel.write(slot._region())
-        slot.user_bytes = self.parcel.note
-        arrays = (id(array) for _, array, _, _ in self.parcel.arrays)
-        places = dict(zip(arrays, self.parcel.packing.places(), strict=True))
+        self.payload.write(slot._region())
+        slot.user_bytes = self.payload.note
+        arrays = (id(array) for _, array, _, _ in self.payload.arrays)
+        places = dict(zip(arrays, self.payload.packing.places(), strict=True))
         for key, array in self.entries.items():
             if id(array) in places and has_description(array):
                 start, _, _, offset, strides, _ = places[id(array)]
@@ -61,16 +61,16 @@ def _own_channel(
 ) -> _core.Producer:
     if versions < 1:
         raise InvalidArgument(f"versions must be at least 1, not {versions}")
-    parcel = version.parcel
+    payload = version.payload
     names = sum(len(str(key).encode()) + DESCRIPTION_BYTES_EACH for key in version.entries)
     if device is None:
-        device = max((source[1] for _, _, source, _ in parcel.arrays), default=HOST)
+        device = max((source[1] for _, _, source, _ in payload.arrays), default=HOST)
         device = "cpu" if device == HOST else device
     return _core.Producer(
         name,
         device=device,
         slots=versions,
-        slot_bytes=max(parcel.nbytes, 1),
+        slot_bytes=max(payload.nbytes, 1),
         broadcast=True,
         retain=True,
         when_full="drop_oldest",
@@ -108,10 +108,10 @@ class SharedWeights:
         return self._publish(_Version(state_dict), timeout)
 
     def _publish(self, version: _Version, timeout: float | None) -> int:
-        parcel = version.parcel
-        if parcel.nbytes > self._slot_bytes:
+        payload = version.payload
+        if payload.nbytes > self._slot_bytes:
             raise InvalidArgument(
-                f"this version takes {parcel.nbytes} bytes, and there is room for "
+                f"this version takes {payload.nbytes} bytes, and there is room for "
                 f"{self._slot_bytes}; close the shared weights, and share or serve them anew"
             )
         if self.version and self._versions == 1:

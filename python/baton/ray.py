@@ -15,10 +15,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from baton import _pool
 from baton._frameworks import HOST, parse_device
-from baton._parcel import DEFAULT_SLOT_BYTES
-from baton._pool_future import RemoteTraceback
+from baton._pool.future import RemoteTraceback
+from baton._pool.pool import Pool as LocalPool
+from baton._values.payload import DEFAULT_SLOT_BYTES
 from baton.errors import Error, InvalidArgument, NoDevice, Timeout, WorkerLost
 
 try:
@@ -98,7 +98,7 @@ class _NodePool:
     """The actor. Its calls run on several threads."""
 
     def start(self, options: dict[str, Any]) -> None:
-        self._pool = _pool.Pool(**options)
+        self._pool = LocalPool(**options)
         self._sweeper = _start_sweeper(self._pool._dispatch.producer.name)
         self._pool.submit(int).result()  # Raises if workers cannot start.
 
@@ -261,7 +261,7 @@ class Pool:
         self._seen: set[str] = set()
         self._last_loss: Exception | None = None
         self._is_shut_down = False
-        self._enlist()
+        self._start_new_nodes()
         if not self._seen:
             raise NoDevice('no node of the Ray cluster has a GPU; add one, or ask for device="cpu"')
         self._live_actors()
@@ -279,23 +279,23 @@ class Pool:
         if not callable(fn) or not iterables:
             raise InvalidArgument("map takes a function and at least one iterable")
         if not self._is_shut_down:
-            self._enlist()
+            self._start_new_nodes()
         self._live_actors()
         return _Map(self, cloudpickle.dumps(fn), zip(*iterables, strict=False)).results()
 
     def shutdown(self) -> None:
         """Waits for the jobs that have begun, and ends every node's workers and channel."""
         self._is_shut_down = True
-        self._dismiss(self.nodes, abort=False)
+        self._stop_nodes(self.nodes, abort=False)
 
     def __enter__(self) -> Pool:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self._is_shut_down = True
-        self._dismiss(self.nodes, abort=kind is KeyboardInterrupt)
+        self._stop_nodes(self.nodes, abort=kind is KeyboardInterrupt)
 
-    def _enlist(self) -> None:
+    def _start_new_nodes(self) -> None:
         """Starts a Pool on each node that is new."""
         starts = {}
         for node in ray.nodes():
@@ -314,7 +314,7 @@ class Pool:
             for name, start in starts.items():
                 self._await_start(name, start, deadline)
         except BaseException:
-            self._dismiss([name for name in starts if name in self._actors], abort=True)
+            self._stop_nodes([name for name in starts if name in self._actors], abort=True)
             raise
 
     def _await_start(self, node: str, start: Any, deadline: float) -> None:
@@ -342,7 +342,7 @@ class Pool:
         if actor := self._actors.pop(node, None):
             ray.kill(actor)  # It may only be out of reach.
 
-    def _dismiss(self, nodes: list[str], abort: bool) -> None:
+    def _stop_nodes(self, nodes: list[str], abort: bool) -> None:
         actors = [self._actors.pop(node) for node in nodes]
         if not ray.is_initialized():
             return  # The actors ended with the connection.

@@ -1,4 +1,4 @@
-"""The check of includes that `./dev lint` runs."""
+"""The check of includes and imports that `./dev lint` runs."""
 
 import subprocess
 import sys
@@ -41,8 +41,34 @@ def test_an_include_against_the_layers_is_named(tmp_path, file, include, complai
     for name in (*HEADERS, file):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"#include {include}\n" if name == file else "")
+    assert_complains(tmp_path, file, complaint)
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "complaint"),
+    [
+        ("_pool/new.py", "from baton._values.payload import Payload", ""),
+        ("_values/new.py", "from baton import _core", ""),
+        ("_pool/new.py", "from . import worker", ""),
+        ("_values/new.py", "import queue", ""),
+        ("_values/new.py", "import baton._pool.pool", "may not import baton._pool"),
+        ("_pool/new.py", "from baton import _queue", "may not import baton._queue"),
+        ("_pool/new.py", "from .._queue import link", "may not import baton._queue"),
+        ("_weights.py", "import baton", "may not import baton"),
+        ("__init__.py", "from baton import ray", "may not import baton.ray"),
+        ("_new.py", "import os", "in no layer"),
+    ],
+)
+def test_an_import_against_the_layers_is_named(tmp_path, module, line, complaint):
+    file = Path("python/baton", module)
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(f"{line}\n")
+    assert_complains(tmp_path, file, complaint)
+
+
+def assert_complains(root, file, complaint):
     check = subprocess.run(
-        [sys.executable, CHECK, file], cwd=tmp_path, capture_output=True, text=True, timeout=60
+        [sys.executable, CHECK, file], cwd=root, capture_output=True, text=True, timeout=60
     )
     assert check.returncode == bool(complaint)
     assert complaint in check.stderr

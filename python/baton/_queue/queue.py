@@ -10,21 +10,21 @@ from multiprocessing.util import is_exiting
 from typing import Any, NoReturn
 
 from baton import _core
-from baton._carrier import Delivery
 from baton._lifetime import private_name
-from baton._parcel import (
+from baton._queue.link import link_to
+from baton._values.adapter import Delivery
+from baton._values.payload import (
     DEFAULT_SLOT_BYTES,
     NOTE_BYTES,
-    Blank,
-    Parcel,
-    is_the_values_fault,
+    Payload,
+    ReservedArray,
+    is_permanent_failure,
     require_room,
     unpack,
 )
-from baton._queue_link import link_to
 from baton.errors import Closed, InvalidArgument, ItemLost, Misuse, OwnerLost, QueueClosed
 
-MOST_PROCESSES = 254
+MAX_PROCESSES = 254
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
 
@@ -51,8 +51,8 @@ class Queue:
             results=False,
             ordered=True,
             max_queued=maxsize,
-            max_peers=MOST_PROCESSES,
-            max_producers=MOST_PROCESSES,
+            max_peers=MAX_PROCESSES,
+            max_producers=MAX_PROCESSES,
             slots_per_producer=slots,
             user_bytes=NOTE_BYTES,
             description_bytes=0,
@@ -77,12 +77,12 @@ class Queue:
     def _producer(self) -> _core.Producer:
         if self._closed:
             raise QueueClosed("the queue is closed")
-        return self._link.ends.producer or self._link.own_ends().attach_producer()
+        return self._link.endpoints.producer or self._link.own_endpoints().attach_producer()
 
     def _consumer(self) -> _core.Consumer:
         if self._closed:
             raise QueueClosed("the queue is closed")
-        return self._link.ends.consumer or self._link.own_ends().attach_consumer()
+        return self._link.endpoints.consumer or self._link.own_endpoints().attach_consumer()
 
     def _raise(self, error: Closed | OwnerLost | Misuse) -> NoReturn:
         """Raises what the channel's error means for the queue."""
@@ -127,16 +127,16 @@ class Queue:
             producer = self._producer()
             # The item is looked at only after the wait, during which its arrays could have moved.
             with self._acquire(producer, block, timeout) as slot:
-                self._write(Parcel(obj, producer.device), slot)
+                self._write(Payload(obj, producer.device), slot)
             if is_exiting():
                 producer.flush()
         except (Closed, OwnerLost, Misuse) as error:
             self._raise(error)
 
-    def _write(self, parcel: Parcel, slot: _core.Slot) -> None:
-        parcel.require_room(self.slot_bytes, "the item")
-        parcel.write(slot._region())
-        slot.user_bytes = parcel.note
+    def _write(self, payload: Payload, slot: _core.Slot) -> None:
+        payload.require_room(self.slot_bytes, "the item")
+        payload.write(slot._region())
+        slot.user_bytes = payload.note
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """The oldest item, with ordinary arrays that are ready on the current stream.
@@ -158,7 +158,9 @@ class Queue:
         try:
             return unpack(job.user_bytes, job._region(), delivery)[0]
         except BaseException as error:
-            job._taken = is_the_values_fault(error, unpack, job.user_bytes, job._region(), delivery)
+            job._taken = is_permanent_failure(
+                error, unpack, job.user_bytes, job._region(), delivery
+            )
             raise
 
     def _delivery_for(self, lease: _core.Lease) -> Delivery:
@@ -197,20 +199,20 @@ class Queue:
         """
         try:
             producer = self._producer()
-            blank = Blank(shape, dtype, producer.device)
-            require_room(blank.nbytes, self.slot_bytes, "the item")
+            reserved = ReservedArray(shape, dtype, producer.device)
+            require_room(reserved.nbytes, self.slot_bytes, "the item")
             slot = self._acquire(producer, block, timeout)
         except (Closed, OwnerLost) as error:
             self._raise(error)
         try:
             region = slot._region()
-            out = blank.make(region, self._delivery_for(slot))
+            out = reserved.make(region, self._delivery_for(slot))
             yield out
-            parcel = Parcel(out, region.device)
-            if in_place := parcel.note_in_place(region):
+            payload = Payload(out, region.device)
+            if in_place := payload.note_in_place(region):
                 slot.user_bytes = in_place[0]
             else:
-                self._write(parcel, slot)
+                self._write(payload, slot)
             try:
                 slot.submit()
             except (Closed, Misuse) as error:

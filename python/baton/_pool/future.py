@@ -14,15 +14,15 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from baton import _core
-from baton._carrier import Carrier, Delivery
-from baton._carrier_torch import TORCH
 from baton._frameworks import HOST
-from baton._parcel import is_the_values_fault, unpack
-from baton._pool_reply import Kind
+from baton._pool.reply import Kind
+from baton._values.adapter import Adapter, Delivery
+from baton._values.payload import is_permanent_failure, unpack
+from baton._values.torch_adapter import TORCH
 from baton.errors import OutOfMemory
 
 if TYPE_CHECKING:
-    from baton._pool_dispatch import Dispatch
+    from baton._pool.dispatch import Dispatch
 
 RemoteTraceback: type[Exception] = _RemoteTraceback
 ENDED = (FINISHED, CANCELLED_AND_NOTIFIED)
@@ -40,7 +40,7 @@ def new_stash(nbytes: int, device: int) -> _core.Region:
 
 
 @dataclass(slots=True)
-class Sealed:
+class PackedReply:
     """A reply that has not been unpacked. Its arrays are made on the stream that asks for them."""
 
     kind: int
@@ -66,7 +66,7 @@ class Task(Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _locked_out_since: float | None = None
-    _on_gpu: Sequence[tuple[Carrier, Any, int, int]] = ()
+    _on_gpu: Sequence[tuple[Adapter, Any, int, int]] = ()
     """As in Reader, for the result."""
     _copies: Sequence[_core.Completion] = ()
 
@@ -112,9 +112,9 @@ class Task(Future[Any]):
         if self._state == CANCELLED_AND_NOTIFIED:
             raise CancelledError
         with self._condition:
-            if type(self._result) is Sealed:
+            if type(self._result) is PackedReply:
                 self._result, self._exception = self.open(self._result)
-                self._dispatch.backlog.unopened.pop(self.tag, None)
+                self._dispatch.backlog.still_packed.pop(self.tag, None)
             elif self._on_gpu:
                 self._share_with_current_streams()
         return self._exception
@@ -127,32 +127,32 @@ class Task(Future[Any]):
         finally:
             del self  # The exception's traceback would otherwise keep the future in a cycle.
 
-    def open(self, sealed: Sealed) -> tuple[Any, BaseException | None]:
+    def open(self, packed: PackedReply) -> tuple[Any, BaseException | None]:
         """The job's result and its exception."""
-        arguments = sealed.note, sealed.region, Delivery.COPIES, self._dispatch.device
+        arguments = packed.note, packed.region, Delivery.COPIES, self._dispatch.device
         try:
             # The mode of whichever thread comes first must not stick to the result.
             value, reader = TORCH.outside_inference_mode(unpack, *arguments)
         except BaseException as error:
-            if not is_the_values_fault(error, unpack, *arguments):
+            if not is_permanent_failure(error, unpack, *arguments):
                 raise
             return None, error.with_traceback(None)  # Its frames would hold on to the slot.
         if reader.on_gpu:
             self._on_gpu = reader.on_gpu
             self._copies = [*starmap(_core.Completion, set(map(_DEVICE_AND_STREAM, reader.on_gpu)))]
-        if sealed.kind != Kind.RAISED:
+        if packed.kind != Kind.RAISED:
             return value, None
         raised, text = value
         raised.__cause__ = RemoteTraceback(f'\n"""\n{text}"""')
         return None, raised
 
     def _share_with_current_streams(self) -> None:
-        for carrier, array, device, stream in self._on_gpu:
-            if carrier.current_stream(device) != stream:
+        for adapter, array, device, stream in self._on_gpu:
+            if adapter.current_stream(device) != stream:
                 for copy in self._copies:
                     copy.wait()
                 self._copies = ()
-                carrier.share(array, device)
+                adapter.share(array, device)
 
     def _end(self, state: str, result: Any, error: BaseException | None) -> None:
         self._result, self._exception, self._state = result, error, state
@@ -187,15 +187,15 @@ class Task(Future[Any]):
                 lock.release()
 
     def leave_slot(self) -> bool:
-        """Moves an unopened result into a stash, unless another thread has its lock."""
+        """Moves a result that is still packed into a stash, unless another thread has its lock."""
         lock = self._condition
         try:
             if not lock.acquire(False):
                 return False
-            if type(sealed := self._result) is Sealed:
-                stash = new_stash(sealed.region.nbytes, sealed.region.device)
-                stash.copy_in(sealed.region)
-                sealed.region = stash
+            if type(packed := self._result) is PackedReply:
+                stash = new_stash(packed.region.nbytes, packed.region.device)
+                stash.copy_in(packed.region)
+                packed.region = stash
             return True
         finally:
             if lock._is_owned():

@@ -26,17 +26,17 @@ from typing import Any
 from baton import _core
 from baton._frameworks import HOST
 from baton._lifetime import overflow_file
-from baton._parcel import Parcel
-from baton._pool_backlog import Backlog
-from baton._pool_future import Sealed, Task, new_stash
-from baton._pool_reply import HEADER, Kind
-from baton._pool_worker import ISOLATED
+from baton._pool.backlog import Backlog
+from baton._pool.future import PackedReply, Task, new_stash
+from baton._pool.reply import HEADER, Kind
+from baton._pool.worker import ISOLATED
+from baton._values.payload import Payload
 from baton.errors import Closed, Error, Misuse, WorkerLost
 
 LONGEST_WAIT = 0.02
 SHORTEST_WAIT = 0.0005
 """For what no result announces, such as a copy that has finished."""
-STREAM_OF_JOBS = 4
+MANY_JOBS = 4
 """With more in flight, the submitting thread is busy, and will soon want results."""
 
 
@@ -52,7 +52,7 @@ class Dispatch:
         self.backlog = Backlog(producer, self.tasks, workers, retries)
         self.callbacks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self.callbacks_due: set[int] = set()
-        self.alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.wake_manager: queue.SimpleQueue[None] = queue.SimpleQueue()
         """Wakes the manager."""
         self.refusal: Exception | None = None
         self.is_helped = False
@@ -93,19 +93,19 @@ class Dispatch:
     def _has_room(self) -> bool:
         return self._most_pending is None or len(self.tasks) < self._most_pending
 
-    def submit(self, parcel: Parcel) -> Task:
+    def submit(self, payload: Payload) -> Task:
         task = Task(self, next(self._tags))
         slot = None
         try:
             slot = None if self._waiting else self.producer._acquire_quietly(0)
             if slot is None or self._retries:
                 self._require_own_process()
-                task.call = parcel.note, new_stash(parcel.nbytes, self.device)
-                parcel.write(task.call[1])
+                task.call = payload.note, new_stash(payload.nbytes, self.device)
+                payload.write(task.call[1])
             if slot is not None:
                 slot.tag = task.tag
-                slot.user_bytes = parcel.note
-                parcel.write(slot._region())
+                slot.user_bytes = payload.note
+                payload.write(slot._region())
             with self.lock:
                 self.require_open()
                 if slot is None:
@@ -121,7 +121,7 @@ class Dispatch:
         finally:
             if slot is not None:
                 slot.release()
-        if len(self.tasks) > STREAM_OF_JOBS:
+        if len(self.tasks) > MANY_JOBS:
             self.is_helped = True
         elif slot is None:
             self._help(task.has_ended, 0)
@@ -154,13 +154,13 @@ class Dispatch:
     def wait_for(self, task: Task, timeout: float | None) -> None:
         """Helps until the task has ended. Raises TimeoutError."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        nap = SHORTEST_WAIT
+        pause = SHORTEST_WAIT
         while True:
             left = max(deadline - time.monotonic(), 0)
             if not self._help(task.has_ended, min(left, LONGEST_WAIT)):
                 self._require_progress()
-                task.sleep(min(left, nap))
-                nap = min(2 * nap, LONGEST_WAIT)
+                task.sleep(min(left, pause))
+                pause = min(2 * pause, LONGEST_WAIT)
             if task.has_ended():
                 return
             if not left:
@@ -177,8 +177,8 @@ class Dispatch:
                 self.advance(as_manager=False)
         except (Error, MemoryError):
             return False  # The manager meets it too, and knows which jobs to fail with it.
-        if self._arrived and self.alarm.empty():
-            self.alarm.put(None)
+        if self._arrived and self.wake_manager.empty():
+            self.wake_manager.put(None)
         return collected and not self._arrived
 
     def collect(self, seconds: float, is_over: Callable[[], bool] = bool) -> bool:
@@ -237,11 +237,13 @@ class Dispatch:
             if not as_manager and (kind >= Kind.RAISED or task.is_watched()):
                 return False
             if kind == Kind.IN_FILE:
-                value = Sealed(kind, reply[HEADER.size :], self._read_overflow(result.tag))
+                value = PackedReply(kind, reply[HEADER.size :], self._read_overflow(result.tag))
             else:
-                value = Sealed(kind, reply[HEADER.size :], result._region().part(start, nbytes))
+                value = PackedReply(
+                    kind, reply[HEADER.size :], result._region().part(start, nbytes)
+                )
             if kind == Kind.ON_GPU:
-                self.backlog.unopened[task.tag] = task
+                self.backlog.still_packed[task.tag] = task
             else:
                 value, error = self._open_now(task, value, as_manager)
         elif not as_manager:
@@ -262,9 +264,11 @@ class Dispatch:
         return True
 
     @staticmethod
-    def _open_now(task: Task, sealed: Sealed, as_manager: bool) -> tuple[Any, BaseException | None]:
+    def _open_now(
+        task: Task, packed: PackedReply, as_manager: bool
+    ) -> tuple[Any, BaseException | None]:
         try:
-            return task.open(sealed)
+            return task.open(packed)
         except BaseException as error:
             if not as_manager:
                 raise

@@ -18,11 +18,11 @@ from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
 from baton import _core
-from baton._carrier import Delivery
-from baton._pool_call import run
+from baton._pool.call import run
+from baton._values.adapter import Delivery
 from baton.errors import CudaError, OwnerLost
 
-MOST_EARLY_DEATHS = 3
+MAX_EARLY_DEATHS = 3
 ISOLATED = 1 << 63
 """Set in the tag of a job that must be the only one in flight in its worker."""
 THREADS_VARIABLE = "OMP_NUM_THREADS"
@@ -162,7 +162,7 @@ class Workers:
             self._early_deaths[index] = 0 if started else self._early_deaths[index] + 1
             if not started and process.exitcode >= 0:
                 raise BrokenProcessPool("a worker could not start; its traceback is on stderr")
-            if self._early_deaths[index] == MOST_EARLY_DEATHS:
+            if self._early_deaths[index] == MAX_EARLY_DEATHS:
                 cause = signal.strsignal(-process.exitcode)
                 raise BrokenProcessPool(f"a worker keeps dying as it starts: {cause}")
             self._start(index)

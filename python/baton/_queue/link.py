@@ -14,14 +14,14 @@ from multiprocessing.util import Finalize, is_exiting
 from typing import Any
 
 from baton import _core
-from baton._carrier_ndarray import CUPY
 from baton._lifetime import ATTACH_SECONDS, finalizer, track
+from baton._values.ndarray_adapters import CUPY
 from baton.errors import QueueClosed
 
 POLL_SECONDS = 0.1
 
 
-class Owned:
+class OwnedChannel:
     """A channel that this process made. It ends with this process, or once none can use it."""
 
     def __init__(self, channel: _core.Channel) -> None:
@@ -50,7 +50,7 @@ class Owned:
             time.sleep(POLL_SECONDS)
 
 
-class Ends:
+class Endpoints:
     """A process's seats in the channel, each taken when it is first needed."""
 
     def __init__(self, name: str) -> None:
@@ -83,7 +83,7 @@ class Ends:
         """Waits for this process's copies, without which its last items would be lost."""
         if producer := self.producer:
             producer.flush()
-            CUPY.let_go_of_read_arrays()
+            CUPY.release_read_arrays()
 
     def close(self) -> None:
         try:
@@ -99,7 +99,7 @@ class Ends:
                 consumer.close()
 
 
-class _Inherited:
+class _InheritedDescriptor:
     """A descriptor that a new process got from its parent, and keeps while it unpickles."""
 
     def __init__(self, duplicate: Any) -> None:
@@ -109,21 +109,23 @@ class _Inherited:
         os.close(self._fd)
 
 
-class _HandedDown:
+class _InheritableDescriptor:
     """Becomes that. There is one for each link, as a descriptor can be handed down only once."""
 
     fd = -1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Inherited, (reduction.DupFd(self.fd),)
+        return _InheritedDescriptor, (reduction.DupFd(self.fd),)
 
 
-def _leave(ends: Ends, references: list[_core.Reference], owned: Owned | None) -> None:
+def _leave(
+    endpoints: Endpoints, references: list[_core.Reference], owned: OwnedChannel | None
+) -> None:
     if is_exiting():
-        ends.flush()  # An exit handler may still use the queue.
+        endpoints.flush()  # An exit handler may still use the queue.
         return
     try:
-        ends.close()
+        endpoints.close()
     finally:
         references.clear()
         if owned:
@@ -133,25 +135,25 @@ def _leave(ends: Ends, references: list[_core.Reference], owned: Owned | None) -
 class Link:
     """Shared by a process's Queue objects for one channel, so that its items stay in order."""
 
-    def __init__(self, name: str, owned: Owned | None) -> None:
+    def __init__(self, name: str, owned: OwnedChannel | None) -> None:
         self.name = name
         self.owned = owned
         self.users: weakref.WeakSet[object] = weakref.WeakSet()
         self._references = [_core.Reference(name)]
-        self._handed_down = _HandedDown()
+        self._inheritable = _InheritableDescriptor()
         self._start()
 
     def _start(self) -> None:
-        self.ends = Ends(self.name)
+        self.endpoints = Endpoints(self.name)
         self._finalizer: Finalize | None = None
 
-    def own_ends(self) -> Ends:
+    def own_endpoints(self) -> Endpoints:
         """The ends, for a caller that is about to attach one."""
         # A forked multiprocessing child forgets the finalizers that it had before its target ran.
         if not (self._finalizer and self._finalizer.still_active()):
-            leave = partial(_leave, self.ends, self._references, self.owned)
+            leave = partial(_leave, self.endpoints, self._references, self.owned)
             self._finalizer = finalizer(self, leave, late=True)
-        return self.ends
+        return self.endpoints
 
     def restart_after_fork(self) -> None:
         self.owned = None
@@ -163,8 +165,8 @@ class Link:
         for reference in self._references:
             if get_spawning_popen() is not None and reference.fileno() >= 0:
                 # The kernel then counts the new process, even if it dies as it starts.
-                self._handed_down.fd = reference.fileno()
-                return self._handed_down
+                self._inheritable.fd = reference.fileno()
+                return self._inheritable
             reference.lend()
         return None
 
@@ -179,7 +181,7 @@ class Link:
                 return
             if _links.get(self.name) is self:
                 del _links[self.name]
-        self.own_ends()
+        self.own_endpoints()
         if self._finalizer:
             self._finalizer()
 
@@ -192,8 +194,8 @@ def link_to(name: str, user: object, channel: _core.Channel | None = None) -> Li
     """This process's link to the channel, which it gives as `channel` if it has just made it."""
     with _lock:
         if (link := _links.get(name)) is None:
-            link = _links[name] = Link(name, Owned(channel) if channel else None)
-            link.own_ends()
+            link = _links[name] = Link(name, OwnedChannel(channel) if channel else None)
+            link.own_endpoints()
         link.users.add(user)
         return link
 

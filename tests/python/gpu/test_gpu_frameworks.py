@@ -98,5 +98,5 @@ def test_tensors_of_any_allocator_can_be_sent(torch, allocator):
 @pytest.mark.parametrize("example", ["resnet_workers", "training_loaders"])
 def test_a_real_workload_equals_the_one_process_answer(torch, example):
     pytest.importorskip("torchvision")
-    script = Path(__file__).parents[2] / "examples" / f"{example}.py"
+    script = Path(__file__).parents[3] / "examples" / f"{example}.py"
     assert "the same as in one process" in run_python(script)

@@ -8,8 +8,8 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from baton import _core
-from baton._carrier import Carrier, Described, Place, Reader, Spec
 from baton._frameworks import HOST, dtype_name
+from baton._values.adapter import Adapter, Described, Place, Reader, Spec
 from baton.errors import InvalidArgument
 
 _ON_A_STORAGE = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
@@ -19,7 +19,7 @@ _PACKED = ("quint4x2", "quint2x4")
 _TYPE_OF_SIZE = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
 
 
-class Torch(Carrier):
+class Torch(Adapter):
     name = "torch"
 
     @cached_property

@@ -18,7 +18,7 @@ Place: TypeAlias = tuple[int, int, bool, int, list[int], int]
 """A packed array: its block's offset and size, whether it is alone there, its own offset and
 strides in elements, and the device that it came from."""
 Spec: TypeAlias = tuple[Any, ...]
-"""What else its carrier needs to rebuild it."""
+"""What else its adapter needs to rebuild it."""
 Described: TypeAlias = tuple[Source, Spec, object]
 """Those two, and what keeps its memory alive even if the array is given other memory."""
 
@@ -35,37 +35,52 @@ class Delivery(enum.Enum):
 class Reader:
     """The state of one value's unpacking."""
 
-    __slots__ = ("blocks", "delivery", "here", "home", "on_gpu", "places", "region")
+    __slots__ = (
+        "blocks",
+        "channel_device",
+        "delivery",
+        "on_gpu",
+        "places",
+        "region",
+        "sender_device",
+    )
 
     def __init__(
-        self, region: _core.Region, delivery: Delivery, here: int, home: int, places: list[Place]
+        self,
+        region: _core.Region,
+        delivery: Delivery,
+        channel_device: int,
+        sender_device: int,
+        places: list[Place],
     ) -> None:
         self.region = region
         self.delivery = delivery
-        self.here = here
+        self.channel_device = channel_device
         """The channel's device."""
-        self.home = home
+        self.sender_device = sender_device
         """The same, as the sender numbers it."""
         self.places = places
         self.blocks: dict[int, Any] = {}
         """By offset, the memory that several arrays share."""
-        self.on_gpu: list[tuple[Carrier, Any, int, int]] = []
-        """Each copy that a stream is making: its carrier, array, device and stream."""
+        self.on_gpu: list[tuple[Adapter, Any, int, int]] = []
+        """Each copy that a stream is making: its adapter, array, device and stream."""
 
     def destination(self, came_from: int, any_device: bool) -> tuple[int, bool]:
         """The device for an array, and whether it is a view. `any_device` is for its framework."""
-        here = self.here
-        if self.delivery is Delivery.ALL_VIEWS and (any_device or HOST not in (came_from, here)):
-            return here, True
-        device = here if came_from == self.home != HOST else came_from
-        return device, device == here and self.delivery is not Delivery.COPIES
+        channel_device = self.channel_device
+        if self.delivery is Delivery.ALL_VIEWS and (
+            any_device or HOST not in (came_from, channel_device)
+        ):
+            return channel_device, True
+        device = channel_device if came_from == self.sender_device != HOST else came_from
+        return device, device == channel_device and self.delivery is not Delivery.COPIES
 
     def view(self, place: Place) -> _core.Tensor:
         """The array's block, as bytes."""
         return self.region.view(place[0], "uint8", (place[1],))
 
 
-class Carrier:
+class Adapter:
     """How one framework's arrays get into a region and out of it."""
 
     name: ClassVar[str]

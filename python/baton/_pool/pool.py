@@ -16,16 +16,16 @@ from typing import Any, SupportsIndex
 from baton import _core
 from baton._frameworks import HOST, parse_device
 from baton._lifetime import private_name
-from baton._parcel import DEFAULT_SLOT_BYTES, NOTE_BYTES, Parcel, is_the_values_fault
-from baton._pool_dispatch import Dispatch
-from baton._pool_manager import Manager
-from baton._pool_worker import WorkerSetup
+from baton._pool.dispatch import Dispatch
+from baton._pool.manager import Manager
+from baton._pool.worker import WorkerSetup
+from baton._values.payload import DEFAULT_SLOT_BYTES, NOTE_BYTES, Payload, is_permanent_failure
 from baton.errors import InvalidArgument
 
-USUAL_WORKERS = 4
-MOST_WORKERS = 127
+DEFAULT_WORKERS = 4
+MAX_WORKERS = 127
 """Half a channel's seats, as a dead worker keeps its own for a moment."""
-USUAL_POOL_BYTES = 256 << 20
+DEFAULT_POOL_BYTES = 256 << 20
 _UNSET: Any = object()
 
 
@@ -37,11 +37,11 @@ def _count_workers(workers: int | None, max_workers: int | None, on_host: bool) 
             raise InvalidArgument(f"max_workers must be greater than 0, not {max_workers}")
         workers = max_workers
     if workers is None and on_host:
-        return min(len(os.sched_getaffinity(0)), MOST_WORKERS)
+        return min(len(os.sched_getaffinity(0)), MAX_WORKERS)
     if workers is None or workers is _UNSET:
-        return USUAL_WORKERS
-    if not 1 <= workers <= MOST_WORKERS:
-        raise InvalidArgument(f"workers must be from 1 to {MOST_WORKERS}, not {workers}")
+        return DEFAULT_WORKERS
+    if not 1 <= workers <= MAX_WORKERS:
+        raise InvalidArgument(f"workers must be from 1 to {MAX_WORKERS}, not {workers}")
     return operator.index(workers)
 
 
@@ -97,14 +97,14 @@ class Pool(Executor):
             raise InvalidArgument("a forked worker cannot use CUDA; use 'spawn' or 'forkserver'")
 
         self.slot_bytes = slot_bytes
-        usual = max(2 * workers, min(USUAL_POOL_BYTES // max(slot_bytes, 1), 64))
+        usual = max(2 * workers, min(DEFAULT_POOL_BYTES // max(slot_bytes, 1), 64))
         producer = _core.Producer(
             private_name("pool"),
             device="cpu" if self._device == HOST else self._device,
             # For jobs, for as many results, and for an argument that each worker may keep.
             slots=2 * (max_pending or usual) + workers,
             slot_bytes=slot_bytes,
-            max_peers=2 * MOST_WORKERS,
+            max_peers=2 * MAX_WORKERS,
             user_bytes=NOTE_BYTES,
             description_bytes=0,
             drain_timeout=0,
@@ -132,15 +132,15 @@ class Pool(Executor):
         plain = type(fn) is FunctionType and len(args) == 1 and not kwargs
         call = (args[0], self._device, fn) if plain else ((fn, args, kwargs), self._device, None)
         try:
-            parcel = Parcel(*call)
+            payload = Payload(*call)
         except Exception as error:
-            if not is_the_values_fault(error, Parcel, *call):
+            if not is_permanent_failure(error, Payload, *call):
                 raise
             failed: Future[Any] = Future()
             failed.set_exception(error)
             return failed
-        parcel.require_room(self.slot_bytes, "the call")
-        return self._dispatch.submit(parcel)
+        payload.require_room(self.slot_bytes, "the call")
+        return self._dispatch.submit(payload)
 
     def map(
         self,

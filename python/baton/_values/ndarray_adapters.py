@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from baton import _core
-from baton._carrier import Carrier, Described, Place, Reader, Spec
 from baton._frameworks import HOST, has_description, view_in
+from baton._values.adapter import Adapter, Described, Place, Reader, Spec
 from baton.errors import InvalidArgument
 
 
@@ -19,7 +19,7 @@ def is_fortran(array: Any) -> bool:
     return flags is not None and flags.f_contiguous and not flags.c_contiguous
 
 
-class _Ndarray(Carrier):
+class _Ndarray(Adapter):
     """What NumPy and CuPy have in common."""
 
     def _describe(
@@ -39,10 +39,10 @@ class _Ndarray(Carrier):
             stream,
             False,
         )
-        return source, (self._spell(dtype), shape, "F" if fortran else "C"), None
+        return source, (self._dtype_spec(dtype), shape, "F" if fortran else "C"), None
 
     @staticmethod
-    def _spell(dtype: Any) -> Any:
+    def _dtype_spec(dtype: Any) -> Any:
         return dtype.char if dtype.isbuiltin == 1 else dtype
 
     def describe_new(self, shape: Sequence[int], dtype: Any) -> tuple[int, Spec]:
@@ -52,7 +52,7 @@ class _Ndarray(Carrier):
             raise InvalidArgument(f"{self.name} has no element type {dtype!r}") from error
         if found.hasobject or not found.itemsize:
             raise InvalidArgument(f"elements of type {dtype!r} cannot lie in shared memory")
-        return found.itemsize, (self._spell(found), tuple(shape), "C")
+        return found.itemsize, (self._dtype_spec(found), tuple(shape), "C")
 
 
 class NumPy(_Ndarray):
@@ -86,10 +86,10 @@ class CuPy(_Ndarray):
 
     def protect(self, array: Any, device: int, stream: int) -> None:
         """CuPy's allocator cannot be told of a second stream, so this holds on to the array."""
-        self.let_go_of_read_arrays()
+        self.release_read_arrays()
         self._being_read.append((_core.Completion(device, stream), array))
 
-    def let_go_of_read_arrays(self) -> None:
+    def release_read_arrays(self) -> None:
         with suppress(IndexError):
             while self._being_read[0][0].is_done():
                 if not (oldest := self._being_read.popleft())[0].is_done():
@@ -99,7 +99,7 @@ class CuPy(_Ndarray):
         cupy = self.module
         dtype, shape, order = spec
         device, as_view = reader.destination(place[5], any_device=False)
-        self.let_go_of_read_arrays()
+        self.release_read_arrays()
         with cupy.cuda.Device(device):
             if place[1] and as_view:
                 block = cupy.from_dlpack(reader.view(place))
@@ -112,7 +112,7 @@ class CuPy(_Ndarray):
         return array
 
 
-class Jax(Carrier):
+class Jax(Adapter):
     """Any array but a row-major one on one device goes by JAX's own pickling, through the host."""
 
     name = "jax"

@@ -6,8 +6,8 @@ from collections import deque
 from concurrent.futures._base import FINISHED
 
 from baton import _core
-from baton._pool_future import Task
-from baton._pool_worker import ISOLATED
+from baton._pool.future import Task
+from baton._pool.worker import ISOLATED
 from baton.errors import OutOfMemory
 
 
@@ -18,7 +18,7 @@ class Backlog:
         self, producer: _core.Producer, tasks: dict[int, Task], workers: int, retries: int
     ) -> None:
         self.waiting: deque[Task] = deque()
-        self.unopened: dict[int, Task] = {}
+        self.still_packed: dict[int, Task] = {}
         """The finished jobs whose result still lies in its slot."""
         self._producer = producer
         self._tasks = tasks
@@ -68,14 +68,14 @@ class Backlog:
         return True
 
     def _free_slot(self) -> _core.Slot | None:
-        if (slot := self._producer._acquire_quietly(0)) is None and self.unopened:
+        if (slot := self._producer._acquire_quietly(0)) is None and self.still_packed:
             all_are_busy = self._producer.outstanding >= self._workers
             self.stash_results(keep=self._half_the_slots if all_are_busy else 0)
             slot = self._producer._acquire_quietly(0)
         return slot
 
     def stash_results(self, keep: int) -> None:
-        """Frees the slots of the newest unopened results, which will be wanted last."""
-        for tag, task in list(self.unopened.items())[keep:]:
+        """Frees the slots of the newest packed results, which will be wanted last."""
+        for tag, task in list(self.still_packed.items())[keep:]:
             if task.has_ended() and task.leave_slot():
-                self.unopened.pop(tag, None)
+                self.still_packed.pop(tag, None)

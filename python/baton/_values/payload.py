@@ -1,7 +1,7 @@
 """Packs a Python value for a slot: its arrays go into the slot's memory, and all else into a note.
 
 The value is pickled as usual, except that each array is replaced by its number. A note is the
-marshalled size of the parcel, its channel's device, its arrays' places, and that pickle.
+marshalled size of the payload, its channel's device, its arrays' places, and that pickle.
 """
 
 from __future__ import annotations
@@ -20,19 +20,19 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from baton import _core
-from baton._carrier import Carrier, Delivery, Place, Reader, Source, Spec
-from baton._carrier_ndarray import CUPY, JAX, NUMPY
-from baton._carrier_torch import TORCH
 from baton._frameworks import HOST
+from baton._values.adapter import Adapter, Delivery, Place, Reader, Source, Spec
+from baton._values.ndarray_adapters import CUPY, JAX, NUMPY
+from baton._values.torch_adapter import TORCH
 from baton.errors import InvalidArgument, Misuse
 
 ALIGNMENT = 256
 NOTE_BYTES = 16 << 10
 """Room for a note beside the slot."""
-LONGEST_NOTE = NOTE_BYTES - 64
+MAX_NOTE_BYTES = NOTE_BYTES - 64
 """A longer one goes into the slot. The rest of the room is for the header of a Pool's reply."""
 DEFAULT_SLOT_BYTES = 16 << 20
-CARRIERS = {carrier.name: carrier for carrier in (TORCH, NUMPY, CUPY, JAX)}
+ADAPTERS = {adapter.name: adapter for adapter in (TORCH, NUMPY, CUPY, JAX)}
 
 _READER = pickle.PickleBuffer(bytearray())
 """Stands for the Reader in a pickle. It is left out of band, so anything can take its place."""
@@ -43,7 +43,7 @@ def padded(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def _find_carrier(kind: type) -> Carrier | None:
+def _find_adapter(kind: type) -> Adapter | None:
     """By name, so that no framework is imported. Only PyTorch's subclasses pickle their storage."""
     names = [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
     if {("torch", name) for name in ("Tensor", "TypedStorage", "UntypedStorage")} & {*names}:
@@ -52,15 +52,15 @@ def _find_carrier(kind: type) -> Carrier | None:
     return exact.get(names[0])
 
 
-_carrier_of: Callable[[type], Carrier | None] = lru_cache(maxsize=1024)(_find_carrier)
+_adapter_of: Callable[[type], Adapter | None] = lru_cache(maxsize=1024)(_find_adapter)
 
 
-def _build(reader: Reader, index: int, carrier: str, spec: Spec) -> Any:
-    return CARRIERS[carrier].build(reader, reader.places[index], spec)
+def _build(reader: Reader, index: int, adapter: str, spec: Spec) -> Any:
+    return ADAPTERS[adapter].build(reader, reader.places[index], spec)
 
 
 class _Pickler(pickle.Pickler):
-    arrays: list[tuple[Carrier, Any, Source, object]]
+    arrays: list[tuple[Adapter, Any, Source, object]]
     has_descriptors = False
 
     def reducer_override(self, value: Any) -> Any:
@@ -69,12 +69,12 @@ class _Pickler(pickle.Pickler):
         if (registered := _REGISTERED.get(kind)) and not _is_torch_sharing(registered):
             self.has_descriptors = self.has_descriptors or hasattr(value, "fileno")
             return registered(value)
-        if (carrier := _carrier_of(kind)) is None or kind in copyreg.dispatch_table:
+        if (adapter := _adapter_of(kind)) is None or kind in copyreg.dispatch_table:
             return NotImplemented
-        if (described := carrier.describe(value)) is None:
-            return carrier.reduce(value)
-        self.arrays.append((carrier, value, described[0], described[2]))
-        return _build, (_READER, len(self.arrays) - 1, carrier.name, described[1])
+        if (described := adapter.describe(value)) is None:
+            return adapter.reduce(value)
+        self.arrays.append((adapter, value, described[0], described[2]))
+        return _build, (_READER, len(self.arrays) - 1, adapter.name, described[1])
 
 
 def _is_torch_sharing(reducer: object) -> bool:
@@ -85,7 +85,7 @@ def _stays_in_band(buffer: pickle.PickleBuffer) -> bool:
     return buffer is not _READER
 
 
-class Parcel:
+class Payload:
     """A value that is ready to be written to a channel on `device`."""
 
     __slots__ = (
@@ -101,13 +101,13 @@ class Parcel:
 
     def __init__(self, value: Any, device: int, function: object = None) -> None:
         """With a `function`, what arrives is the call `(function, (value,), {})`."""
-        carrier = _carrier_of(type(value))
+        adapter = _adapter_of(type(value))
         self._body: bytes | tuple[str, Spec, bytes]
         # A lone array needs no pickle, unless its type does.
-        if carrier and (found := carrier.describe(value)) and isinstance(found[1][0], str):
-            self.arrays = [(carrier, value, found[0], found[2])]
+        if adapter and (found := adapter.describe(value)) and isinstance(found[1][0], str):
+            self.arrays = [(adapter, value, found[0], found[2])]
             self.has_descriptors = False
-            self._body = carrier.name, found[1], pickle.dumps(function) if function else b""
+            self._body = adapter.name, found[1], pickle.dumps(function) if function else b""
         else:
             stream = io.BytesIO()
             pickler = _Pickler(stream, 5, buffer_callback=_stays_in_band)
@@ -121,7 +121,7 @@ class Parcel:
         """What it takes of a slot."""
         self.note = marshal.dumps((self.nbytes, device, self.packing.places(), self._body))
         self._long_note = b""
-        if len(self.note) > LONGEST_NOTE:
+        if len(self.note) > MAX_NOTE_BYTES:
             self._long_note = self.note
             self.nbytes = padded(self.nbytes) + len(self.note)
             self.note = marshal.dumps((self.nbytes, len(self._long_note)))
@@ -135,9 +135,9 @@ class Parcel:
     def write(self, region: _core.Region) -> None:
         """Copies the arrays, each on its framework's current stream."""
         self.packing.write(region)
-        for carrier, array, source, _ in self.arrays:
+        for adapter, array, source, _ in self.arrays:
             if source[5] is not None:
-                carrier.protect(array, source[1], source[5])
+                adapter.protect(array, source[1], source[5])
         if size := len(self._long_note):
             region.part(self.nbytes - size, size).write_bytes(self._long_note)
 
@@ -147,7 +147,7 @@ class Parcel:
             return None
         nbytes = max([place[0] + place[1] for place in places], default=0)
         note = marshal.dumps((nbytes, self._device, places, self._body))
-        return (note, nbytes) if len(note) <= LONGEST_NOTE else None
+        return (note, nbytes) if len(note) <= MAX_NOTE_BYTES else None
 
     def forget_arrays(self) -> None:
         """Lets go of the arrays. It can still be written if something else keeps their memory."""
@@ -162,8 +162,8 @@ def require_room(nbytes: int, slot_bytes: int, what: str) -> None:
         )
 
 
-def parcel_bytes(note: bytes) -> int:
-    """What the parcel with this note takes of its slot."""
+def payload_bytes(note: bytes) -> int:
+    """What the payload with this note takes of its slot."""
     return int(marshal.loads(note)[0])
 
 
@@ -177,16 +177,18 @@ def unpack(
     parts = marshal.loads(note)
     if len(parts) == 2:
         parts = marshal.loads(region.part(parts[0] - parts[1], parts[1]).read_bytes())
-    _, home, places, body = parts
-    reader = Reader(region, delivery, region.device if device is None else device, home, places)
+    _, sender_device, places, body = parts
+    reader = Reader(
+        region, delivery, region.device if device is None else device, sender_device, places
+    )
     if type(body) is bytes:
         return pickle.loads(body, buffers=itertools.repeat(reader)), reader
-    carrier, spec, function = body
-    array = CARRIERS[carrier].build(reader, places[0], spec)
+    adapter, spec, function = body
+    array = ADAPTERS[adapter].build(reader, places[0], spec)
     return (pickle.loads(function), (array,), {}) if function else array, reader
 
 
-def is_the_values_fault(
+def is_permanent_failure(
     error: BaseException, load: Callable[..., object], *arguments: object
 ) -> bool:
     """Whether a value whose loading raised `error` can never be loaded here.
@@ -204,7 +206,7 @@ def is_the_values_fault(
     return False
 
 
-class Blank:
+class ReservedArray:
     """A row-major array that is yet to be made in a slot on `device`."""
 
     def __init__(self, shape: int | Sequence[int], dtype: object, device: int) -> None:
@@ -212,18 +214,18 @@ class Blank:
         shape = tuple(map(operator.index, sizes))
         if min(shape, default=0) < 0:
             raise InvalidArgument(f"the shape {shape} has a negative length")
-        self._carrier = _carrier_for(dtype, device)
-        item_bytes, self._spec = self._carrier.describe_new(shape, dtype)
+        self._adapter = _adapter_for(dtype, device)
+        item_bytes, self._spec = self._adapter.describe_new(shape, dtype)
         self.nbytes = item_bytes * math.prod(shape)
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         self._place: Place = 0, self.nbytes, True, 0, strides, device
 
     def make(self, region: _core.Region, delivery: Delivery) -> Any:
         reader = Reader(region, delivery, region.device, region.device, [])
-        return self._carrier.build(reader, self._place, self._spec)
+        return self._adapter.build(reader, self._place, self._spec)
 
 
-def _carrier_for(dtype: object, device: int) -> Carrier:
+def _adapter_for(dtype: object, device: int) -> Adapter:
     if type(dtype).__module__ == "torch":
         return TORCH
     if device == HOST:

@@ -14,12 +14,12 @@ from multiprocessing.util import is_exiting
 from typing import Any
 
 from baton._lifetime import finalizer, remove_overflow_files, track
-from baton._pool_dispatch import LONGEST_WAIT, SHORTEST_WAIT, Dispatch
-from baton._pool_worker import Stage, Workers, WorkerSetup
+from baton._pool.dispatch import LONGEST_WAIT, SHORTEST_WAIT, Dispatch
+from baton._pool.worker import Stage, Workers, WorkerSetup
 from baton.errors import Error
 
 CHECK_SECONDS = 0.02
-STAND_BACK_SECONDS = 0.002
+IDLE_SECONDS = 0.002
 ABORT_SECONDS = 10
 
 _managers: weakref.WeakSet[Manager] = weakref.WeakSet()
@@ -81,7 +81,7 @@ class Manager:
     def _refuse(self, error: Exception) -> None:
         with self._dispatch.lock:
             self._dispatch.refusal = self._dispatch.refusal or error
-        self._dispatch.alarm.put(None)
+        self._dispatch.wake_manager.put(None)
 
     def _refuse_after_shutdown(self) -> None:
         when = "interpreter shutdown" if is_exiting() else "shutdown"
@@ -134,7 +134,7 @@ class Manager:
                 while not self._aborted and (
                     tag in dispatch.tasks or tag in dispatch.callbacks_due
                 ):
-                    time.sleep(STAND_BACK_SECONDS)
+                    time.sleep(IDLE_SECONDS)
         except KeyboardInterrupt:
             self.abort()
             raise
@@ -177,11 +177,11 @@ class Manager:
         check_at = 0.0
         watched = False
         while not self._aborted and (dispatch.tasks or not dispatch.refusal):
-            stands_back = dispatch.is_helped and not watched
+            yields = dispatch.is_helped and not watched
             dispatch.is_helped = False
-            if stands_back or not dispatch.collect(LONGEST_WAIT):
-                self._nap(STAND_BACK_SECONDS)
-            if not stands_back or dispatch.needs_manager():
+            if yields or not dispatch.collect(LONGEST_WAIT):
+                self._sleep(IDLE_SECONDS)
+            if not yields or dispatch.needs_manager():
                 dispatch.collect(0)
                 watched = dispatch.advance(as_manager=True)
             self._cancel_if_asked()
@@ -189,9 +189,9 @@ class Manager:
                 check_at = time.monotonic() + CHECK_SECONDS
                 self.workers.replace_the_ended()
 
-    def _nap(self, seconds: float) -> None:
+    def _sleep(self, seconds: float) -> None:
         with suppress(queue.Empty):
-            self._dispatch.alarm.get(timeout=seconds)
+            self._dispatch.wake_manager.get(timeout=seconds)
 
     def _end(self, cause: Exception) -> None:
         dispatch = self._dispatch
@@ -205,7 +205,7 @@ class Manager:
             # A result that finds no room, or that is being opened, keeps the pool's memory instead.
             with dispatch.lock, suppress(Error):
                 dispatch.backlog.stash_results(keep=0)
-            dispatch.backlog.unopened.clear()
+            dispatch.backlog.still_packed.clear()
             self.workers.join()
         finally:
             with suppress(Error):
