@@ -13,30 +13,42 @@ namespace detail {
 class Receiver;
 }
 
-/// What consumers and subscribers have in common. One leaves its channel when it, its leases and
-/// its constants are gone and its GPU work has finished.
+/// The calls that Consumer and Subscriber have in common. None blocks unless it says so.
+///
+/// A reader leaves its channel when it, its leases and its constants have all been destroyed.
+/// Destroying the last of them blocks, for a limited time, until the reader's GPU work has
+/// finished.
 class Reader {
  public:
+  /// Takes over the other's place in the channel.
   Reader(Reader&&) noexcept = default;
+  /// Leaves the channel as destruction does, and takes over the other's place.
   Reader& operator=(Reader&&) noexcept = default;
 
-  /// Throws if there is no such constant, or once `receive` has seen the channel end.
+  /// Returns the constant of this name. Throws `invalid_argument` if there is none, and `misuse` if
+  /// the channel has ended and its pool has been unmapped.
   [[nodiscard]] Constant constant(std::string_view name) const;
+  /// Returns whether the channel has a constant of this name.
   [[nodiscard]] bool has_constant(std::string_view name) const;
-  /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
+  /// Blocks until the GPU work on every lease that this reader has ended has finished. Returns
+  /// false if the time ran out first.
   bool flush(Timeout timeout = forever);
+  /// Returns a snapshot of the channel.
   [[nodiscard]] ChannelStatus status() const;
-  /// The slots of the whole channel by state: a cheap part of `status`.
+  /// Counts the whole channel's slots by state. It is much cheaper than `status`.
   [[nodiscard]] SlotCounts slots() const;
+  /// Returns the channel's back end, which is never `automatic`.
   [[nodiscard]] Backend backend() const;
-  /// The GPU to work on, as this process numbers it; -1 for a host channel that is not pinned. A
-  /// thread that had chosen no device when it attached is left on this one.
+  /// Returns the GPU to work on, as this process numbers it, or -1 for a host channel that is not
+  /// pinned. If the attaching thread had not chosen a device, this became its current one.
   [[nodiscard]] int device() const;
 
-  /// How many of its slots are held back only by the views of a SharedLease. Does not block.
+  /// Returns how many slots cannot be reused only because views of this reader's SharedLease
+  /// objects are still alive.
   [[nodiscard]] std::size_t viewed() const;
-  /// Leaves the channel now, as destruction would. Other threads' waits end with `closed`.
-  /// Afterwards `receive` gives `closed`, and other calls throw it.
+  /// Leaves the channel now, and may block, as destruction does. Unlike that, it is safe while
+  /// other threads are waiting: their waits return `closed`. Afterwards `receive` returns `closed`,
+  /// and other calls throw it.
   void leave() noexcept;
 
   /// For the library's own use.
@@ -56,43 +68,54 @@ class Reader {
   std::shared_ptr<detail::Endpoint<detail::Receiver>> endpoint_;
 };
 
-/// Takes jobs from a channel and works on them in place.
+/// Takes jobs from a channel, and works on them in place.
 ///
-/// Any thread may make any call at any time, except that moving and destroying need the only
-/// reference. `receive` blocks the host, never a stream: it returns a job when all earlier work on
-/// it has finished on the device. `stream` is the one that will work on the job.
+/// A call does not block unless it says so. `receive` blocks the calling thread, never a stream,
+/// and returns a job only when all earlier GPU work on it has finished. Its `stream` is the one on
+/// which you will work on the job.
+///
+/// Any thread may make any call, but none may be using the object while it is moved or destroyed.
 class Consumer : public Reader {
  public:
-  /// Waits for the channel to appear. Throws `timed_out` if it does not.
+  /// Blocks until the channel exists, and attaches to it. Throws `timed_out` if no owner answers in
+  /// time, `channel_full` if there is no room for another peer, and `incompatible` if this process
+  /// cannot use the channel.
   explicit Consumer(std::string_view name, const ConsumerOptions& options = {},
                     Timeout timeout = forever);
-  /// The same, with the timeout as a value.
+  /// Attaches as the constructor does, but returns `timed_out` instead of throwing it.
   static Maybe<Consumer> attach(std::string_view name, const ConsumerOptions& options,
                                 Timeout timeout);
 
-  /// Waits for a job. Gives `timed_out`, `finished` (once for each end), `lost`, `closed` or
-  /// `owner_lost` otherwise. After the last two the pool is unmapped as soon as no lease or
-  /// constant needs it.
+  /// Blocks until a job is ready, and returns it. Otherwise it returns `timed_out`, `finished`
+  /// (once each time the work ends), `lost`, `exhausted`, `closed` or `owner_lost`. After the last
+  /// two, the pool is unmapped as soon as no lease or constant needs it.
   Maybe<Job> receive(Stream stream, Timeout timeout = forever);
-  /// Waits up to `timeout` for one job, then up to `linger` more for a full batch of `most` (at
-  /// most `limits::batch`), and takes those that are ready.
+  /// Blocks for up to `timeout` for one job, and then for up to `linger` for `most` of them (at
+  /// most `limits::batch`). Returns those that are ready, or a status as `receive` does. Throws
+  /// `invalid_argument` if `most` is 0.
   Maybe<JobBatch> receive_batch(Stream stream, std::size_t most = limits::batch,
                                 Timeout timeout = forever, Timeout linger = Timeout::zero());
-  /// The jobs as one tensor, which is good until they are completed. They must be described alike.
-  /// If it is gathered, that happens on the batch's first stream, and completing writes back
-  /// what was changed in it. Outputs that are written straight to the jobs stay.
+  /// Returns the jobs as one `[N, ...]` tensor, which is valid until they are completed. Throws
+  /// `invalid_argument` unless they are all described alike.
+  ///
+  /// If the slots are not adjacent, they are copied together on the batch's first stream.
+  /// Completing the batch then writes back what you changed in the copy, and keeps what you wrote
+  /// straight to the jobs.
   Stacked stack(JobBatch& jobs);
 
-  /// Passes the job to the next stage or its producer, behind the work now on the lease's streams.
-  /// Does not wait. Throws `misuse` while one of them is being captured into a graph; the lease
-  /// then stays with the caller.
+  /// Passes the job to the next stage or to its producer, which gets it when the work now on the
+  /// lease's streams has finished. It does not wait for that work. Throws `misuse` if one of the
+  /// streams is being captured into a graph; you then still hold the lease.
   void complete(Job&& job);
+  /// Completes every job of the batch, behind one fence. It throws as for one job.
   void complete(JobBatch&& jobs);
-  /// The same, for a consumer that goes on reading the jobs afterwards.
+  /// Completes the jobs as `complete` does, and returns a Kept that lets you go on reading them.
   [[nodiscard]] Kept complete_and_keep(JobBatch&& jobs);
-  /// Returns the jobs to the head of the queue as they are, for any consumer to receive again.
+  /// Returns the jobs to the head of the queue as they are, for any consumer to receive again. It
+  /// throws as `complete` does.
   void requeue(JobBatch&& jobs);
-  /// Returns the job as failed.
+  /// Ends the job as failed, skipping any later stage. Its producer gets the `message`. It throws
+  /// as `complete` does.
   void fail(Job&& job, std::string_view message);
 
  private:

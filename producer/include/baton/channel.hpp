@@ -13,24 +13,33 @@ template <class Implementation>
 class Endpoint;
 }  // namespace detail
 
-/// Owns a channel without producing or consuming: producers join it with `Producer::attach`. A
-/// server holds one beside its Consumer. Thread-safe.
+/// Owns a channel without producing or consuming. Producers join it with `Producer::attach`. A
+/// server holds one beside its Consumer, so that the channel outlives its clients.
+///
+/// Any thread may make any call, but none may be using the object while it is moved or destroyed.
 class Channel {
  public:
-  /// Takes over the name if its last owner died. Throws `name_in_use` if that owner lives.
+  /// Creates the channel and allocates its pool. It behaves and throws as the Producer constructor
+  /// does, and waits for no peer.
   Channel(std::string_view name, const ChannelOptions& options);
 
-  /// Waits until every job has ended. Gives `ok` or `timed_out`.
+  /// Blocks until every job has ended. Returns `ok`, `timed_out` or `closed`.
   Status drain(Timeout timeout);
-  /// As `Producer::close`, for the jobs of all producers. Destruction closes too.
+  /// Closes the channel as `Producer::close` does, blocking for up to the `drain_timeout` option.
+  /// Returns the number of jobs, of any producer, that it cancelled.
   std::size_t close();
+  /// Closes as above, but blocks for up to this `drain_timeout`.
   std::size_t close(Timeout drain_timeout);
-  /// As `Producer::leave`.
+  /// Gives up the channel as `Producer::leave` does, and may block as that does.
   void leave() noexcept;
+  /// Returns a snapshot of the channel. Does not block. Throws `closed` after `leave`.
   [[nodiscard]] ChannelStatus status() const;
 
+  /// Takes over the other's channel. Does not block.
   Channel(Channel&&) noexcept = default;
+  /// Closes this channel as the destructor does, and takes over the other's.
   Channel& operator=(Channel&&) noexcept = default;
+  /// Closes the channel, and so may block for up to the `drain_timeout` option.
   ~Channel() = default;
 
  private:

@@ -14,92 +14,127 @@ namespace detail {
 class Sender;
 }
 
+/// An unfinished job that has passed its deadline.
 struct OverdueJob {
-  std::uint64_t tag = 0;
-  int consumer_pid = 0;  ///< 0 while the job is queued.
-  std::chrono::nanoseconds age{};
+  std::uint64_t tag = 0;           ///< The tag that its producer gave it.
+  int consumer_pid = 0;            ///< The process that holds it, or 0 while it is queued.
+  std::chrono::nanoseconds age{};  ///< The time since it was submitted.
 };
 
-/// Submits jobs to a channel, which it either owns or has joined as a client.
+/// Submits jobs to a channel, which it either owns or has joined as a client, and collects their
+/// results.
 ///
-/// Any thread may make any call at any time, except that moving and destroying need the only
-/// reference. Waiting calls block the host, never a stream: they return a lease when all earlier
-/// work on its slots has finished on the device. `stream` is the one that will work on the lease.
+/// A call does not block unless it says so. One that does blocks the calling thread, never a
+/// stream. It returns a lease only when all earlier GPU work on the lease's slots has finished. Its
+/// `stream` is the one on which you will work on that lease.
+///
+/// Any thread may make any call, but none may be using the object while it is moved or destroyed.
 class Producer {
  public:
-  /// Creates the channel, taking over the name if its last owner died. Throws `name_in_use` if that
-  /// owner lives.
+  /// Creates the channel and allocates its pool, taking over the name if its last owner died.
+  /// Throws `name_in_use` if that owner lives, `invalid_argument` for a bad name or option,
+  /// `no_device` if the GPU is missing, and `out_of_memory` if the pool does not fit.
   Producer(std::string_view name, const ChannelOptions& options);
-  /// Waits for a channel that another owns, and joins it. Its waiting calls can give `owner_lost`.
+  /// Blocks until another process has created the channel, and joins it as a client. Returns the
+  /// producer, or `timed_out`. Throws `channel_full` if there is no room for another producer.
   static Maybe<Producer> attach(std::string_view name, const ClientOptions& options = {},
                                 Timeout timeout = forever);
+  /// Takes over the other's place in the channel.
   Producer(Producer&&) noexcept = default;
+  /// Closes this producer as the destructor does, and takes over the other.
   Producer& operator=(Producer&&) noexcept = default;
-  /// Closes. While an exception unwinds the stack it cancels without draining.
+  /// Closes, and so may block as `close` does. While an exception unwinds the stack, it cancels the
+  /// queued jobs without waiting for them.
   ~Producer() = default;
 
-  /// Waits for a free slot. Gives `timed_out`, `closed` or `collect_first` otherwise.
+  /// Blocks until a slot is free, and returns it for filling. Otherwise it returns `timed_out`,
+  /// `closed`, `owner_lost`, `collect_first` or `exhausted`.
   Maybe<Slot> acquire(Stream stream, Timeout timeout = forever);
-  /// Waits for enough adjacent slots to hold `bytes`, which then travel as one. Others keep off
-  /// those that it waits for, so a large item does not starve.
+  /// Acquires as above, but takes enough adjacent slots to hold `bytes`, which travel as one job.
+  /// The slots that it waits for are reserved, so small jobs cannot starve a large one. Throws
+  /// `invalid_argument` if `bytes` exceeds the memory that this producer may use.
   Maybe<Slot> acquire(Stream stream, std::size_t bytes, Timeout timeout = forever);
-  /// Waits for one free slot, then takes up to `most` (at most `limits::batch`).
+  /// Blocks until one slot is free, and returns up to `most` of them (at most `limits::batch`), or
+  /// a status as `acquire` does. Throws `invalid_argument` if `most` is 0.
   Maybe<SlotBatch> acquire_batch(Stream stream, std::size_t most, Timeout timeout = forever);
 
-  /// Queues the job behind the work now on the lease's streams. Only a result can have to wait, for
-  /// room under `max_queued`. Throws `misuse` once this producer's closing has begun, or while one
-  /// of the streams is being captured into a graph; the lease then stays with the caller. A
-  /// client's job that comes too late for the owner ends as cancelled or, without results, is
-  /// refused likewise.
+  /// Queues the slot as a job, which a consumer gets when the work now on the lease's streams has
+  /// finished. It does not wait for that work.
+  ///
+  /// Throws `misuse` if this producer has finished or begun to close, or if one of the streams is
+  /// being captured into a graph; you then still hold the lease. If the owner has closed the
+  /// channel, a client's job ends as cancelled or, on a channel without results, is refused in the
+  /// same way.
   void submit(Slot&& slot);
+  /// Submits a collected result's slot as a new job, as above. It blocks while the channel has
+  /// `max_queued` jobs. Also throws `misuse` if the job was lost, as it then has no memory.
   void submit(Result&& result);
+  /// Submits each slot as a job, behind one fence. It throws as for one slot.
   void submit(SlotBatch&& slots);
+  /// Submits each result as a new job. It blocks and throws as for one result.
   void submit(ResultBatch&& results);
 
-  /// Waits for a job to end. Gives `timed_out`, `overdue` (once, when jobs have become so), or
-  /// `closed` when the channel is closed and every result has been collected.
+  /// Blocks until a job has ended, and returns its result. Otherwise it returns `timed_out`,
+  /// `owner_lost`, `exhausted`, `overdue` (once, when jobs have passed their deadline), or `closed`
+  /// (when this producer has finished or closed, and every result has been collected). Throws
+  /// `misuse` if the channel has no results.
   Maybe<Result> collect(Stream stream, Timeout timeout = forever);
+  /// Blocks until one job has ended, and returns up to `most` results (at most `limits::batch`).
+  /// Its statuses and errors are those of `collect`, and `invalid_argument` if `most` is 0.
   Maybe<ResultBatch> collect_batch(Stream stream, std::size_t most, Timeout timeout = forever);
 
-  /// Cancels this producer's jobs with this tag that no consumer has begun. Returns their number.
+  /// Cancels this producer's jobs that have this tag and that no consumer has begun. Returns their
+  /// number.
   std::size_t cancel(std::uint64_t tag);
-  /// Whether a job of this producer with this tag is queued, and no consumer has begun it.
+  /// Returns whether a job of this producer with this tag is waiting for its first consumer.
   [[nodiscard]] bool is_queued(std::uint64_t tag) const;
-  /// Says that this producer will submit no more. When all have, consumers get `finished`.
+  /// Declares that this producer will submit no more jobs. When every producer has finished and the
+  /// queue is empty, consumers get `finished`.
   void finish();
 
-  /// Waits until the GPU work behind all that it has handed on has finished. False if it has not.
+  /// Blocks until the GPU work on every lease that this producer has ended has finished. Returns
+  /// false if the time ran out first.
   bool flush(Timeout timeout = forever);
-  /// Waits until its jobs have ended, or an owner's until everyone's have. Gives `ok`,
-  /// `timed_out`, `closed` or `owner_lost`.
+  /// Blocks until this producer's jobs have ended or, for an owner, until all producers' jobs have.
+  /// Returns `ok`, `timed_out`, `closed` or `owner_lost`.
   Status drain(Timeout timeout);
-  /// Refuses new jobs, waits up to `drain_timeout` for the unfinished ones and cancels those still
-  /// queued; returns their number. An owner then dismisses all peers and gives up the name.
-  /// Results can still be collected afterwards.
+  /// Refuses new jobs, blocks for up to the `drain_timeout` option while jobs are unfinished, and
+  /// then cancels those that are still queued. Returns the number that it cancelled. An owner also
+  /// ends the channel for its peers and gives up the name. Results can still be collected
+  /// afterwards.
   std::size_t close();
+  /// Closes as above, but blocks for up to this `drain_timeout`.
   std::size_t close(Timeout drain_timeout);
-  /// Gives up the channel now, as destruction would. Other threads' waits end with `closed`, and
-  /// the last call to return does the closing. Afterwards calls that give a Status give `closed`,
-  /// and the others throw it.
+  /// Gives up the channel now, and may block, as the destructor does. Unlike that, it is safe while
+  /// other threads are waiting: their waits return `closed`, and the last to return does the
+  /// closing. Afterwards, calls that can return a Status return `closed`, `close` returns 0, and
+  /// the others throw `closed`.
   void leave() noexcept;
 
-  /// Waits until `count` consumers have begun to receive, and says whether they have.
+  /// Blocks until `count` consumers or subscribers have begun to receive. Returns false if the time
+  /// runs out or the channel ends first. Throws `invalid_argument` if the channel cannot have that
+  /// many peers.
   bool wait_for_consumers(std::size_t count, Timeout timeout = forever);
-  /// The same for attached producers, this one included.
+  /// Blocks until `count` producers are attached, counting this one. It returns and throws as
+  /// `wait_for_consumers` does.
   bool wait_for_producers(std::size_t count, Timeout timeout = forever);
-  /// The consumers or subscribers that have begun to receive and have not left or died.
+  /// Returns how many consumers or subscribers have begun to receive, and have not left or died.
   [[nodiscard]] std::size_t consumers() const;
-  /// Jobs submitted and not yet collected; 0 if the channel returns no results.
+  /// Returns how many jobs were submitted and not yet collected, or 0 if the channel has no
+  /// results.
   [[nodiscard]] std::size_t outstanding() const;
-  /// How many of its slots are held back only by the views of a SharedLease. Does not block.
+  /// Returns how many slots cannot be reused only because views of this producer's SharedLease
+  /// objects are still alive.
   [[nodiscard]] std::size_t viewed() const;
-  /// The channel's `max_queued`.
+  /// Returns the channel's `max_queued` option.
   [[nodiscard]] std::size_t max_queued() const;
-  /// The unfinished jobs that are past their deadline.
+  /// Returns the unfinished jobs that are past their deadline.
   [[nodiscard]] std::vector<OverdueJob> overdue() const;
+  /// Returns the constant of this name. Throws `invalid_argument` if there is none.
   [[nodiscard]] Constant constant(std::string_view name) const;
+  /// Returns a snapshot of the channel.
   [[nodiscard]] ChannelStatus status() const;
-  /// As `Consumer::device`.
+  /// Returns the GPU to work on, as `Reader::device` does.
   [[nodiscard]] int device() const;
 
  private:

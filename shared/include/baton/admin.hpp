@@ -1,6 +1,7 @@
 /// \file
 /// Calls for launchers and diagnostic tools: checking a host, looking inside a channel, and
-/// clearing up after dead processes. None of them attaches to a channel.
+/// clearing up after dead processes. None of them attaches to a channel, and none waits for another
+/// process unless it says so.
 #pragma once
 
 #include <array>
@@ -22,12 +23,13 @@ void require_valid_name(std::string_view name);
 /// Removes the channel of this name if its owner is dead. Throws `name_in_use` if it lives.
 void require_free_name(std::string_view name);
 
-/// Throws the reason if this kernel cannot tell Baton that a process has died.
+/// Throws an Error with the reason if this kernel cannot tell Baton that a process has died.
 void check_kernel();
-/// Throws the reason if no segment can be created in /dev/shm.
+/// Throws an Error with the reason if no segment can be created in /dev/shm.
 void check_shared_memory();
-/// Throws the reason if this process could not attach to the channel. It maps the pool, so it
-/// starts CUDA for a GPU channel, and it blocks for up to 2 s if the owner is slow to answer.
+/// Throws an Error with the reason if this process could not attach to the channel. It maps the
+/// pool, so it starts CUDA for a GPU channel, and it blocks for up to 2 s if the owner is slow to
+/// answer.
 void check_can_attach(const std::string& name, const std::string& socket = {});
 
 /// Removes what killed processes left in /dev/shm apart from named channels: half-made segments,
@@ -42,37 +44,46 @@ void remove_driver_files(std::int64_t pid);
 /// Removes the channels with this mark whose owners are dead.
 void remove_dead_channels(std::uint64_t mark);
 
-/// A read-only look at the inside of a channel, for teaching and debugging. No call blocks.
+/// Reads the inside of a channel without changing it, for teaching and debugging. No call blocks.
 class Inspector {
  public:
-  /// The start of a CUDA IPC handle. Whoever has a whole one can open the memory.
+  /// The start of a CUDA IPC handle. The rest is left out, as a whole handle opens the memory.
   using HandlePrefix = std::array<unsigned char, 20>;
 
-  /// The last move of one slot.
+  /// The last change of one slot's state.
   struct SlotMove {
-    enum class State { queued, working, done, other } state = State::other;
-    int pid = 0;               ///< The process that made it, or 0 if it was a repair.
+    /// The states that `last_move` tells apart.
+    enum class State {
+      queued,   ///< The job is waiting for a consumer.
+      working,  ///< A consumer holds the job.
+      done,     ///< The job is waiting to be collected.
+      other,    ///< The slot is in any other state.
+    };
+    State state = State::other;  ///< The state that the slot moved to.
+    int pid = 0;  ///< The process that made the change, or 0 if the monitor did in a repair.
     std::optional<int> event;  ///< Which of that process's events the slot waits for, if any.
 
+    /// Returns whether all fields are equal.
     bool operator==(const SlotMove&) const = default;
   };
 
-  /// Throws `invalid_argument` if there is no such channel.
+  /// Opens the channel's segment. Throws `invalid_argument` if there is no such channel.
   explicit Inspector(std::string_view name);
 
-  /// The segment's file.
+  /// Returns the path of the segment's file.
   [[nodiscard]] std::string path() const;
-  /// The size of the segment, without a host channel's pool.
+  /// Returns the size of the segment, not counting a host channel's pool.
   [[nodiscard]] std::size_t control_bytes() const;
-  /// The size of all slots and constants.
+  /// Returns the size of all slots and constants together.
   [[nodiscard]] std::size_t pool_bytes() const;
-  /// How many events each peer records its fences on.
+  /// Returns how many CUDA events each peer has for recording its fences.
   [[nodiscard]] static std::size_t events_per_peer();
-  /// The pool's handle; zeros unless the back end is `cuda_ipc`.
+  /// Returns the start of the pool's handle, or zeros unless the back end is `cuda_ipc`.
   [[nodiscard]] HandlePrefix pool_handle() const;
-  /// The handle of a peer's first event; zeros unless the back end is `cuda_ipc`.
+  /// Returns the start of the handle of a peer's first event, or zeros unless the back end is
+  /// `cuda_ipc`.
   [[nodiscard]] HandlePrefix event_handle(const PeerStatus& peer) const;
-  /// Throws `invalid_argument` if the channel has no such slot.
+  /// Returns the slot's last change of state. Throws `invalid_argument` if there is no such slot.
   [[nodiscard]] SlotMove last_move(std::size_t slot) const;
 
  private:

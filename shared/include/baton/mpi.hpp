@@ -9,6 +9,8 @@
 #include <random>
 #include <string>
 
+/// Helps an MPI job make one channel on each node. A failed MPI call throws `system`, if the
+/// communicator's error handler lets it return.
 namespace baton::mpi {
 
 namespace detail {
@@ -74,9 +76,10 @@ inline std::string fresh_channel_name() {
 
 }  // namespace detail
 
-/// Collective. Runs `step` on each rank. If it throws on any, every rank throws an `Error` with the
-/// message of the lowest that failed, so that none waits for a channel which will never come.
-/// `step` must make no collective call itself.
+/// Runs `step` on each rank. It is collective, so it blocks until every rank has called it. If
+/// `step` throws on any rank, every rank throws an Error with the message of the lowest that
+/// failed, so that none waits for a channel that will never exist. `step` must make no collective
+/// call itself.
 template <class Step>
 void together(MPI_Comm ranks, Step step) {
   const int nobody = detail::size_of(ranks);
@@ -101,11 +104,13 @@ void together(MPI_Comm ranks, Step step) {
 }
 
 /// The ranks that can share a channel with this one. The lowest of them is their leader, so rank 0
-/// of the job leads node 0.
+/// of the job leads node 0. Only the constructor blocks.
 class Node {
  public:
-  /// Collective. Ranks form a node if they share memory and give the same `colour`, which may split
-  /// a host by GPU, or into pretend nodes. Throws on every rank if a colour is negative.
+  /// Groups the ranks of `job` into nodes. It is collective, so it blocks until every rank has
+  /// called it. Ranks form a node if they share memory and give the same `colour`, with which you
+  /// can split a host by GPU, or into several nodes for a test. Throws `invalid_argument` on every
+  /// rank if a colour is negative.
   explicit Node(MPI_Comm job, int colour = 0) {
     using detail::check;
     together(job, [&] {
@@ -130,20 +135,24 @@ class Node {
     detail::broadcast(channel_, 0, ranks());
   }
 
-  /// A name that all of this node's ranks have, and no other node or job. It is not yet a channel.
+  /// Returns a channel name that is the same on all of this node's ranks, and that no other node or
+  /// job has. You create the channel yourself.
   [[nodiscard]] const std::string& channel() const { return channel_; }
 
+  /// Returns the communicator of this node's ranks.
   [[nodiscard]] MPI_Comm ranks() const { return ranks_.handle; }
-  /// This rank's place in `ranks()`.
+  /// Returns this process's rank in `ranks()`.
   [[nodiscard]] int rank() const { return detail::rank_in(ranks()); }
+  /// Returns the number of ranks on this node.
   [[nodiscard]] int size() const { return detail::size_of(ranks()); }
+  /// Returns whether this process is the node's leader.
   [[nodiscard]] bool is_leader() const { return rank() == 0; }
 
-  /// The leader of each node; `MPI_COMM_NULL` on other ranks.
+  /// Returns the communicator of all nodes' leaders, or `MPI_COMM_NULL` on any other rank.
   [[nodiscard]] MPI_Comm leaders() const { return leaders_.handle; }
-  /// The place of this node's leader in `leaders()`.
+  /// Returns the rank of this node's leader in `leaders()`.
   [[nodiscard]] int index() const { return index_; }
-  /// How many nodes the job has.
+  /// Returns the number of nodes in the job.
   [[nodiscard]] int count() const { return count_; }
 
  private:

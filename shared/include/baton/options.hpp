@@ -9,112 +9,137 @@
 
 namespace baton {
 
+/// How jobs are spread over the consumers of a stage.
 enum class Dispatch {
   adaptive,  ///< Light work stays with one consumer, as each switch of the GPU costs time.
-  even,      ///< Consumers take turns and equal shares.
+  even,      ///< Consumers take turns and get equal shares.
 };
 
+/// Returns "adaptive" or "even".
 [[nodiscard]] std::string_view to_string(Dispatch dispatch);
 
+/// What `Producer::acquire` does when the channel is full.
 enum class WhenFull {
-  block,
-  drop_oldest,  ///< `acquire` cancels this producer's oldest job that nobody has begun.
+  block,        ///< It waits for a slot.
+  drop_oldest,  ///< It cancels this producer's oldest job that no consumer has begun.
 };
 
+/// What happens when a subscriber is slower than the producer.
 enum class Delivery {
-  every,   ///< The producer waits for this subscriber.
-  latest,  ///< It gets the newest buffer, and is told how many it missed.
+  every,   ///< The subscriber gets every buffer, and the producer waits for it.
+  latest,  ///< The subscriber gets the newest buffer, and is told how many it missed.
 };
 
+/// Returns "every" or "latest".
 [[nodiscard]] std::string_view to_string(Delivery delivery);
 
+/// A tensor to copy into a new channel's pool, where any peer can read it as a Constant.
 struct ConstantSource {
-  std::string name;
-  TensorInfo tensor;
-  /// Host memory, or device memory whose writes have finished. It is copied into the pool.
+  std::string name;   ///< The name by which peers ask for it.
+  TensorInfo tensor;  ///< Its type, shape and strides.
+  /// Its elements, in host memory or in device memory whose writes have finished.
   const void* data = nullptr;
 };
 
+/// The options for creating a channel. Only `slot_bytes` is required.
 struct ChannelOptions {
-  std::size_t slots = 64;
-  std::size_t slot_bytes = 0;
-  Backend backend = Backend::automatic;
-  int device = 0;  ///< The CUDA ordinal, in the owner's process.
-  Dispatch dispatch = Dispatch::adaptive;
+  std::size_t slots = 64;                  ///< The number of slots in the pool.
+  std::size_t slot_bytes = 0;              ///< The size of each slot.
+  Backend backend = Backend::automatic;    ///< How the pool is shared. `host` needs no GPU.
+  int device = 0;                          ///< The pool's GPU, as the owner's process numbers it.
+  Dispatch dispatch = Dispatch::adaptive;  ///< How jobs are spread over consumers.
 
-  std::size_t stages = 1;  ///< A job passes through a consumer of each, in order.
-  bool results = true;     ///< If false, a finished job's slot is freed without `collect`.
-  /// Each producer collects in the order in which it submitted. Without results, consumers receive
-  /// in that order instead, and get `lost` in the place of a job that died with its producer.
+  /// The number of pipeline stages. A job passes through one consumer of each, in order.
+  std::size_t stages = 1;
+  /// Whether jobs return to their producer. If false, a finished job's slot is freed without
+  /// `collect`.
+  bool results = true;
+  /// Whether each producer collects in the order in which it submitted. Without results, consumers
+  /// receive in that order instead, and get `lost` in the place of a job that died with its
+  /// producer.
   bool ordered = false;
-  bool broadcast = false;  ///< Every subscription reads every buffer. There are no results.
-  bool retain = false;     ///< A broadcast keeps its last buffer for those who join later.
-  /// The channel also counts as full with this many jobs queued or being written; 0 for no limit.
+  /// Whether every subscription reads every buffer. There are then no results.
+  bool broadcast = false;
+  /// Whether a broadcast keeps its newest buffer for subscribers that join later.
+  bool retain = false;
+  /// The most jobs that may be queued or being written at once, or 0 for no limit.
   std::size_t max_queued = 0;
-  WhenFull when_full = WhenFull::block;
+  WhenFull when_full = WhenFull::block;  ///< What `acquire` does when the channel is full.
 
-  /// Attached at once, the owner included. 0 means 1 if a Producer owns the channel, or else 64.
+  /// The most producers attached at once, counting an owner that produces. 0 means 1 if a Producer
+  /// owns the channel, and 64 if a Channel does.
   std::size_t max_producers = 0;
-  /// Consumers hear of the end only when this many producers have finished, left or died.
+  /// Consumers get `finished` only when this many producers have finished, left or died.
   std::size_t expected_producers = 1;
-  /// The most that one producer uses. 0 means an equal share, with one kept for a newcomer.
+  /// The most slots that one producer may use. 0 means an equal share, with room kept for a
+  /// producer that joins later.
   std::size_t slots_per_producer = 0;
-  std::size_t max_peers = 128;  ///< Attached at once, apart from the owner.
+  std::size_t max_peers = 128;  ///< The most peers attached at once, not counting the owner.
 
-  std::size_t user_bytes = 128;  ///< Room in each job for user bytes, and as much for a reply.
-  std::size_t description_bytes = 512;  ///< Room in each slot for describing named tensors.
-  std::vector<ConstantSource> constants = {};
+  /// The room in each job for your own metadata. There is as much again for a reply.
+  std::size_t user_bytes = 128;
+  std::size_t description_bytes = 512;  ///< The room in each slot for describing named tensors.
+  std::vector<ConstantSource> constants = {};  ///< Tensors to copy into the pool at the start.
 
-  Timeout job_deadline = forever;  ///< Each job's, unless it sets its own.
-  Timeout job_expiry = forever;    ///< Likewise.
-  Timeout drain_timeout =
-      std::chrono::seconds{10};  ///< How long closing waits for unfinished jobs.
-  bool notify_systemd = false;   ///< Report readiness, and feed the watchdog from waiting calls.
+  /// A job that is unfinished this long after `submit` is overdue, unless it sets its own deadline.
+  Timeout job_deadline = forever;
+  /// A job that is still queued this long after `submit` is cancelled, unless it sets its own
+  /// expiry.
+  Timeout job_expiry = forever;
+  /// How long closing waits for unfinished jobs.
+  Timeout drain_timeout = std::chrono::seconds{10};
+  /// Whether to report readiness to systemd, and feed its watchdog from calls that wait.
+  bool notify_systemd = false;
 
-  /// The path of a Unix socket through which peers attach, from any container. Not for `cuda_ipc`.
-  /// `cuda_vmm` always has one: by default, beside its segment in /dev/shm.
+  /// The path of a Unix socket through which peers can attach from any container. `cuda_ipc` cannot
+  /// have one. `cuda_vmm` always has one, by default beside its segment in /dev/shm.
   std::string socket = {};
-  /// A group, by name or number, whose members may attach too. It needs a socket.
+  /// A group of users, by name or number, who may also attach through the socket.
   std::string socket_group = {};
 };
 
-/// The GPU on which a peer works. Its default is spelt `Placement()`, as g++ 12 warns of `{}`.
+/// The GPU on which a peer works. Write the default as `Placement()`, as g++ 12 warns about `{}`.
 struct Placement {
   /// A UUID from `list_gpus`; empty for the pool's own GPU. Another GPU reaches the pool by peer
   /// access. On a host channel, naming a GPU pins the pool so that kernels can use it.
   std::string gpu = {};
-  /// Work on a copy, made as each job is received and written back as it is completed: for a GPU
-  /// without peer access. It takes as much memory there as the pool. Not for producers.
+  /// Whether to work on a copy, for a GPU without peer access. Each job is copied as it is
+  /// received, and written back as it is completed. This takes as much memory on that GPU as the
+  /// pool does. A producer cannot use it.
   bool copy = false;
 };
 
+/// The options for attaching a Consumer.
 struct ConsumerOptions {
   /// The most jobs held at once, counting completed ones whose GPU work is still running.
   std::size_t max_held = limits::slots;
-  std::size_t stage = 0;
-  Placement placement = Placement();
-  bool notify_systemd = false;
+  std::size_t stage = 0;              ///< The pipeline stage to work in, counting from 0.
+  Placement placement = Placement();  ///< The GPU to work on.
+  bool notify_systemd = false;        ///< Whether to report to systemd, as in ChannelOptions.
   /// The owner's socket. Only a peer with another user or another /dev/shm has to name it.
   std::string socket = {};
 };
 
+/// The options for attaching a Subscriber.
 struct SubscriberOptions {
-  Delivery delivery = Delivery::every;
-  /// Subscribers that name the same group share its buffers among them. Empty for a group of one.
+  Delivery delivery = Delivery::every;  ///< Whether it reads every buffer or the newest.
+  /// Subscribers that name the same group divide the buffers among them. Empty means no group.
   std::string group = {};
-  /// As for a consumer. 0 means no limit for `every`, and 1 for `latest`, which reserves them.
+  /// The most buffers held at once. 0 means no limit with `every`, and 1 with `latest`, which
+  /// reserves that many slots.
   std::size_t max_held = 0;
-  Placement placement = Placement();
-  bool notify_systemd = false;
-  std::string socket = {};  ///< As for a consumer.
+  Placement placement = Placement();  ///< The GPU to work on.
+  bool notify_systemd = false;        ///< Whether to report to systemd, as in ChannelOptions.
+  std::string socket = {};            ///< The owner's socket, as in ConsumerOptions.
 };
 
-/// For a producer that joins a channel which another owns.
+/// The options for `Producer::attach`, which joins a channel that another process owns.
 struct ClientOptions {
+  /// How long closing waits for this client's unfinished jobs.
   Timeout drain_timeout = std::chrono::seconds{10};
-  Placement placement = Placement();
-  bool notify_systemd = false;
-  std::string socket = {};  ///< As for a consumer.
+  Placement placement = Placement();  ///< The GPU to work on.
+  bool notify_systemd = false;        ///< Whether to report to systemd, as in ChannelOptions.
+  std::string socket = {};            ///< The owner's socket, as in ConsumerOptions.
 };
 
 }  // namespace baton

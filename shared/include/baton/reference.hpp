@@ -5,19 +5,21 @@
 
 namespace baton {
 
-/// Says that this process may yet use a channel, so that an owner can keep the channel open for
-/// just as long as anyone may. It takes no peer and starts no CUDA. It ends with its process,
-/// however that dies, and a forked child inherits a copy. Thread-safe.
+/// Records that this process may still use a channel, so that the owner can keep the channel open
+/// for just as long as anyone needs it. It does not attach as a peer or start CUDA. It ends with
+/// its process, however that dies, and a forked child inherits a copy. It is thread-safe, and no
+/// call blocks.
 class Reference {
  public:
-  /// Refers to nothing if there is no such channel.
+  /// Refers to the channel of this name, or to nothing if there is none.
   explicit Reference(std::string_view name);
 
-  /// Any process that inherits this descriptor counts too; -1 if it refers to nothing.
+  /// Returns a file descriptor that counts as a reference in any process that inherits it, or -1 if
+  /// this refers to nothing.
   [[nodiscard]] int descriptor() const;
-  /// Counts one more reference, for a process that has yet to make its own.
+  /// Counts one more reference, on behalf of a process that has yet to make its own.
   void lend() const;
-  /// That process calls this once it has.
+  /// Removes one reference that `lend` counted. That process calls this once it has made its own.
   void redeem() const;
 
  private:
@@ -25,7 +27,7 @@ class Reference {
   std::shared_ptr<Parts> parts_;
 };
 
-/// Whether a Reference to the channel lives in any process, or is lent.
+/// Returns whether any process has a Reference to the channel, or one is lent. Does not block.
 [[nodiscard]] bool is_referenced(std::string_view name);
 
 }  // namespace baton

@@ -12,28 +12,32 @@
 
 namespace baton {
 
-/// The addresses of a batch, for one kernel launch. Pass it by value, as a
-/// `const __grid_constant__` parameter: it needs no allocation and no copy to the device.
+/// The addresses of a batch's slots, for one kernel launch. Pass it by value, as a
+/// `const __grid_constant__` parameter, so that it needs no allocation and no copy to the device.
 struct SlotTable {
-  char* pool;
-  std::size_t stride;
-  std::uint32_t count;
+  char* pool;           ///< The address of the pool's first slot.
+  std::size_t stride;   ///< The distance between adjacent slots, in bytes.
+  std::uint32_t count;  ///< The number of slots in the batch.
+  /// The index in the pool of each of the batch's slots.
   std::uint16_t slots[limits::batch];  // NOLINT(*-avoid-c-arrays): std::array is host-only
 
+  /// Returns the memory of the slot at position `job`, which is not checked against `count`.
   template <class T = void>
   [[nodiscard]] BATON_HOST_DEVICE T* data(std::size_t job) const {
     return static_cast<T*>(static_cast<void*>(pool + slots[job] * stride));
   }
 };
 
-/// The same for a batch of samples, which can only be read. A SlotTable converts to it.
+/// A SlotTable for a batch of samples, whose memory can only be read.
 struct SampleTable : private SlotTable {
+  /// Makes a read-only table of the same slots.
   BATON_HOST_DEVICE SampleTable(const SlotTable& table) : SlotTable{table} {}
 
   using SlotTable::count;
   using SlotTable::slots;
   using SlotTable::stride;
 
+  /// Returns the memory of the slot at position `sample`, which is not checked against `count`.
   template <class T = void>
   [[nodiscard]] BATON_HOST_DEVICE const T* data(std::size_t sample) const {
     return SlotTable::data<const T>(sample);

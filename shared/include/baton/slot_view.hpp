@@ -21,49 +21,64 @@ struct SlotAddress {
 };
 }  // namespace detail
 
+/// How a job ended. Every job ends with exactly one outcome.
 enum class Outcome : std::uint8_t {
-  done,
-  failed,     ///< The consumer said so, or dropped the job.
-  lost,       ///< The consumer died or faulted. The result has no memory.
-  cancelled,  ///< Dropped, expired or withdrawn while it was queued, or the channel closed.
+  done,       ///< The last stage completed it, and its GPU work has finished.
+  failed,     ///< A consumer called `fail`, or dropped the job.
+  lost,       ///< Its consumer died or faulted. The result has no memory.
+  cancelled,  ///< It was dropped, expired or withdrawn while queued, or the channel closed.
 };
 
+/// Returns the outcome's name, such as "done".
 [[nodiscard]] std::string_view to_string(Outcome outcome);
 
+/// One of several tensors in a slot.
 struct NamedTensor {
-  std::string name;
-  TensorInfo tensor;
-  std::size_t offset = 0;  ///< From the slot's `data()`; `add_tensor` uses multiples of 256 bytes.
+  std::string name;        ///< Its name, which is unique in the slot.
+  TensorInfo tensor;       ///< Its type, shape and strides.
+  std::size_t offset = 0;  ///< Its distance from the slot's `data()`, in bytes.
 };
 
-/// One slot of a lease. A view owns nothing: it is good until its lease is handed on or dropped.
+/// Reads one slot of a lease. A view owns nothing, and is valid only until its lease is handed on
+/// or destroyed.
+///
+/// No call of any view blocks. Calling one on a Lease that was handed on or moved throws `misuse`.
 class ReadView {
  public:
+  /// For the library's own use. Without an argument, it makes a view of no slot.
   explicit ReadView(detail::SlotAddress address = {}) : address_{address} {}
 
-  /// Aligned to 256 bytes; device memory unless the back end is `host`. Throws for a lost job.
+  /// Returns the slot's memory, which is aligned to 256 bytes, and is on the GPU unless the back
+  /// end is `host`. Throws `misuse` for a lost job.
   template <class T = void>
   [[nodiscard]] const T* data() const {
     return static_cast<const T*>(static_cast<void*>(memory()));
   }
+  /// Returns the memory of a named tensor. Throws `invalid_argument` if there is none of this name,
+  /// and `misuse` for a lost job.
   template <class T = void>
   [[nodiscard]] const T* data(std::string_view name) const {
     return static_cast<const T*>(static_cast<void*>(memory() + tensor(name).offset));
   }
+  /// Returns the size of the slot's memory in bytes, counting all slots of a large item.
   [[nodiscard]] std::size_t capacity() const;
+  /// Returns the slot's position in the pool.
   [[nodiscard]] std::size_t index() const { return address().slot; }
+  /// Returns the number that the producer gave to `WriteView::set_tag`.
   [[nodiscard]] std::uint64_t tag() const;
-  /// How many jobs were submitted to the channel before this one.
+  /// Returns how many jobs were submitted to the channel before this one.
   [[nodiscard]] std::uint64_t sequence() const;
+  /// Returns the metadata that the producer gave to `WriteView::set_user_bytes`.
   [[nodiscard]] std::span<const std::byte> user_bytes() const;
-  /// What the last consumer that set one replied.
+  /// Returns the bytes that a consumer last gave to `JobView::set_reply`.
   [[nodiscard]] std::span<const std::byte> reply() const;
 
-  /// The slot as one tensor: `capacity()` elements of `uint8` until it is described.
+  /// Returns the slot's description, which is `capacity()` elements of `uint8` until it is
+  /// described.
   [[nodiscard]] TensorInfo tensor() const;
-  /// The slot's named tensors, in the order in which they were added.
+  /// Returns the slot's named tensors, in the order in which they were added.
   [[nodiscard]] std::vector<NamedTensor> tensors() const;
-  /// Searches the named tensors, and throws if none has this name.
+  /// Returns the named tensor. Throws `invalid_argument` if there is none of this name.
   [[nodiscard]] NamedTensor tensor(std::string_view name) const;
 
  protected:
@@ -74,63 +89,71 @@ class ReadView {
   detail::SlotAddress address_;
 };
 
-/// A broadcast buffer in a subscriber's hands.
+/// Reads a broadcast buffer that a subscriber holds.
 class SampleView : public ReadView {
  public:
   using ReadView::ReadView;
 
-  /// The buffers that this subscription skipped or had dropped since the one before.
+  /// Returns how many buffers this subscription skipped, or had dropped, since the previous one.
   [[nodiscard]] std::uint64_t missed() const;
 };
 
-/// A slot whose holder may change it.
+/// Reads and changes one slot of a lease.
 class SlotView : public ReadView {
  public:
   using ReadView::ReadView;
 
+  /// Returns the slot's memory for writing. It throws as `ReadView::data` does.
   template <class T = void>
   [[nodiscard]] T* data() const {
     return const_cast<T*>(ReadView::data<T>());
   }
+  /// Returns a named tensor's memory for writing. It throws as `ReadView::data` does.
   template <class T = void>
   [[nodiscard]] T* data(std::string_view name) const {
     return const_cast<T*>(ReadView::data<T>(name));
   }
 
-  /// Describes the start of the slot as one tensor. Throws if it does not fit, or if the slot is
-  /// newly acquired and it would overlap a named tensor.
+  /// Describes the start of the slot as one tensor. Throws `invalid_argument` if it does not fit,
+  /// or if the slot is newly acquired and it would overlap a named tensor.
   void describe(const TensorInfo& tensor) const;
-  /// Places a named tensor after the described one and those named so far, and returns its memory.
-  /// Throws if it does not fit.
+  /// Places a named tensor after the described one and those named so far, at a multiple of 256
+  /// bytes, and returns its memory. It throws as `name_tensor` does.
   void* add_tensor(std::string_view name, const TensorInfo& tensor) const;  // NOLINT(*-nodiscard)
-  /// Gives a name to a tensor at `offset`, which may share memory with others.
+  /// Gives a name to the tensor at `offset`, which may share memory with others. Throws
+  /// `invalid_argument` if the name is taken, or if the tensor does not fit the slot or the
+  /// channel's `description_bytes`.
   void name_tensor(std::string_view name, const TensorInfo& tensor, std::size_t offset) const;
-  /// Forgets the named tensors.
+  /// Removes the descriptions of the named tensors. The memory is not changed.
   void clear_tensors() const;
 };
 
-/// A slot that the producer fills.
+/// A slot that a producer is filling.
 class WriteView : public SlotView {
  public:
   using SlotView::SlotView;
 
+  /// Gives the job a number of your choice, which consumers and the result can read.
   void set_tag(std::uint64_t tag) const;
+  /// Copies your own metadata into the job. Throws `invalid_argument` if it exceeds the channel's
+  /// `user_bytes`.
   void set_user_bytes(std::span<const std::byte> bytes) const;
-  /// The job counts as overdue if it is unfinished this long after `submit`.
+  /// Reports the job as overdue if it is unfinished this long after `submit`.
   void set_deadline(Timeout deadline) const;
-  /// The job is cancelled if it is still queued this long after `submit`.
+  /// Cancels the job if it is still queued this long after `submit`.
   void set_expiry(Timeout expiry) const;
-  /// Declares the job safe to run again on whatever a dead consumer left in the slot. It is queued
-  /// again up to `retries` times before it ends as lost.
+  /// Queues the job again, up to `retries` times, if its consumer dies. The job must be safe to run
+  /// on whatever that consumer left in the slot. Throws `invalid_argument` above `limits::retries`.
   void set_repeatable(std::size_t retries) const;
 };
 
-/// A job in a consumer's hands.
+/// A job that a consumer holds.
 class JobView : public SlotView {
  public:
   using SlotView::SlotView;
 
-  /// Bytes for the next stage and the producer, as many as the channel's `user_bytes`.
+  /// Copies bytes into the job for later stages and the producer. Throws `invalid_argument` if they
+  /// exceed the channel's `user_bytes`.
   void set_reply(std::span<const std::byte> bytes) const;
   /// Makes the job end as failed when it is completed, skipping any later stage.
   void fail(std::string_view message) const;
@@ -141,10 +164,11 @@ class ResultView : public WriteView {
  public:
   using WriteView::WriteView;
 
+  /// Returns how the job ended.
   [[nodiscard]] Outcome outcome() const;
-  /// Why the job failed or was lost; otherwise empty.
+  /// Returns why the job failed or was lost, or an empty string for any other outcome.
   [[nodiscard]] std::string message() const;
-  /// The process that had the job last, or 0 if none did.
+  /// Returns the pid of the consumer that had the job last, or 0 if none had it.
   [[nodiscard]] int consumer_pid() const;
 };
 

@@ -9,19 +9,23 @@ struct CUevent_st;
 
 namespace baton {
 
-/// Tells when the work that was on some streams at certain moments has finished. One thread at a
-/// time.
+/// Tracks work that was queued on some streams, and tells when it has finished. One thread at a
+/// time may use it. Only `wait` blocks. Its calls throw `cuda` if the work has faulted.
 class Completion {
  public:
-  /// For streams of this GPU; -1 for the host, where no work is ever left.
+  /// Tracks streams of this GPU. With -1, for the host, there is never work to wait for.
   explicit Completion(int device) : device_{device} {}
 
-  /// Covers the work that is on the stream now. The stream need not outlive this object.
+  /// Adds the work that is on the stream now. The stream need not outlive this object.
   void add_stream(Stream stream);
+  /// Returns whether all the added work has finished.
   [[nodiscard]] bool is_done();
+  /// Blocks until all the added work has finished.
   void wait();
 
  private:
+  /// Memory that is private to this process, for data that is waiting for a slot or has had to
+  /// leave one. No call waits for the GPU. One thread at a time may use it.
   friend class Stash;
 
   int device_;
@@ -32,14 +36,17 @@ class Completion {
 /// destroying it never waits for the GPU. One thread at a time.
 class Stash {
  public:
-  /// On this GPU, or with -1 on the host. Throws `out_of_memory`.
+  /// Allocates memory on this GPU, or with -1 on the host. Throws `out_of_memory` if it does not
+  /// fit.
   Stash(std::size_t bytes, int device);
   Stash(const Stash&) = delete;
   Stash& operator=(const Stash&) = delete;
+  /// Frees the memory once the work in `work()` has finished.
   ~Stash();
 
+  /// Returns the memory, which is null if its size is 0.
   [[nodiscard]] std::byte* data() const { return data_; }
-  /// Add each stream after queueing work on the memory. It is freed behind all that work.
+  /// Returns the work that uses the memory. Add each stream to it after queueing such work.
   [[nodiscard]] Completion& work() { return work_; }
 
  private:

@@ -10,48 +10,62 @@
 
 namespace baton {
 
+/// The type of a tensor's elements.
 enum class DType : std::uint8_t {
-  uint8,
-  uint16,
-  uint32,
-  uint64,
-  int8,
-  int16,
-  int32,
-  int64,
-  float8_e4m3fn,
-  float8_e5m2,
-  float16,
-  bfloat16,
-  float32,
-  float64,
-  complex64,
-  complex128,
-  boolean,
+  uint8,          ///< An unsigned integer of 8 bits.
+  uint16,         ///< An unsigned integer of 16 bits.
+  uint32,         ///< An unsigned integer of 32 bits.
+  uint64,         ///< An unsigned integer of 64 bits.
+  int8,           ///< A signed integer of 8 bits.
+  int16,          ///< A signed integer of 16 bits.
+  int32,          ///< A signed integer of 32 bits.
+  int64,          ///< A signed integer of 64 bits.
+  float8_e4m3fn,  ///< A float of 8 bits, with 4 for the exponent and no infinities.
+  float8_e5m2,    ///< A float of 8 bits, with 5 for the exponent.
+  float16,        ///< An IEEE float of 16 bits.
+  bfloat16,       ///< A float of 16 bits, with the exponent of a `float32`.
+  float32,        ///< An IEEE float of 32 bits.
+  float64,        ///< An IEEE float of 64 bits.
+  complex64,      ///< A pair of `float32`.
+  complex128,     ///< A pair of `float64`.
+  boolean,        ///< A truth value in one byte.
 };
 
+/// Returns the size of one element, in bytes.
 [[nodiscard]] std::size_t size_of(DType dtype);
+/// Returns the type's name as Python's frameworks spell it, such as "float32" or "bool".
 [[nodiscard]] std::string_view to_string(DType dtype);
 
-/// The type, shape and strides of a tensor. Strides count elements and are not negative.
+/// The type, shape and strides of a tensor. Strides count elements and are not negative. No call
+/// blocks.
 class TensorInfo {
  public:
+  /// A shape or a list of strides, with one number for each dimension.
   using Extents = std::span<const std::int64_t>;
 
+  /// Describes one `uint8` with no dimensions.
   TensorInfo() = default;
-  /// Without strides the tensor is dense and row-major. Throws `invalid_argument`.
+  /// Describes a tensor, which is dense and row-major if no strides are given. Throws
+  /// `invalid_argument` for more than `limits::rank` dimensions, a negative or oversized length or
+  /// stride, or the wrong number of strides.
   TensorInfo(DType dtype, Extents shape, Extents strides = {});
+  /// Describes a tensor as above, from lists in braces.
   TensorInfo(DType dtype, std::initializer_list<std::int64_t> shape,
              std::initializer_list<std::int64_t> strides = {})
       : TensorInfo{dtype, Extents{shape}, Extents{strides}} {}
 
+  /// Returns the type of the elements.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
+  /// Returns the length of each dimension.
   [[nodiscard]] Extents shape() const noexcept { return {shape_.data(), rank_}; }
+  /// Returns the stride of each dimension, in elements.
   [[nodiscard]] Extents strides() const noexcept { return {strides_.data(), rank_}; }
+  /// Returns the number of elements.
   [[nodiscard]] std::size_t elements() const noexcept { return elements_; }
-  /// From the first byte of the first element to the last byte of the last.
+  /// Returns the bytes from the start of the first element to the end of the last.
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
+  /// Returns whether type, shape and strides are all equal.
   bool operator==(const TensorInfo&) const = default;
 
  private:

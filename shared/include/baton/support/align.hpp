@@ -5,7 +5,7 @@
 
 namespace baton::support {
 
-/// The smallest multiple of `unit` that is at least `value`.
+/// Returns the smallest multiple of `unit` that is at least `value`.
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }

@@ -11,11 +11,11 @@
 
 namespace baton::support {
 
-/// An unfinished file. It has no name where the file system has O_TMPFILE. On NFS and under gVisor
-/// it has a hidden one, and a lock that tells that its writer lives.
+/// A file that is still being written. It has no name where the file system has `O_TMPFILE`. On NFS
+/// and under gVisor it has a hidden name, and a lock that shows that its writer is alive.
 class DraftFile {
  public:
-  /// `file()` is empty, with errno set, if `folder` can take no file.
+  /// Creates a draft in `folder`. If that fails, `file()` is empty and `errno` is set.
   DraftFile(std::filesystem::path folder, mode_t mode)
       : folder_{std::move(folder)},
         file_{open(folder_.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode)} {
@@ -26,11 +26,13 @@ class DraftFile {
   }
   DraftFile(const DraftFile&) = delete;
   DraftFile& operator=(const DraftFile&) = delete;
+  /// Closes the file, and discards it unless it was given a name.
   ~DraftFile() { drop_hidden_name(); }
 
+  /// Returns the descriptor to write to.
   [[nodiscard]] const Descriptor& file() const { return file_; }
 
-  /// Names the file `path`, unless that is taken. Sets errno if it fails.
+  /// Names the file `path`, unless that name is taken. Returns false and sets `errno` if it fails.
   [[nodiscard]] bool link(const std::filesystem::path& path) {
     const std::string source = hidden_.empty() ? path_of_descriptor(file_.get()) : hidden_;
     if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) != 0) {
@@ -40,7 +42,7 @@ class DraftFile {
     return true;
   }
 
-  /// Names the file `path`, in the place of any other. Sets errno if it fails.
+  /// Names the file `path`, replacing any file there. Returns false and sets `errno` if it fails.
   [[nodiscard]] bool replace(const std::filesystem::path& path) {
     if (hidden_.empty()) {
       // Only a file that has a name can replace another.

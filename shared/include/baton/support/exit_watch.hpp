@@ -5,16 +5,17 @@
 
 namespace baton::support {
 
-/// Opens a pidfd. It is empty if there is no such process.
+/// Returns a pidfd for the process, which is empty if there is no such process. Throws `system` for
+/// any other failure.
 Descriptor open_pidfd(std::int64_t pid);
 
 /// Tells when a process has exited and released all that it had open.
 class ExitWatch {
  public:
-  /// An empty `pidfd` stands for a process that has exited already.
+  /// Watches the process of `pidfd`. An empty one stands for a process that has exited already.
   explicit ExitWatch(Descriptor pidfd) : pidfd_{std::move(pidfd)} {}
 
-  /// Does not block.
+  /// Returns whether the process has exited. Does not block.
   [[nodiscard]] bool exited() const;
 
  private:

@@ -9,9 +9,11 @@ namespace baton::support {
 template <class Action>
 class ScopeExit {
  public:
+  /// Stores the action, which must not throw.
   explicit ScopeExit(Action action) : action_{std::move(action)} {}
   ScopeExit(const ScopeExit&) = delete;
   ScopeExit& operator=(const ScopeExit&) = delete;
+  /// Runs the action.
   ~ScopeExit() { action_(); }
 
  private:
