@@ -1,4 +1,9 @@
-"""Passes GPU buffers between processes with no copy, and survives the death of any of them."""
+"""Passes GPU buffers between processes with no copy, and survives the death of any of them.
+
+`Queue`, `Pool`, `share` and `load` carry ordinary arrays of PyTorch, CuPy, NumPy or JAX.
+`Producer`, `Consumer` and `Subscriber` give you the shared memory itself, through leases. Every
+exception of Baton's own derives from `Error`. Importing the package does not start CUDA.
+"""
 
 from baton._core import (
     Batch,

@@ -1,4 +1,4 @@
-"""What the binding asks of PyTorch, CuPy, NumPy and JAX. One is imported only when it is needed."""
+"""Helpers that the binding calls for PyTorch, CuPy, NumPy and JAX, each imported only if needed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ DTYPES = frozenset(
 
 
 def _torch_has_started_cuda() -> bool:
-    """Another thread may be part-way through importing PyTorch, and asking must not start CUDA."""
+    """Checks without starting CUDA, and works while another thread is still importing PyTorch."""
     return getattr(getattr(sys.modules.get("torch"), "cuda", None), "_initialized", False)
 
 
@@ -48,7 +48,7 @@ def parse_device(device: object) -> int:
 
 @cache
 def dtype_name(dtype: Any) -> str:
-    """For a dtype of any framework, or a scalar type such as numpy.float32."""
+    """Returns the name of any framework's dtype, or of a scalar type such as numpy.float32."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
@@ -80,7 +80,7 @@ def current_streams(device: int) -> tuple[Any, ...]:
 
 
 def make_dense(value: Any) -> tuple[Any, int, str, tuple[int, ...]]:
-    """For a constant: a finished row-major array to keep alive, its address, type and shape."""
+    """Returns a row-major host array to keep alive for a constant, its address, type and shape."""
     packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
     is_array = hasattr(value, "__dlpack__") and has_description(value)
     if is_array and "torch" in packages and str(value.layout) == "torch.strided":

@@ -1,4 +1,4 @@
-"""Private channels, and tidy ends for the processes that use them."""
+"""Names private channels, and cleans up after them when their processes end."""
 
 import multiprocessing.util
 import os
@@ -17,7 +17,7 @@ ATTACH_SECONDS = 10
 SHARED_MEMORY = Path("/dev/shm")
 
 _joining_threads: dict[int, multiprocessing.util.Finalize] = {}
-"""By process id."""
+"""By process id, the finalizer that joins that process's threads at its exit."""
 
 
 def overflow_file(channel: str, tag: int | str) -> Path:
@@ -26,7 +26,10 @@ def overflow_file(channel: str, tag: int | str) -> Path:
 
 
 def private_name(kind: str) -> str:
-    """No later owner takes over such a name, so this also clears up after killed ones."""
+    """Returns a unique channel name, and removes the private channels of killed processes.
+
+    No later owner reuses such a name, so nothing else would remove them.
+    """
     for name in _core.channels():
         if re.fullmatch(r"(queue|pool)-\d+-[0-9a-f]{8}", name):
             with suppress(Error):  # It may be another user's.
@@ -36,7 +39,7 @@ def private_name(kind: str) -> str:
 
 
 def remove_overflow_files() -> None:
-    """Those of pools that have ended."""
+    """Removes the overflow files of pools that have ended."""
     for path in SHARED_MEMORY.glob(overflow_file("pool-*", "*").name):
         with suppress(Error, OSError):
             if _core.status(path.name.split(".")[1]) is None:
@@ -44,7 +47,10 @@ def remove_overflow_files() -> None:
 
 
 def track(name: str) -> Callable[[], None]:
-    """Has a host channel freed even if this process is killed. Call the result at its close."""
+    """Registers a host channel to be freed even if this process is killed.
+
+    Returns a function to call once the channel has been closed.
+    """
     status = _core.status(name)
     if not status or status["backend"] != "host":
         return lambda: None

@@ -32,11 +32,11 @@ class _Version:
             key: value.detach() if getattr(value, "grad_fn", None) else value
             for key, value in dict(state_dict).items()
         }
-        # PyTorch keeps the versions of a model's modules there.
+        # PyTorch keeps the versions of a model's modules in `_metadata`.
         self.payload = Payload((self.entries, getattr(state_dict, "_metadata", None)), HOST)
 
     def write(self, slot: _core.Slot) -> None:
-        """Also names the tensors, for readers that know nothing of Python."""
+        """Writes the payload, and names its tensors so that C++ readers can find them."""
         self.payload.write(slot._region())
         slot.user_bytes = self.payload.note
         arrays = (id(array) for _, array, _, _ in self.payload.arrays)
@@ -91,7 +91,10 @@ def _join_channel(name: str, socket: SocketPath) -> _core.Producer:
 
 
 class SharedWeights:
-    """The publishing end, which `share` makes."""
+    """The publisher's handle on shared weights. Call `share` to get one.
+
+    Leaving a `with` block calls `close`.
+    """
 
     def __init__(self, producer: _core.Producer, owns: bool) -> None:
         self._producer = producer
@@ -104,7 +107,20 @@ class SharedWeights:
         """The newest version's number, counting from 1."""
 
     def publish(self, state_dict: Mapping[str, Any], timeout: float | None = ROOM_SECONDS) -> int:
-        """Copies a new version in, and returns its number. Readers move on by `refresh`."""
+        """Copies a new version into shared memory, and returns its number.
+
+        It blocks until there is room and the copy has finished. Readers get the new version when
+        they call `Weights.refresh`.
+
+        Args:
+            state_dict: The arrays by name. They must fit the room made for the first version.
+            timeout: How many seconds to wait for readers to leave an old version, or None for no
+                limit.
+
+        Raises:
+            Timeout: Readers still hold every older version.
+            InvalidArgument: The weights are too large, or there is room for one version only.
+        """
         return self._publish(_Version(state_dict), timeout)
 
     def _publish(self, version: _Version, timeout: float | None) -> int:
@@ -135,6 +151,10 @@ class SharedWeights:
         return self.version
 
     def close(self) -> None:
+        """Stops sharing, without waiting for readers, whose arrays stay valid.
+
+        Weights that were shared with `attach` stay available from `baton serve`.
+        """
         self._close()
 
     def _end(self) -> None:
@@ -160,10 +180,26 @@ def share(
     socket_group: str | int | None = None,
     attach: bool = False,
 ) -> SharedWeights:
-    """Publishes the weights under `name`; a new version, if this process has shared it before.
+    """Copies weights into shared memory under `name`, for other processes to `load`.
 
-    They go to `device`, by default their own, with room for `versions` of them at once, and last as
-    long as this process. With `attach` they go into `baton serve --weights`, and outlive it.
+    It blocks until the copy has finished, and returns the handle for publishing later versions. If
+    this process shares `name` already, it publishes a new version, as `SharedWeights.publish` does.
+    The weights stay available until the handle is closed or this process ends.
+
+    Args:
+        name: The name of the channel.
+        state_dict: The arrays by name, such as a model's `state_dict()`.
+        device: Where to keep them: "cuda", "cuda:N" or "cpu". None means where they are now.
+        versions: How many versions there is room for at once.
+        socket: The path of a Unix socket through which containers and other users attach.
+        socket_group: A group, by name or number, whose members may also use the socket.
+        attach: Whether to publish into a running `baton serve --weights`, so that the weights
+            outlive this process. The server then chooses the device, versions and group.
+
+    Raises:
+        NameInUse: Another live process owns the name.
+        InvalidArgument: An argument is not acceptable, or the weights do not fit.
+        Timeout: No server answered in 10 s, or readers left no room for 60 s.
     """
     if attach and (device, versions, socket_group) != (None, 2, None):
         raise InvalidArgument("with attach, `baton serve` chooses the device, versions and group")
@@ -189,9 +225,13 @@ def share(
 
 
 class Weights(dict[str, Any]):
-    """A state dict of views, which must only be read. A version stays while any of them lives."""
+    """A state dict whose arrays are read-only views of shared weights. Call `load` to get one.
+
+    A version stays in memory while any of its arrays is alive.
+    """
 
     version: int
+    """The number of the version that the entries belong to, counting from 1."""
 
     def __init__(self, subscriber: _core.Subscriber, timeout: float | None) -> None:
         super().__init__()
@@ -203,7 +243,12 @@ class Weights(dict[str, Any]):
         return dict, (dict(self),)
 
     def refresh(self, timeout: float | None = 0) -> bool:
-        """Moves to the newest version, waiting up to `timeout` for one. Says whether it did."""
+        """Replaces the entries with those of the newest version, and returns whether it was new.
+
+        It blocks for up to `timeout` seconds for a new version: by default not at all, and with
+        None for ever. Arrays that you took from the dict earlier still show their own version.
+        Raises `OwnerLost` if the process that owns the weights died.
+        """
         try:
             sample = self._subscriber.receive(timeout)
         except (Timeout, Closed):
@@ -226,5 +271,18 @@ class Weights(dict[str, Any]):
 
 
 def load(name: str, timeout: float | None = None, *, socket: SocketPath = None) -> Weights:
-    """Waits for the weights that `share` published under `name`, and maps them with no copy."""
+    """Returns the newest weights that were shared under `name`, mapped with no copy.
+
+    It blocks until they have been published.
+
+    Args:
+        name: The name that was given to `share`.
+        timeout: How many seconds to wait for the channel, and then again for its first version.
+            None means no limit.
+        socket: The owner's socket, for a reader with another user or `/dev/shm`.
+
+    Raises:
+        Timeout: No weights were published in time.
+        ChannelFull: The weights already have 32 readers.
+    """
     return Weights(_core.Subscriber(name, timeout=timeout, socket=socket), timeout)

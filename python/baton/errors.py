@@ -4,7 +4,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 
 class Error(Exception):
-    """The base of all of them."""
+    """The base of all of Baton's exceptions. A failed system call raises it directly."""
 
 
 class Timeout(Error, TimeoutError):
@@ -12,11 +12,11 @@ class Timeout(Error, TimeoutError):
 
 
 class Ended(Error):
-    """Nothing more will come. Iterating over an endpoint stops at this."""
+    """The base of `Closed` and `Finished`. A `for` loop over a channel ends at either."""
 
 
 class Closed(Ended):
-    """The channel, or this end of it, was closed."""
+    """The channel or this object was closed, and nothing more will come."""
 
 
 class QueueClosed(Closed, ValueError):
@@ -28,11 +28,11 @@ class Finished(Ended):
 
 
 class OwnerLost(Error):
-    """The channel's owner died."""
+    """The channel's owner died. Attach again to wait for the next owner of the name."""
 
 
 class WorkerLost(Error, BrokenProcessPool):
-    """The worker of a Pool died with this job. Unlike the standard library's, the pool goes on."""
+    """A Pool's worker died while it had this job. The pool replaces the worker and goes on."""
 
 
 class ItemLost(Error):
@@ -40,15 +40,15 @@ class ItemLost(Error):
 
 
 class CollectFirst(Error):
-    """Only this thread's own `collect` could free a slot."""
+    """No slot can become free until this thread collects a result. Call `collect`, then retry."""
 
 
 class Overdue(Error):
-    """A job has passed its deadline: see `Producer.overdue`."""
+    """Jobs have passed their deadline. `Producer.overdue` lists them."""
 
 
 class PoolExhausted(Error):
-    """Live views hold so many slots that the wait could never end."""
+    """Live views hold so many slots that the wait could never end. Delete or copy some of them."""
 
 
 class InvalidArgument(Error, ValueError):
@@ -60,23 +60,23 @@ class Misuse(Error):
 
 
 class NameInUse(Error):
-    """A live owner has the name."""
+    """A live owner already has a channel of this name."""
 
 
 class Incompatible(Error):
-    """The segment or the peer cannot be used by this process."""
+    """This process cannot use the channel, for example because another release made it."""
 
 
 class ChannelFull(Error):
-    """There is no room for another peer."""
+    """The channel has no room for another peer."""
 
 
 class NoDevice(Error):
-    """There is no driver, no GPU, or not the right one."""
+    """There is no driver, no GPU, or not the GPU that is needed."""
 
 
 class OutOfMemory(Error):
-    """The pool does not fit."""
+    """The memory that was asked for is not available."""
 
 
 class CudaError(Error):

@@ -44,7 +44,7 @@ _Item = tuple[bytes, list[Any]]
 
 
 class NodesLost(Error):
-    """No node of the pool is left."""
+    """Every node of the pool has been lost."""
 
 
 class _Answer(NamedTuple):
@@ -60,7 +60,7 @@ _function_from = lru_cache(maxsize=16)(pickle.loads)
 
 
 def _call(function: bytes, *arguments: Any) -> Any:
-    """Another host cannot import the driver's script, so a function travels by value."""
+    """Calls a function that was pickled by value, as other hosts cannot import the script."""
     return _function_from(function)(*arguments)
 
 
@@ -79,10 +79,10 @@ if os.fork() == 0:
 
 
 def _start_sweeper(channel: str) -> subprocess.Popen[bytes]:
-    """Removes the channel once this process has ended.
+    """Starts a process that removes the channel once this process has ended.
 
-    Ray kills an actor's children and process group with it, and so the resource tracker that would.
-    The sweeper is in neither.
+    The resource tracker would normally do that, but Ray kills an actor's children and process group
+    with it. The sweeper is in neither.
     """
     sweeper = subprocess.Popen(
         [sys.executable, "-c", _SWEEP, channel],
@@ -167,7 +167,7 @@ class _Map:
 
     def _fill(self) -> None:
         while self._calls:
-            # Behind a slow chunk as many again may finish, and wait for their turn.
+            # While the oldest chunk is slow, up to `most` later ones may finish and wait for it.
             most = self._pool._depth * len(self._pool._live_actors())
             if len(self._running) >= most or len(self._in_order) >= 2 * most:
                 return
@@ -219,10 +219,10 @@ class _Map:
 
 
 class Pool:
-    """Keeps a `baton.Pool`, with these options, on each node of the cluster that Ray has joined.
+    """Runs a `baton.Pool` on each node of the Ray cluster that this process has joined.
 
-    With `device="cuda"` it takes `num_gpus` of one GPU from Ray on each node that has any. It waits
-    up to `start_timeout` seconds for the nodes to start. Use it from one thread at a time.
+    Use it from one thread at a time. Leaving a `with` block calls `shutdown`, or kills the workers
+    after Ctrl-C.
     """
 
     def __init__(
@@ -237,6 +237,25 @@ class Pool:
         num_gpus: float = 1,
         start_timeout: float = 120,
     ) -> None:
+        """Starts a pool on each suitable node, and blocks until they are all ready.
+
+        Args:
+            workers: The number of worker processes on each node.
+            slot_bytes: The most memory that a call's arguments, or its result, may take.
+            device: "cuda" uses one GPU, which Ray chooses, on each node that has any. "cpu" uses
+                every node.
+            initializer: A function that each worker runs before its first job.
+            initargs: The arguments of `initializer`.
+            max_pending: The most unfinished jobs on each node, or None for no limit.
+            num_gpus: The fraction of that GPU to reserve from Ray, above 0 and at most 1.
+            start_timeout: How many seconds to wait for the nodes to start.
+
+        Raises:
+            Error: `ray.init` has not been called.
+            InvalidArgument: An argument's value is not acceptable.
+            NoDevice: No node has a GPU.
+            Timeout: A node did not start in time.
+        """
         ordinal = 0 if str(device) == "cuda" else parse_device(device)
         if ordinal > 0:
             raise InvalidArgument(f'Ray chooses the GPU, so ask for "cuda", not {device!r}')
@@ -268,13 +287,20 @@ class Pool:
 
     @property
     def nodes(self) -> list[str]:
-        """Ray's ids of the nodes in use. A loss shows once a map has met it."""
+        """Ray's ids of the nodes in use. A lost node is listed until a `map` notices the loss."""
         return list(self._actors)
 
     def map(self, fn: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
-        """The results in order, with the input read as they are asked for.
+        """Returns an iterator over `fn` applied to each set of items, in order.
 
-        Jobs that a lost node had are run again on another, so `fn` must be safe to repeat.
+        The call blocks only to start pools on nodes that have newly joined. The iterator reads the
+        input as it goes, blocks until each result is ready, and raises a job's exception in its
+        place. A lost node's jobs are run again on another, so `fn` must be safe to repeat.
+
+        Raises:
+            NodesLost: No node is left. The iterator can raise this too.
+            InvalidArgument: `fn` is not callable, or there is no iterable.
+            RuntimeError: The pool was shut down.
         """
         if not callable(fn) or not iterables:
             raise InvalidArgument("map takes a function and at least one iterable")
@@ -284,7 +310,7 @@ class Pool:
         return _Map(self, cloudpickle.dumps(fn), zip(*iterables, strict=False)).results()
 
     def shutdown(self) -> None:
-        """Waits for the jobs that have begun, and ends every node's workers and channel."""
+        """Blocks until the jobs that have begun have finished, and ends every node's pool."""
         self._is_shut_down = True
         self._stop_nodes(self.nodes, abort=False)
 

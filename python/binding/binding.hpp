@@ -23,19 +23,20 @@ void bind_regions(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_endpoints(nb::module_& module);
 
-/// A function of baton._frameworks, which knows PyTorch, CuPy, NumPy and JAX. Never released.
+/// Returns a function of baton._frameworks. The reference is never released, so callers may keep it
+/// in a static variable.
 nb::handle frameworks(const char* name);
 /// Raises an exception of baton.errors.
 [[noreturn]] void raise(const char* exception, const std::string& message);
 
-/// Lone surrogates, as in a file's name, are spelt out.
+/// Encodes text as UTF-8, escaping any lone surrogates, such as a file's name may have.
 std::string to_utf8(const nb::str& text);
 
-/// None is `forever`.
+/// A time as Python gives it. None means `forever`.
 using Seconds = std::optional<double>;
 Timeout to_timeout(Seconds seconds);
 using Path = std::optional<std::filesystem::path>;
-/// Empty for None.
+/// Returns the path, or an empty string for None.
 inline std::string to_path(const Path& path) { return path ? path->native() : ""; }
 DType to_dtype(std::string_view name);
 nb::dict to_dict(const ChannelStatus& status);

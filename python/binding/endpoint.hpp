@@ -37,10 +37,11 @@ class Endpoint {
     peer_.leave();
   }
 
-  /// What `take(peer, timeout)` gives. With `lingers`, it may wait even if a job is ready.
+  /// Returns `take(peer, timeout)`, releasing the GIL only if it has to wait. Set `lingers` if
+  /// `take` may wait although a job is ready.
   template <class Take>
   auto wait(Seconds seconds, Take take, bool lingers = false) const {
-    // Handing the GIL over costs more than a job that is ready.
+    // Try with the GIL first, as releasing it costs more than taking a job that is ready.
     auto leased = lingers ? Status::timed_out : take(peer_, 0s);
     const Status status = leased.status();
     if (const Timeout timeout = to_timeout(seconds);
@@ -54,7 +55,7 @@ class Endpoint {
     return leased;
   }
 
-  /// Makes a Python lease of that, or raises why there is none.
+  /// Calls `wait` and returns a Python lease, or raises the exception for its status.
   template <class Take>
   nb::object lease(nb::handle self, Seconds seconds, bool batch, Take take,
                    bool lingers = false) const {
@@ -66,7 +67,7 @@ class Endpoint {
   }
 
   /// For Queue and Pool, which name the streams that they use: a lease on `own_stream` alone, or
-  /// None if the time runs out. Raising costs more than a job.
+  /// None if the time runs out, because raising Timeout would cost more than a whole job.
   template <class Take>
   nb::object quiet_lease(nb::handle self, Seconds seconds, Take take) const {
     auto leased = wait(seconds, take);
@@ -79,7 +80,7 @@ class Endpoint {
     return nb::none();
   }
 
-  /// A stream that the program's work never holds up.
+  /// Returns a stream of Baton's own, on which the program queues no work.
   [[nodiscard]] Stream own_stream() const {
     const int device = peer_.device();
     return device < 0 ? nullptr : side_stream(device);
@@ -100,7 +101,7 @@ class Endpoint {
   std::string name;
 
  private:
-  /// Views that only garbage refers to go with a collection. Raises if there were none.
+  /// Runs the garbage collector to free unreachable views. Raises PoolExhausted if it freed none.
   bool collect_views_or_raise() const {  // NOLINT(modernize-use-nodiscard)
     const std::size_t viewed = peer_.viewed();
     PyGC_Collect();

@@ -5,6 +5,7 @@
 #include <baton/subscriber.hpp>
 
 #include "python/binding/endpoint.hpp"
+#include "python/binding/endpoint_docs.hpp"
 
 namespace baton::python {
 
@@ -43,15 +44,16 @@ std::size_t drain_and_close(const Endpoint<Peer>& self, Seconds seconds) {
   return wait_unlocked([&] { return seconds ? self.peer().close(timeout) : self.peer().close(); });
 }
 
-/// What owners and clients have in common.
+/// Defines the methods that Producer and Channel have in common.
 template <class Peer>
 void def_closing(nb::class_<Endpoint<Peer>>& type) {
   using Self = Endpoint<Peer>;
-  type.def("__init__", create<Peer>, "name"_a, "options"_a)
-      .def_ro("name", &Self::name)
-      .def("status", [](const Self& self) { return to_dict(self.peer().status()); })
-      .def("close", drain_and_close<Peer>, "drain_timeout"_a = nb::none(),
-           "Waits for unfinished jobs, then cancels those still queued and returns their number.")
+  type.def("__init__", create<Peer>, "name"_a, "options"_a,
+           nb::sig("def __init__(self, name: str, **options) -> None"), doc::create)
+      .def_ro("name", &Self::name, doc::name)
+      .def(
+          "status", [](const Self& self) { return to_dict(self.peer().status()); }, doc::status)
+      .def("close", drain_and_close<Peer>, "drain_timeout"_a = nb::none(), doc::close)
       .def("_leave", &Self::leave)
       .def("__enter__", [](nb::handle self) { return self; })
       .def(
@@ -71,18 +73,19 @@ void def_closing(nb::class_<Endpoint<Peer>>& type) {
           "type"_a.none(), "exception"_a.none(), "traceback"_a.none());
 }
 
-/// What all that take leases have in common. Iterating ends when nothing more will come.
+/// Defines the methods that Producer, Consumer and Subscriber have in common. Iterating calls the
+/// method `next` until it raises Ended.
 template <class Peer>
 void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
   using Self = Endpoint<Peer>;
-  type.def("constant", &Self::constant, "name"_a)
+  type.def("constant", &Self::constant, "name"_a, doc::constant)
       .def_prop_ro(
-          "device", [](const Self& self) { return self.peer().device(); },
-          "The CUDA ordinal, or -1 for the host.")
+          "device", [](const Self& self) { return self.peer().device(); }, doc::device)
       .def_prop_ro(
-          "viewed", [](const Self& self) { return self.peer().viewed(); },
-          "Slots held back only by live views.")
-      .def("flush", [](const Self& self) { wait_unlocked([&] { return self.peer().flush(); }); })
+          "viewed", [](const Self& self) { return self.peer().viewed(); }, doc::viewed)
+      .def(
+          "flush", [](const Self& self) { wait_unlocked([&] { return self.peer().flush(); }); },
+          doc::flush)
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [next](nb::handle self) {
         try {
@@ -96,11 +99,13 @@ void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
       });
 }
 
+/// Defines the methods that Consumer and Subscriber have in common.
 template <class Peer>
-void def_reading(nb::class_<Endpoint<Peer>>& type) {
+void def_reading(nb::class_<Endpoint<Peer>>& type, const char* receive_signature,
+                 const char* receive_doc) {
   using Self = Endpoint<Peer>;
   def_taking(type, "receive");
-  type.def_ro("name", &Self::name)
+  type.def_ro("name", &Self::name, doc::name)
       .def(
           "receive",
           [](nb::pointer_and_handle<Self> self, Seconds timeout) {
@@ -108,11 +113,10 @@ void def_reading(nb::class_<Endpoint<Peer>>& type) {
               return peer.receive(nullptr, limit);
             });
           },
-          "timeout"_a = nb::none())
+          "timeout"_a = nb::none(), nb::sig(receive_signature), receive_doc)
       .def(
-          "slots", [](const Self& self) { return to_dict(self.peer().slots()); },
-          "The channel's slots by state.")
-      .def("close", &Self::leave, "Leaves the channel, once its leases and views are gone.")
+          "slots", [](const Self& self) { return to_dict(self.peer().slots()); }, doc::slots)
+      .def("close", &Self::leave, doc::leave)
       .def("__enter__", [](nb::handle self) { return self; })
       .def("__exit__", [](Self& self, const nb::args&) { self.leave(); });
 }
@@ -144,8 +148,7 @@ void collect_into(nb::pointer_and_handle<PyProducer> self, const nb::dict& resul
 
 void bind_producer(nb::module_& module) {
   using Self = nb::pointer_and_handle<PyProducer>;
-  nb::class_<PyProducer> type{module, "Producer",
-                              "Creates a channel and submits jobs to it. Iterating collects."};
+  nb::class_<PyProducer> type{module, "Producer", doc::producer};
   def_closing(type);
   def_taking(type, "collect");
   type.def_static(
@@ -157,8 +160,7 @@ void bind_producer(nb::module_& module) {
             return attach<Producer>(name, options, timeout);
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "drain_timeout"_a.none() = 10.0,
-          "gpu"_a = "", "notify_systemd"_a = false, "socket"_a = nb::none(),
-          "Joins a channel that another process owns.")
+          "gpu"_a = "", "notify_systemd"_a = false, "socket"_a = nb::none(), doc::attach)
       .def(
           "acquire",
           [](Self self, Seconds timeout, std::size_t nbytes) {
@@ -167,7 +169,8 @@ void bind_producer(nb::module_& module) {
             });
           },
           "timeout"_a = nb::none(), nb::kw_only(), "nbytes"_a = 0,
-          "A free slot, or enough adjacent ones for `nbytes`.")
+          nb::sig("def acquire(self, timeout: float | None = None, *, nbytes: int = 0) -> Slot"),
+          doc::acquire)
       .def(
           "_acquire_quietly",
           [](Self self, Seconds timeout) {
@@ -187,7 +190,10 @@ void bind_producer(nb::module_& module) {
               return peer.acquire_batch(nullptr, most, limit);
             });
           },
-          "most"_a = limits::batch, "timeout"_a = nb::none())
+          "most"_a = limits::batch, "timeout"_a = nb::none(),
+          nb::sig("def acquire_batch(self, most: int = 512, timeout: float | None = None) -> "
+                  "Batch[Slot]"),
+          doc::acquire_batch)
       .def(
           "collect",
           [](Self self, Seconds timeout) {
@@ -195,7 +201,8 @@ void bind_producer(nb::module_& module) {
               return peer.collect(nullptr, limit);
             });
           },
-          "timeout"_a = nb::none())
+          "timeout"_a = nb::none(),
+          nb::sig("def collect(self, timeout: float | None = None) -> Result"), doc::collect)
       .def(
           "collect_batch",
           [](Self self, std::size_t most, Seconds timeout) {
@@ -203,21 +210,29 @@ void bind_producer(nb::module_& module) {
               return peer.collect_batch(nullptr, most, limit);
             });
           },
-          "most"_a = limits::batch, "timeout"_a = nb::none())
+          "most"_a = limits::batch, "timeout"_a = nb::none(),
+          nb::sig("def collect_batch(self, most: int = 512, timeout: float | None = None) -> "
+                  "Batch[Result]"),
+          doc::collect_batch)
       .def(
           "submit", [](const PyProducer&, nb::handle lease) { handle_of(lease).submit(); },
-          "lease"_a)
+          "lease"_a, nb::sig("def submit(self, lease: Slot | Batch) -> None"), doc::submit)
       .def(
           "cancel",
           [](const PyProducer& self, std::uint64_t tag) { return self.peer().cancel(tag); },
-          "tag"_a)
-      .def("finish", [](const PyProducer& self) { self.peer().finish(); })
+          "tag"_a, doc::cancel)
+      .def(
+          "finish", [](const PyProducer& self) { self.peer().finish(); }, doc::finish)
       .def("wait_for_consumers", waits_for_peers(&Producer::wait_for_consumers), "count"_a = 1,
-           "timeout"_a = nb::none())
+           "timeout"_a = nb::none(), doc::wait_for_consumers)
       .def("wait_for_producers", waits_for_peers(&Producer::wait_for_producers), "count"_a,
-           "timeout"_a = nb::none())
-      .def_prop_ro("consumers", [](const PyProducer& self) { return self.peer().consumers(); })
-      .def_prop_ro("outstanding", [](const PyProducer& self) { return self.peer().outstanding(); })
+           "timeout"_a = nb::none(), doc::wait_for_producers)
+      .def_prop_ro(
+          "consumers", [](const PyProducer& self) { return self.peer().consumers(); },
+          doc::consumers)
+      .def_prop_ro(
+          "outstanding", [](const PyProducer& self) { return self.peer().outstanding(); },
+          doc::outstanding)
       .def(
           "overdue",
           [](const PyProducer& self) {
@@ -228,13 +243,12 @@ void bind_producer(nb::module_& module) {
             }
             return jobs;
           },
-          "The tag, consumer pid and age of each job that is past its deadline.");
+          doc::overdue);
 }
 
 void bind_consumer(nb::module_& module) {
-  nb::class_<PyConsumer> type{module, "Consumer",
-                              "Takes jobs from a channel, for which it waits. Iterating receives."};
-  def_reading(type);
+  nb::class_<PyConsumer> type{module, "Consumer", doc::consumer};
+  def_reading(type, "def receive(self, timeout: float | None = None) -> Job", doc::receive_job);
   type.def(
           "__init__",
           [](PyConsumer* self, const std::string& name, Seconds timeout, std::size_t stage,
@@ -247,7 +261,7 @@ void bind_consumer(nb::module_& module) {
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "stage"_a = 0,
           "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
-          "socket"_a = nb::none())
+          "socket"_a = nb::none(), doc::consumer_init)
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<PyConsumer> self, std::size_t most, Seconds timeout,
@@ -261,7 +275,9 @@ void bind_consumer(nb::module_& module) {
                 linger > 0s);
           },
           "most"_a = limits::batch, "timeout"_a = nb::none(), nb::kw_only(), "linger"_a = 0.0,
-          "Waits for one job, then up to `linger` seconds for a full batch.")
+          nb::sig("def receive_batch(self, most: int = 512, timeout: float | None = None, *, "
+                  "linger: float = 0) -> Batch[Job]"),
+          doc::receive_jobs)
       .def(
           "_receive_quietly",
           [](nb::pointer_and_handle<PyConsumer> self, Seconds timeout) {
@@ -277,15 +293,14 @@ void bind_consumer(nb::module_& module) {
           "timeout"_a.none(), "A job that goes back to the queue unless it is marked as taken.")
       .def(
           "complete", [](const PyConsumer&, nb::handle lease) { handle_of(lease).complete(); },
-          "lease"_a);
+          "lease"_a, nb::sig("def complete(self, lease: Job | Batch[Job]) -> None"), doc::complete);
 }
 
 void bind_subscriber(nb::module_& module) {
   using Self = Endpoint<Subscriber>;
-  nb::class_<Self> type{
-      module, "Subscriber",
-      "Reads the buffers of a broadcast, for which it waits. Iterating receives."};
-  def_reading(type);
+  nb::class_<Self> type{module, "Subscriber", doc::subscriber};
+  def_reading(type, "def receive(self, timeout: float | None = None) -> Sample",
+              doc::receive_sample);
   type.def(
           "__init__",
           [](Self* self, const std::string& name, Seconds timeout, const std::string& delivery,
@@ -307,7 +322,7 @@ void bind_subscriber(nb::module_& module) {
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "delivery"_a = "every", "group"_a = "",
           "max_held"_a = 0, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
-          "socket"_a = nb::none())
+          "socket"_a = nb::none(), doc::subscriber_init)
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<Self> self, std::size_t most, Seconds timeout) {
@@ -315,7 +330,10 @@ void bind_subscriber(nb::module_& module) {
               return peer.receive_batch(nullptr, most, limit);
             });
           },
-          "most"_a = limits::batch, "timeout"_a = nb::none());
+          "most"_a = limits::batch, "timeout"_a = nb::none(),
+          nb::sig("def receive_batch(self, most: int = 512, timeout: float | None = None) -> "
+                  "Batch[Sample]"),
+          doc::receive_samples);
 }
 
 }  // namespace
@@ -338,8 +356,7 @@ void bind_endpoints(nb::module_& module) {
   bind_producer(module);
   bind_consumer(module);
   bind_subscriber(module);
-  nb::class_<Endpoint<Channel>> channel{module, "Channel",
-                                        "Owns a channel without producing or consuming."};
+  nb::class_<Endpoint<Channel>> channel{module, "Channel", doc::channel};
   def_closing(channel);
 }
 

@@ -20,7 +20,7 @@ Handle::~Handle() {
   try {
     release();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The interpreter is shutting down, and the streams noted so far must do.
+    // The interpreter is shutting down, so only the streams noted so far can be fenced.
   }
 }
 
@@ -74,7 +74,7 @@ void Handle::release() {
                                           : lease_.requeue(consumer());
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // After a fault, a fork or a close, or during a capture. It is dropped instead.
+      // This fails after a fault, a fork or a close, or during a capture. Drop the job instead.
     }
     lease_.release();
     endpoint_.reset();

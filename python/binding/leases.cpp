@@ -1,5 +1,6 @@
 #include "python/binding/leases.hpp"
 
+#include "python/binding/lease_docs.hpp"
 #include "python/binding/region.hpp"
 
 namespace baton::python {
@@ -85,7 +86,7 @@ Tensor stack_of(const BatchLease& self) {
   }
   const Stacked stacked = lease.stack(self.handle->consumer());
   const int device = lease.memory().device();
-  // A view must be ready on any stream, and the gather is on the lease's first.
+  // The gather runs on the default stream, but the view must be ready on any stream.
   if (stacked.gathered && device >= 0) {
     const Unlocked unlocked;
     synchronize(device, nullptr);
@@ -95,27 +96,25 @@ Tensor stack_of(const BatchLease& self) {
 
 template <class Class>
 void def_submit(Class& type) {
-  type.def(
-      "submit", [](const Lease& self) { whole_handle(self).submit(); },
-      "Queues it behind the work on the current stream. Its views must not be used afterwards.");
+  type.def("submit", [](const Lease& self) { whole_handle(self).submit(); }, doc::submit_lease);
 }
 
 template <class Class>
 void def_complete(Class& type) {
   type.def(
-      "complete", [](const Lease& self) { whole_handle(self).complete(); },
-      "Hands it on behind the work on the current stream. A live view keeps its slot from being "
-      "acquired again.");
+      "complete", [](const Lease& self) { whole_handle(self).complete(); }, doc::complete_lease);
 }
 
 void bind_item(nb::module_& module) {
-  nb::class_<Item, Lease> item{module, "Item", "One slot."};
+  nb::class_<Item, Lease> item{module, "Item", doc::item};
   def_views(item, whole_tensor);
-  item.def_prop_ro("tensor", whole_tensor, "The slot as one tensor: bytes, until it is described.")
-      .def("__getitem__",
-           [](const Item& self, std::string_view name) {
-             return named_tensor(self, self.view().tensor(name));
-           })
+  item.def_prop_ro("tensor", whole_tensor, doc::item_tensor)
+      .def(
+          "__getitem__",
+          [](const Item& self, std::string_view name) {
+            return named_tensor(self, self.view().tensor(name));
+          },
+          nb::sig("def __getitem__(self, name: str, /) -> Tensor"), doc::named_tensor)
       .def(
           "tensors",
           [](const Item& self) {
@@ -125,25 +124,32 @@ void bind_item(nb::module_& module) {
             }
             return all;
           },
-          "The named tensors, in order.")
+          doc::tensors)
       .def("_region",
            [](const Item& self) {
              const ReadView view = self.view();
              return Region{self.handle, view.data<std::byte>(), view.capacity()};
            })
-      .def_prop_ro("tag", [](const Item& self) { return self.view().tag(); })
-      .def_prop_ro("sequence", [](const Item& self) { return self.view().sequence(); })
-      .def_prop_ro("capacity", [](const Item& self) { return self.view().capacity(); })
-      .def_prop_ro("device",
-                   [](const Item& self) { return self.handle->lease().memory().device(); })
-      .def_prop_ro("user_bytes",
-                   [](const Item& self) { return to_bytes(self.view().user_bytes()); })
-      .def_prop_ro("reply", [](const Item& self) { return to_bytes(self.view().reply()); });
+      .def_prop_ro(
+          "tag", [](const Item& self) { return self.view().tag(); }, doc::tag)
+      .def_prop_ro(
+          "sequence", [](const Item& self) { return self.view().sequence(); }, doc::sequence)
+      .def_prop_ro(
+          "capacity", [](const Item& self) { return self.view().capacity(); }, doc::capacity)
+      .def_prop_ro(
+          "device", [](const Item& self) { return self.handle->lease().memory().device(); },
+          doc::item_device)
+      .def_prop_ro(
+          "user_bytes", [](const Item& self) { return to_bytes(self.view().user_bytes()); },
+          doc::user_bytes)
+      .def_prop_ro(
+          "reply", [](const Item& self) { return to_bytes(self.view().reply()); }, doc::reply);
 
-  nb::class_<SampleItem, Item>{module, "Sample", "A broadcast buffer, read-only."}.def_prop_ro(
-      "missed", [](const SampleItem& self) { return self.view<SampleView>().missed(); });
+  nb::class_<SampleItem, Item>{module, "Sample", doc::sample}.def_prop_ro(
+      "missed", [](const SampleItem& self) { return self.view<SampleView>().missed(); },
+      doc::missed);
 
-  nb::class_<WritableItem, Item>{module, "WritableItem"}
+  nb::class_<WritableItem, Item>{module, "WritableItem", doc::writable_item}
       .def(
           "describe",
           [](const WritableItem& self, nb::handle dtype, const Extents& shape,
@@ -151,8 +157,7 @@ void bind_item(nb::module_& module) {
             self.view<SlotView>().describe(to_info(dtype, shape, strides));
             return whole_tensor(self);
           },
-          "dtype"_a, "shape"_a, "strides"_a = nb::none(),
-          "Describes the slot as one tensor, and returns that.")
+          "dtype"_a, "shape"_a, "strides"_a = nb::none(), doc::describe)
       .def(
           "add_tensor",
           [](const WritableItem& self, std::string_view name, nb::handle dtype,
@@ -160,20 +165,19 @@ void bind_item(nb::module_& module) {
             const TensorInfo info = to_info(dtype, shape, strides);
             return self.handle->tensor(self.view<SlotView>().add_tensor(name, info), info);
           },
-          "name"_a, "dtype"_a, "shape"_a, "strides"_a = nb::none(),
-          "Places a named tensor after the last, and returns it.")
+          "name"_a, "dtype"_a, "shape"_a, "strides"_a = nb::none(), doc::add_tensor)
       .def("_name_tensor",
            [](const WritableItem& self, std::string_view name, nb::handle dtype,
               const Extents& shape, const Extents& strides, std::size_t offset) {
              self.view<SlotView>().name_tensor(name, to_info(dtype, shape, strides), offset);
            })
-      .def("clear_tensors",
-           [](const WritableItem& self) { self.view<SlotView>().clear_tensors(); });
+      .def(
+          "clear_tensors", [](const WritableItem& self) { self.view<SlotView>().clear_tensors(); },
+          doc::clear_tensors);
 }
 
 void bind_job(nb::module_& module) {
-  nb::class_<JobItem, WritableItem> job{
-      module, "Job", "Leaving a `with` block completes it, or fails it after an exception."};
+  nb::class_<JobItem, WritableItem> job{module, "Job", doc::job};
   def_complete(job);
   job.def(
          "fail",
@@ -183,13 +187,15 @@ void bind_job(nb::module_& module) {
              self.handle->complete();
            }
          },
-         "message"_a, "Returns the job as failed; in a batch, when that is completed.")
+         "message"_a, doc::fail)
       .def_prop_rw(
           "reply", [](const JobItem& self) { return to_bytes(self.view().reply()); },
           [](const JobItem& self, const nb::bytes& bytes) {
             self.view<JobView>().set_reply(to_span(bytes));
-          })
-      // Unlike after a call, Python runs no signal handler after an assignment.
+          },
+          doc::reply)
+      // A property, because Python can run a signal handler after a call but not after an
+      // assignment. Queue relies on that to mark an item as taken just as it returns it.
       .def_prop_rw(
           "_taken",
           [](const JobItem& self) {
@@ -202,54 +208,57 @@ void bind_job(nb::module_& module) {
 }
 
 void bind_slot(nb::module_& module) {
-  nb::class_<SlotItem, WritableItem> slot{
-      module, "Slot", "Leaving a `with` block submits it, or releases it after an exception."};
+  nb::class_<SlotItem, WritableItem> slot{module, "Slot", doc::slot};
   def_submit(slot);
   slot.def_prop_rw(
           "tag", [](const SlotItem& self) { return self.view().tag(); },
-          [](const SlotItem& self, std::uint64_t tag) { self.view<WriteView>().set_tag(tag); })
+          [](const SlotItem& self, std::uint64_t tag) { self.view<WriteView>().set_tag(tag); },
+          doc::tag)
       .def_prop_rw(
           "user_bytes", [](const SlotItem& self) { return to_bytes(self.view().user_bytes()); },
           [](const SlotItem& self, const nb::bytes& bytes) {
             self.view<WriteView>().set_user_bytes(to_span(bytes));
-          })
+          },
+          doc::user_bytes)
       .def(
           "set_deadline",
           [](const SlotItem& self, Seconds seconds) {
             self.view<WriteView>().set_deadline(to_timeout(seconds));
           },
-          "seconds"_a.none())
+          "seconds"_a.none(), doc::set_deadline)
       .def(
           "set_expiry",
           [](const SlotItem& self, Seconds seconds) {
             self.view<WriteView>().set_expiry(to_timeout(seconds));
           },
-          "seconds"_a.none())
+          "seconds"_a.none(), doc::set_expiry)
       .def(
           "set_repeatable",
           [](const SlotItem& self, std::size_t retries) {
             self.view<WriteView>().set_repeatable(retries);
           },
-          "retries"_a);
+          "retries"_a, doc::set_repeatable);
 
-  nb::class_<ResultItem, SlotItem>{module, "Result",
-                                   "A job that has ended. Leaving a `with` block releases it."}
+  nb::class_<ResultItem, SlotItem>{module, "Result", doc::result}
       .def_prop_ro(
           "outcome",
-          [](const ResultItem& self) { return to_string(self.view<ResultView>().outcome()); })
-      .def_prop_ro("message",
-                   [](const ResultItem& self) {
-                     const std::string message = self.view<ResultView>().message();
-                     return nb::bytes{message.data(), message.size()}.attr("decode")("utf-8",
-                                                                                     "replace");
-                   })
-      .def_prop_ro("consumer_pid",
-                   [](const ResultItem& self) { return self.view<ResultView>().consumer_pid(); });
+          [](const ResultItem& self) { return to_string(self.view<ResultView>().outcome()); },
+          doc::outcome)
+      .def_prop_ro(
+          "message",
+          [](const ResultItem& self) {
+            const std::string message = self.view<ResultView>().message();
+            return nb::bytes{message.data(), message.size()}.attr("decode")("utf-8", "replace");
+          },
+          doc::message)
+      .def_prop_ro(
+          "consumer_pid",
+          [](const ResultItem& self) { return self.view<ResultView>().consumer_pid(); },
+          doc::consumer_pid);
 }
 
 void bind_batch(nb::module_& module) {
-  nb::class_<BatchLease, Lease> batch{
-      module, "Batch", "A lease on several slots, oldest first. Handing it on costs one fence."};
+  nb::class_<BatchLease, Lease> batch{module, "Batch", doc::batch};
   def_submit(batch);
   def_complete(batch);
   batch.def("__len__", [](const BatchLease& self) { return self.handle->lease().size(); })
@@ -272,12 +281,9 @@ void bind_batch(nb::module_& module) {
               lease.slot<SlotView>(position).describe(info);
             }
           },
-          "dtype"_a, "shape"_a, "strides"_a = nb::none(), "Describes each slot as this one tensor.")
-      .def("runs", runs_of,
-           "The slots in order, as [N, ...] views of neighbours that are described alike.")
-      .def("stack", stack_of,
-           "The jobs as one [N, ...] tensor; if they had to be gathered, completing writes it "
-           "back.");
+          "dtype"_a, "shape"_a, "strides"_a = nb::none(), doc::describe_batch)
+      .def("runs", runs_of, doc::runs)
+      .def("stack", stack_of, doc::stack);
   batch.attr("__class_getitem__") =
       nb::module_::import_("builtins")
           .attr("classmethod")(nb::module_::import_("types").attr("GenericAlias"));
@@ -297,16 +303,15 @@ Handle& handle_of(nb::handle lease) {
 }
 
 void bind_leases(nb::module_& module) {
-  nb::class_<Lease>{module, "Lease", "The right to touch one slot, or a batch of them."}
+  nb::class_<Lease>{module, "Lease", doc::lease}
       .def(
-          "release", [](const Lease& self) { whole_handle(self).release(); },
-          "Gives it back once its views are gone. A job that is only released ends as failed.")
+          "release", [](const Lease& self) { whole_handle(self).release(); }, doc::release)
       .def(
           "add_stream",
           [](const Lease& self, std::intptr_t stream) {
             add_stream(self.handle->lease().memory(), stream);
           },
-          "stream"_a, "Makes its fence cover this CUDA stream too, which must outlive it.")
+          "stream"_a, doc::add_stream)
       .def("_is_viewed", [](const Lease& self) { return self.handle->lease().is_viewed(); })
       .def("_has_ended", [](const Lease& self) { return self.handle->lease().has_ended(); })
       .def("_keep",

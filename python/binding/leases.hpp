@@ -31,7 +31,7 @@ class Handle {
   void submit();
   void complete();
   void release();
-  /// Leaves a `with` block.
+  /// Ends the lease as a `with` block does. `exception` is None if the block raised none.
   void exit(nb::handle exception);
 
   /// What releasing does to a job. For Queue, an item that was not taken goes back.

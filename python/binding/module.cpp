@@ -106,15 +106,20 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_packing(module);
   bind_leases(module);
   bind_endpoints(module);
-  module.def("gpus", gpus, "The GPUs that this process can see. Raises NoDevice if there is none.");
+  module.def("gpus", gpus, R"(Returns a list of the GPUs that this process can see.
+
+Each is a dict of its `ordinal`, `name`, `uuid` and `memory_bytes`. It creates no
+CUDA context and waits for no process. Raises `NoDevice` if there is no GPU.)");
   module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
-  nb::class_<Reference>{module, "Reference", "Says that this process may yet use a channel."}
+  nb::class_<Reference>{module, "Reference", "Records that this process may still use a channel."}
       .def(nb::init<std::string_view>())
       .def("fileno", &Reference::descriptor)
       .def("lend", &Reference::lend)
       .def("redeem", &Reference::redeem);
   module.def("is_referenced", is_referenced, nb::arg("name"));
-  module.def("channels", list_channels, "The names of the channels on this host.");
+  module.def("channels", list_channels, R"(Returns the sorted names of the channels on this host.
+
+They include channels whose owners have died. It does not block or start CUDA.)");
   module.def(
       "status",
       [](std::string_view name, const Path& socket) -> nb::object {
@@ -125,5 +130,13 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
         return status ? nb::object{python::to_dict(*status)} : nb::none();
       },
       nb::arg("name"), nb::kw_only(), nb::arg("socket") = nb::none(),
-      "A channel at about one moment, or None. Does not start CUDA.");
+      nb::sig("def status(name: str, *, socket: str | os.PathLike | None = None) -> dict | None"),
+      R"(Returns a snapshot of a channel as a dict, or None if there is no such channel.
+
+The keys are `name`, `backend`, `retain`, `max_producers`, `owner_pid`,
+`owner_alive`, `slot_bytes`, `slots` (counts by state), `jobs` (totals), `p50_us`
+and `p99_us` (from submit to collect), and the lists `consumers` and `clients`.
+
+It does not attach or start CUDA. It blocks only with `socket`, to ask the owner
+there, and then raises `Timeout` if the owner does not answer.)");
 }

@@ -18,7 +18,8 @@ bool copy(Location target, Location source, std::size_t bytes,
   return copy_bytes(target, source, bytes, order);
 }
 
-/// A page fault for each 4 KiB of a new array would take several times as long as the copy.
+/// Asks for huge pages for a new array, as a page fault for each 4 KiB would take several times as
+/// long as the copy.
 void ask_for_huge_pages(std::byte* memory, std::size_t bytes) {
   constexpr std::size_t huge_page = 2 << 20;
   void* start = memory;

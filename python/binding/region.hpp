@@ -8,11 +8,11 @@
 namespace baton::python {
 
 /// Bytes of a slot or of a stash, which a value is packed into or read from. It keeps a slot's
-/// lease from being dropped, but is no view: it is of no use once the lease has ended.
+/// lease object alive. Unlike a view it does not hold the slot, so it throws once the lease ends.
 class Region {
  public:
   Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes);
-  /// A new stash.
+  /// Allocates a Stash of this size.
   Region(std::size_t bytes, int device);
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }

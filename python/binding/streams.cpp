@@ -7,15 +7,15 @@ namespace baton::python {
 
 namespace {
 
-/// References that were let go without the GIL, to be released when it is next held.
-class Orphans {
+/// References that were dropped without the GIL, to be released when it is next held.
+class DeferredReleases {
  public:
-  static Orphans& of_process() {
-    static auto* const orphans = new Orphans;
-    return *orphans;
+  static DeferredReleases& of_process() {
+    static auto* const releases = new DeferredReleases;
+    return *releases;
   }
 
-  void adopt(PyObject* object) {
+  void add(PyObject* object) {
     const std::lock_guard lock{mutex_};
     objects_.push_back(object);
   }
@@ -58,9 +58,9 @@ void add_current_streams(SharedLease::Memory& memory) {
     } else if (const auto handle = nb::cast<std::intptr_t>(stream.attr("ptr"));
                !memory.holds_owner_of(to_handle(handle))) {
       // CuPy destroys a stream with its object. The last view may go without the GIL.
-      Orphans::of_process().release();
+      DeferredReleases::of_process().release();
       add_stream(memory, handle, {stream.inc_ref().ptr(), [](PyObject* object) {
-                                    Orphans::of_process().adopt(object);
+                                    DeferredReleases::of_process().add(object);
                                   }});
     }
   }

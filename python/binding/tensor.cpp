@@ -125,18 +125,30 @@ void bind_tensor(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Tensor> type{
       module, "Tensor",
-      "Memory of a slot or a constant, for a framework to view. It keeps that memory valid."};
+      R"(Describes memory of a slot or a constant, so that a framework can view it.
+
+Call `torch`, `cupy`, `numpy` or `jax`, or pass it to any `from_dlpack`. While it
+or a view of it lives, the pool stays mapped and its slot is not acquired again.
+None of its methods or properties copies the memory or blocks.)"};
   def_views(type, std::identity{});
-  type.def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.info.dtype()); })
-      .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.info.shape()); })
+  type.def_prop_ro(
+          "dtype", [](const Tensor& self) { return to_string(self.info.dtype()); },
+          "The name of the element type, such as `float32`.")
+      .def_prop_ro(
+          "shape", [](const Tensor& self) { return to_tuple(self.info.shape()); },
+          "The length of each dimension, as a tuple.")
       .def_prop_ro(
           "strides", [](const Tensor& self) { return to_tuple(self.info.strides()); },
-          "In elements.")
-      .def_prop_ro("nbytes", [](const Tensor& self) { return self.info.bytes(); })
-      .def_prop_ro("address",
-                   [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data); })
-      .def_ro("device", &Tensor::device, "The CUDA ordinal, or -1 for host memory.")
-      .def_ro("read_only", &Tensor::read_only)
+          "The stride of each dimension, in elements.")
+      .def_prop_ro(
+          "nbytes", [](const Tensor& self) { return self.info.bytes(); },
+          "The bytes from the start of the first element to the end of the last.")
+      .def_prop_ro(
+          "address", [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data); },
+          "The address of the first element in this process.")
+      .def_ro("device", &Tensor::device, "The ordinal of the GPU, or -1 for host memory.")
+      .def_ro("read_only", &Tensor::read_only,
+              "Whether the memory must not be written, as for a sample or a constant.")
       .def_prop_ro("__array_interface__", array_interface);
 }
 

@@ -6,7 +6,7 @@ namespace baton::python {
 
 /// Memory of a slot or a constant, for a framework to view.
 struct Tensor {
-  std::shared_ptr<const void> owner;  ///< A view of its lease, its Constant or its Stash.
+  std::shared_ptr<const void> owner;  ///< Keeps its lease, Constant or Stash alive.
   SharedLease::Memory* leased;        ///< Null unless it is in a slot.
   const void* data;
   TensorInfo info;
@@ -38,12 +38,16 @@ void def_views(Class& type, Get get) {
       .def("__dlpack_device__", [get](const Self& self) { return get(self).dlpack_device(); })
       .def(
           "torch", [get](const Self& self) { return get(self).as_torch(); },
-          "A PyTorch view of the memory.");
-  for (const char* framework : {"numpy", "cupy", "jax"}) {
+          "Returns a PyTorch tensor that views the memory, with no copy.");
+  const auto def_view = [&](const char* framework, const char* doc) {
     type.def(
-        framework, [get, framework](const Self& self) { return get(self).as(framework); },
-        "A view of the memory in this framework.");
-  }
+        framework, [get, framework](const Self& self) { return get(self).as(framework); }, doc);
+  };
+  def_view("numpy",
+           "Returns a NumPy array that views host memory, with no copy.\n\n"
+           "Raises `TypeError` for GPU memory, or for an element type that NumPy lacks.");
+  def_view("cupy", "Returns a CuPy array that views GPU memory, with no copy.");
+  def_view("jax", "Returns a JAX array that views the memory, with no copy. JAX can only read.");
 }
 
 }  // namespace baton::python

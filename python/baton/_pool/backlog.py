@@ -1,4 +1,4 @@
-"""The jobs of a Pool that wait for a slot, and the results that can give one up."""
+"""Holds a Pool's jobs that wait for a slot, and frees slots by moving results out of them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from baton.errors import OutOfMemory
 
 
 class Backlog:
-    """Call it with the Dispatch's lock. As there, each step can be repeated after an interrupt."""
+    """Use it with the Dispatch's lock held. Each step is safe to repeat after an interrupt."""
 
     def __init__(
         self, producer: _core.Producer, tasks: dict[int, Task], workers: int, retries: int
@@ -38,7 +38,7 @@ class Backlog:
                 if not self._send(task):
                     return
             except OutOfMemory as error:
-                # While any job runs, its slot may yet do.
+                # A job that is still running may yet free a slot for this one.
                 hopeless = as_manager and not self._producer.outstanding
                 if not (hopeless and task.try_to_end(FINISHED, None, error, if_watched=True)):
                     return
@@ -47,7 +47,7 @@ class Backlog:
             self.waiting.popleft()
 
     def _send(self, task: Task) -> bool:
-        """Says whether the job is done with waiting."""
+        """Tries to send the job, and returns whether it can leave the backlog."""
         call, slot = task.call, task.slot
         if call is None or task.tag not in self._tasks:
             return True
@@ -57,7 +57,7 @@ class Backlog:
                 return False
             task.slot = slot
         if not slot._has_ended():
-            # A lost job may only have shared a worker with the culprit. Run alone, it shows.
+            # Another job may have crashed this one's worker. Running it alone tells which did.
             slot.tag = task.tag | (ISOLATED if task.runs_lost else 0)
             slot.user_bytes = note
             slot._region().copy_in(arguments)

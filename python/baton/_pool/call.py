@@ -28,7 +28,7 @@ def _write(job: _core.Job, payload: Payload, kind: Kind, start: int) -> bytes:
 
 
 def _free_start(job: _core.Job, payload: Payload, viewed: bool) -> int | None:
-    """Where the payload overwrites nothing that can still be read, if anywhere."""
+    """Returns an offset at which the payload overwrites nothing still in use, or None."""
     after = padded(payload_bytes(job.user_bytes)) if payload.nbytes else 0
     if after + payload.nbytes <= job.capacity:
         return after
@@ -36,7 +36,10 @@ def _free_start(job: _core.Job, payload: Payload, viewed: bool) -> int | None:
 
 
 def _return(job: _core.Job, payload: Payload, channel: str) -> bytes:
-    """The payload holds the last references to the result, which may view the job's arguments."""
+    """Stores the result, and returns the reply.
+
+    The payload holds the last references to the result, which may view the job's arguments.
+    """
     payload.require_room(job.capacity, "the result")
     region = job._region()
     # A pipe or a socket must be fetched from this process while it lives.
@@ -68,7 +71,7 @@ def _return(job: _core.Job, payload: Payload, channel: str) -> bytes:
 
 
 def _report(job: _core.Job, error: BaseException) -> bytes:
-    """Sends the exception, or else why it cannot be sent, or else what it says."""
+    """Returns a reply with the exception, or failing that its pickling error or its text."""
     lines = "".join(traceback.format_exception(error)).encode(errors="replace")
     text = lines[-MAX_NOTE_BYTES // 2 :].decode(errors="replace")
     traceback.clear_frames(error.__traceback__)

@@ -1,11 +1,12 @@
-"""A Pool's jobs, from their submission to their futures.
+"""Moves a Pool's jobs from their submission to their futures.
 
-Threads that take turns at the GIL for every job halve the rate. So a thread that waits for a result
-does the pool's work by itself, and the manager's thread does it only while no other has lately.
+Passing the GIL between threads for every job would halve the rate. So a thread that waits for a
+result collects and sends jobs itself, which is called helping. The manager's thread does that work
+only when no other thread has done it lately.
 
-Such a helper may be interrupted between any two calls. Each of its steps can therefore be repeated,
-and first does its work and then removes the entry that asked for it. What cannot be done that way,
-such as telling waiters or retrying a job, is left to the manager, which no signal interrupts.
+Ctrl-C may interrupt a helping thread between any two calls. So each step is safe to repeat: it
+first does its work, and then removes the entry that asked for it. Steps that cannot be repeated,
+such as notifying waiters or retrying a job, are left to the manager, which no signal interrupts.
 """
 
 from __future__ import annotations
@@ -35,13 +36,13 @@ from baton.errors import Closed, Error, Misuse, WorkerLost
 
 LONGEST_WAIT = 0.02
 SHORTEST_WAIT = 0.0005
-"""For what no result announces, such as a copy that has finished."""
+"""How often to poll for events that wake no thread, such as a copy finishing."""
 MANY_JOBS = 4
-"""With more in flight, the submitting thread is busy, and will soon want results."""
+"""With more jobs than this in flight, the submitting thread is expected to collect soon."""
 
 
 class Dispatch:
-    """Holds no reference to the Pool, so that one which is dropped can shut itself down."""
+    """The state of a Pool's jobs. It does not refer to the Pool, so that one can be collected."""
 
     def __init__(
         self, producer: _core.Producer, workers: int, max_pending: int | None, retries: int
@@ -53,7 +54,6 @@ class Dispatch:
         self.callbacks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self.callbacks_due: set[int] = set()
         self.wake_manager: queue.SimpleQueue[None] = queue.SimpleQueue()
-        """Wakes the manager."""
         self.refusal: Exception | None = None
         self.is_helped = False
         self.lock = threading.RLock()
@@ -113,7 +113,7 @@ class Dispatch:
                 else:
                     slot.submit()
                     task.is_sent = True
-                # Last: a job that an interrupt keeps from getting here is simply ignored.
+                # This comes last, so that the result of an interrupted submit is ignored.
                 self.tasks[task.tag] = task
         except Closed:
             self.require_open()
@@ -167,7 +167,7 @@ class Dispatch:
                 raise FuturesTimeout
 
     def _help(self, is_over: Callable[[], bool], seconds: float) -> bool:
-        """Takes a turn at the work. False if it is for the manager, or another thread is at it."""
+        """Collects and sends jobs once. Returns False if the manager or another thread has to."""
         if self.is_within_a_step():
             return False
         self.is_helped = True
@@ -176,16 +176,16 @@ class Dispatch:
             if self._arrived or self._waiting:
                 self.advance(as_manager=False)
         except (Error, MemoryError):
-            return False  # The manager meets it too, and knows which jobs to fail with it.
+            return False  # The manager will get the same error, and fail the right jobs.
         if self._arrived and self.wake_manager.empty():
             self.wake_manager.put(None)
         return collected and not self._arrived
 
     def collect(self, seconds: float, is_over: Callable[[], bool] = bool) -> bool:
-        """Waits for results, unless `is_over()` by now, and says whether it could.
+        """Waits for results, unless `is_over()` is true. Returns False if another thread is.
 
-        Threads take turns, as a second could sleep on while its own result was taken. A turn runs
-        out by itself, since a signal handler may keep its thread away for good.
+        Only one thread collects at a time, as a second could sleep on while the first took its
+        result. A thread's turn expires, since a signal handler may never return to it.
         """
         now = time.monotonic()
         if now < self._turn_ends_at:
@@ -208,9 +208,9 @@ class Dispatch:
         return bool(self._arrived or self._waiting) or waited > LONGEST_WAIT / 2
 
     def advance(self, as_manager: bool) -> bool:
-        """Ends the jobs that have arrived, and sends those that wait.
+        """Ends the jobs whose results have arrived, and sends those that wait for a slot.
 
-        Tells the manager whether one of them was watched.
+        For the manager, returns whether any ended job had a waiter or a callback.
         """
         watched = False
         with self.lock:

@@ -1,4 +1,4 @@
-"""The future of a Pool's job, which stays sound if Ctrl-C strikes at any instant."""
+"""The future of a Pool's job, which stays consistent if Ctrl-C interrupts it at any point."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ LOST_LOCK_SECONDS = 2
 
 
 def new_stash(nbytes: int, device: int) -> _core.Region:
-    """On the host if the GPU is full, as it may well be with memory that a framework has cached."""
+    """Allocates private memory on the device, or on the host if the GPU is full."""
     try:
         return _core.Region(nbytes, device)
     except OutOfMemory:
@@ -49,8 +49,10 @@ class PackedReply:
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
-    """What Future needs of a threading.Condition. No interrupt can come between this one's
-    `__enter__` and its `with` block, and it is much quicker to make."""
+    """The part of threading.Condition that Future needs.
+
+    No interrupt can come between its `__enter__` and the `with` block, and it is quicker to make.
+    """
 
     sleepers: tuple[Any, ...] = ()
 
@@ -67,13 +69,13 @@ class Task(Future[Any]):
     _exception: BaseException | None = None
     _locked_out_since: float | None = None
     _on_gpu: Sequence[tuple[Adapter, Any, int, int]] = ()
-    """As in Reader, for the result."""
+    """The result's `Reader.on_gpu`: the copies that streams are making of its arrays."""
     _copies: Sequence[_core.Completion] = ()
 
     call: tuple[bytes, _core.Region] | None = None
     """The note and the arguments, while the job waits for a slot or may be run again."""
     slot: _core.Slot | None = None
-    """While it is being sent from the backlog."""
+    """The job's slot, while it is being sent from the backlog."""
     is_sent = False
     runs_lost = 0
 
@@ -128,10 +130,10 @@ class Task(Future[Any]):
             del self  # The exception's traceback would otherwise keep the future in a cycle.
 
     def open(self, packed: PackedReply) -> tuple[Any, BaseException | None]:
-        """The job's result and its exception."""
+        """Unpacks a reply, and returns the job's result and its exception."""
         arguments = packed.note, packed.region, Delivery.COPIES, self._dispatch.device
         try:
-            # The mode of whichever thread comes first must not stick to the result.
+            # The result must not inherit inference mode from whichever thread unpacks it.
             value, reader = TORCH.outside_inference_mode(unpack, *arguments)
         except BaseException as error:
             if not is_permanent_failure(error, unpack, *arguments):
@@ -202,7 +204,7 @@ class Task(Future[Any]):
                 lock.release()
 
     def sleep(self, seconds: float) -> None:
-        """Until it ends, or for that long."""
+        """Blocks until the job ends, or for `seconds` at most."""
         sleeper = _thread.allocate_lock()
         sleeper.acquire()
         with self._condition:

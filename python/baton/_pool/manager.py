@@ -1,4 +1,4 @@
-"""A Pool's own threads: one sees the pool through from its start to its end, one runs callbacks."""
+"""A Pool's two threads: one supervises its workers and jobs, and the other runs callbacks."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class Manager:
         )
 
     def shut_down(self, wait: bool = True, cancel: bool = False) -> None:
-        """If the wait is interrupted, the workers are killed."""
+        """Refuses new jobs, and may wait for the rest. Interrupting that kills the workers."""
         if self._dispatch.pid != os.getpid():
             return
         try:
@@ -145,7 +145,7 @@ class Manager:
     def _call_back(self) -> None:
         try:
             while task := self._dispatch.callbacks.get():
-                # Only SystemExit and the like get past it, and later callbacks must still run.
+                # A callback may raise SystemExit or the like, and later ones must still run.
                 with suppress(BaseException):
                     task._invoke_callbacks()  # type: ignore[attr-defined]
                 self._dispatch.callbacks_due.discard(task.tag)
@@ -197,8 +197,8 @@ class Manager:
         dispatch = self._dispatch
         producer = dispatch.producer
         try:
-            # Workers leave when they hear of this. One that has run none of the user's set-up yet
-            # is not worth waiting for.
+            # Workers exit when they get Finished. One that is still importing has run no
+            # initializer, so it is killed rather than waited for.
             producer.finish()
             self.workers.kill(Stage.SERVING if self._aborted else Stage.IMPORTING)
             dispatch.fail_all(cause)

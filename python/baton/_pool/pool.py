@@ -24,9 +24,18 @@ from baton.errors import InvalidArgument
 
 DEFAULT_WORKERS = 4
 MAX_WORKERS = 127
-"""Half a channel's seats, as a dead worker keeps its own for a moment."""
+"""Half of a channel's peers, as a dead worker still counts while its replacement attaches."""
 DEFAULT_POOL_BYTES = 256 << 20
-_UNSET: Any = object()
+
+
+class _Unset:
+    """The default of an argument for which None has a meaning."""
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+_UNSET: Any = _Unset()
 
 
 def _count_workers(workers: int | None, max_workers: int | None, on_host: bool) -> int:
@@ -54,12 +63,11 @@ def _count(name: str, value: Any, least: int) -> int:
 
 
 class Pool(Executor):
-    """Runs functions in worker processes, as ProcessPoolExecutor does, on arrays on the device.
+    """A `concurrent.futures.ProcessPoolExecutor` whose arrays stay on the device.
 
-    The arguments of a call, and its result, may each take up to `slot_bytes`. `submit` blocks only
-    while `max_pending` jobs are unfinished. A worker that dies is replaced, and its job raises
-    WorkerLost, or is run again up to `retries` times on the arguments as they were submitted.
-    Workers are spawned unless `mp_context` says otherwise, so functions must be importable.
+    A worker that dies is replaced, and only its jobs raise `WorkerLost`. Workers are spawned by
+    default, so functions must be importable. Leaving a `with` block calls `shutdown`, or
+    `kill_workers` after Ctrl-C.
     """
 
     def __init__(
@@ -76,6 +84,29 @@ class Pool(Executor):
         max_tasks_per_child: int | None = None,
         retries: int = 0,
     ) -> None:
+        """Allocates the pool's memory and starts its workers, without waiting until they are ready.
+
+        Args:
+            workers: The number of worker processes, up to 127. The default is 4. On the CPU, None
+                means one for each core.
+            slot_bytes: The most memory that a call's arguments, or its result, may take.
+            device: Where that memory is: "cuda" (the current GPU), "cuda:N" or "cpu".
+            initializer: A function that each worker runs before its first job.
+            initargs: The arguments of `initializer`.
+            max_pending: `submit` blocks while this many jobs are unfinished. None means no limit,
+                and a value below `workers` counts as `workers`.
+            max_workers: Another name for `workers`.
+            mp_context: How workers are started. The default is "spawn", and "fork" works only on
+                the CPU.
+            max_tasks_per_child: A worker is replaced after this many jobs.
+            retries: How many times a job is run again, on its original arguments, if its worker
+                dies.
+
+        Raises:
+            InvalidArgument: An argument's value is not acceptable.
+            NoDevice: The GPU or its driver is missing.
+            OutOfMemory: The memory is not available.
+        """
         self._device = parse_device(device)
         self._max_workers = workers = _count_workers(workers, max_workers, self._device == HOST)
         if slot_bytes is None or isinstance(slot_bytes, BaseContext):
@@ -116,19 +147,28 @@ class Pool(Executor):
 
     @property
     def _processes(self) -> dict[int, Any]:
-        """Programs use this of a ProcessPoolExecutor, which has no other way to its workers."""
+        """The workers by pid. Programs rely on this private attribute of ProcessPoolExecutor."""
         return self._manager.workers.by_pid()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        """Schedules `fn(*args, **kwargs)`, and copies its arrays now, on the current stream."""
+        """Schedules `fn(*args, **kwargs)`, and returns its future.
+
+        The arrays are copied now, on the current stream, so you can change or free them at once. It
+        blocks only while `max_pending` jobs are unfinished. The future raises whatever the function
+        or its pickling raised, or `WorkerLost` if its worker died.
+
+        Raises:
+            InvalidArgument: The arguments take more than `slot_bytes`.
+            RuntimeError: The pool was shut down, or its workers cannot start.
+        """
         self._dispatch.require_open()
         if self._manager.forks_later:
             self._manager.fork_workers()
-        # The arguments are looked at only after any wait, during which they could have moved.
+        # Pack only after any wait, as the arrays could be given other memory during it.
         return self._dispatch.with_room(partial(self._submit, fn, args, kwargs))
 
     def _submit(self, fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
-        # A plain function of one array, the commonest call, is quicker to pack apart.
+        # A plain function of one array, the commonest call, is quicker to pack without a pickle.
         plain = type(fn) is FunctionType and len(args) == 1 and not kwargs
         call = (args[0], self._device, fn) if plain else ((fn, args, kwargs), self._device, None)
         try:
@@ -150,16 +190,29 @@ class Pool(Executor):
         chunksize: int = 1,
         **options: Any,
     ) -> Iterator[Any]:
-        """The results in order. Each call is a job of its own, whatever the `chunksize`."""
+        """Submits `fn` for each set of items, and returns an iterator over the results in order.
+
+        It blocks and raises as `submit` does. The iterator blocks until each result is ready, and
+        raises a job's exception, or `concurrent.futures.TimeoutError` once `timeout` seconds have
+        passed since this call. Each call is a job of its own, whatever the `chunksize`.
+        """
         _count("chunksize", chunksize, 1)
         return super().map(fn, *iterables, timeout=timeout, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Takes no more jobs, and ends the workers once the others have finished."""
+        """Refuses new jobs, and ends the workers once the submitted jobs have finished.
+
+        Args:
+            wait: Whether to block until then. Interrupting the wait kills the workers.
+            cancel_futures: Whether to cancel the jobs that have not begun.
+        """
         self._manager.shut_down(wait, cancel_futures)
 
     def kill_workers(self) -> None:
-        """Shuts the pool down at once. Unfinished jobs raise BrokenProcessPool."""
+        """Kills the workers and shuts the pool down, blocking for up to 10 s until that is done.
+
+        The futures of unfinished jobs raise `BrokenProcessPool`.
+        """
         self._manager.abort()
 
     terminate_workers = kill_workers

@@ -101,10 +101,10 @@ class _Call(NamedTuple):
 
 
 class _NameThatLimitsThreads(str):
-    """A worker's name, which sets its thread count as it is unpickled.
+    """A worker's name, which sets the worker's thread count as it is unpickled.
 
-    Libraries read that count as they load. The name is all of ours that a new process reads before
-    it imports the main module, and this process's own environment is not ours to change.
+    Libraries read that count as they load. The name is the only object of ours that a new process
+    unpickles before it imports the main module, and we must not change the parent's environment.
     """
 
     threads: int

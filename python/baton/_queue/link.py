@@ -1,4 +1,4 @@
-"""One process's link to a Queue's channel, and when the channel ends."""
+"""Connects a process to a Queue's channel, and ends the channel when no process needs it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ POLL_SECONDS = 0.1
 
 
 class OwnedChannel:
-    """A channel that this process made. It ends with this process, or once none can use it."""
+    """A channel that this process made. It ends with this process, or when none refers to it."""
 
     def __init__(self, channel: _core.Channel) -> None:
         self._name = channel.name
@@ -51,7 +51,7 @@ class OwnedChannel:
 
 
 class Endpoints:
-    """A process's seats in the channel, each taken when it is first needed."""
+    """A process's producer and consumer, each of which attaches when it is first needed."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -110,7 +110,10 @@ class _InheritedDescriptor:
 
 
 class _InheritableDescriptor:
-    """Becomes that. There is one for each link, as a descriptor can be handed down only once."""
+    """Unpickles as an _InheritedDescriptor.
+
+    Each link has only one, because multiprocessing can pass a descriptor to a child only once.
+    """
 
     fd = -1
 
@@ -148,7 +151,7 @@ class Link:
         self._finalizer: Finalize | None = None
 
     def own_endpoints(self) -> Endpoints:
-        """The ends, for a caller that is about to attach one."""
+        """Returns the endpoints, after making sure that this process will close them."""
         # A forked multiprocessing child forgets the finalizers that it had before its target ran.
         if not (self._finalizer and self._finalizer.still_active()):
             leave = partial(_leave, self.endpoints, self._references, self.owned)
@@ -160,8 +163,10 @@ class Link:
         self._start()
 
     def lend(self) -> object:
-        """Keeps the channel open for a process that has yet to link to it. That gives the result
-        to `redeem`."""
+        """Keeps the channel open for a process that has yet to link to it.
+
+        Returns a token for that process to pass to `redeem`.
+        """
         for reference in self._references:
             if get_spawning_popen() is not None and reference.fileno() >= 0:
                 # The kernel then counts the new process, even if it dies as it starts.
@@ -191,7 +196,7 @@ _links: weakref.WeakValueDictionary[str, Link] = weakref.WeakValueDictionary()
 
 
 def link_to(name: str, user: object, channel: _core.Channel | None = None) -> Link:
-    """This process's link to the channel, which it gives as `channel` if it has just made it."""
+    """Returns this process's link to the channel. Pass `channel` if this process just made it."""
     with _lock:
         if (link := _links.get(name)) is None:
             link = _links[name] = Link(name, OwnedChannel(channel) if channel else None)

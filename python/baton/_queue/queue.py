@@ -30,15 +30,29 @@ FENCE_SECONDS = 0.1
 
 
 class Queue:
-    """Carries any value that can be pickled between processes, with its arrays on the device.
+    """A `multiprocessing.Queue` whose arrays stay on the device.
 
-    Pass it to child processes as you would a multiprocessing.Queue. It holds up to `maxsize` items
-    of up to `slot_bytes` each, and lasts no longer than the process that made it.
+    It carries any value that can be pickled. Pass it to child processes as you would the standard
+    queue, and use it from any thread. It ends for all processes when the one that made it exits or
+    leaves its `with` block. Putting or getting then raises `QueueClosed`, or `OwnerLost` if that
+    process was killed. A method does not block unless it says so.
     """
 
     def __init__(
         self, maxsize: int = 8, slot_bytes: int = DEFAULT_SLOT_BYTES, device: object = "cuda"
     ) -> None:
+        """Creates the queue, which takes `(2 * maxsize + 1) * slot_bytes` of memory.
+
+        Args:
+            maxsize: The most items that the queue holds. It must be at least 1.
+            slot_bytes: The most memory that one item may take.
+            device: Where that memory is: "cuda" (the current GPU), "cuda:N" or "cpu".
+
+        Raises:
+            InvalidArgument: An argument is not acceptable.
+            NoDevice: The GPU or its driver is missing.
+            OutOfMemory: The memory is not available.
+        """
         if maxsize < 1:
             raise InvalidArgument(f"maxsize must be at least 1, not {maxsize}: the pool is fixed")
         # The slots beyond `maxsize` are for items that are being read, or that views still show.
@@ -85,7 +99,7 @@ class Queue:
         return self._link.endpoints.consumer or self._link.own_endpoints().attach_consumer()
 
     def _raise(self, error: Closed | OwnerLost | Misuse) -> NoReturn:
-        """Raises what the channel's error means for the queue."""
+        """Translates an error of the channel into the queue's own, and raises that."""
         if isinstance(error, Misuse) and _core.status(self._name) is not None:
             raise error
         # A daemon thread should not report that its own process, in exiting, closed the queue.
@@ -104,7 +118,7 @@ class Queue:
         return slot
 
     def _receive(self, block: bool, timeout: float | None) -> _core.Job:
-        """A job that goes back to the queue unless it is marked as taken."""
+        """Returns the next job, which goes back to the queue unless it is marked as taken."""
         try:
             consumer = self._consumer()
             job = consumer._receive_quietly(timeout if block else 0)
@@ -122,10 +136,23 @@ class Queue:
         return job
 
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
-        """Copies the item in, on the current stream, once there is room. Raises queue.Full."""
+        """Copies an item into the queue, blocking until there is room.
+
+        Its arrays are copied on the current stream, so you can change or free them at once.
+
+        Args:
+            obj: Any value that can be pickled.
+            block: Whether to wait for room.
+            timeout: How many seconds to wait, or None for no limit.
+
+        Raises:
+            queue.Full: There was no room in time.
+            InvalidArgument: The item takes more than `slot_bytes`.
+            QueueClosed: The queue is closed.
+        """
         try:
             producer = self._producer()
-            # The item is looked at only after the wait, during which its arrays could have moved.
+            # Pack only after the wait, as the arrays could be given other memory during it.
             with self._acquire(producer, block, timeout) as slot:
                 self._write(Payload(obj, producer.device), slot)
             if is_exiting():
@@ -139,9 +166,20 @@ class Queue:
         slot.user_bytes = payload.note
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
-        """The oldest item, with ordinary arrays that are ready on the current stream.
+        """Removes and returns the oldest item, blocking until there is one.
 
-        Raises queue.Empty, or baton.ItemLost in the place of an item that died with its putter.
+        Its arrays are in the framework's own memory, and are ready on the current stream. If the
+        call is interrupted or runs out of memory, the item stays in the queue.
+
+        Args:
+            block: Whether to wait for an item.
+            timeout: How many seconds to wait, or None for no limit.
+
+        Raises:
+            queue.Empty: No item came in time.
+            ItemLost: The next item's sender died before its GPU had written it. Later items are
+                intact.
+            QueueClosed: The queue is closed.
         """
         job = self._receive(block, timeout)
         try:
@@ -164,14 +202,17 @@ class Queue:
             raise
 
     def _delivery_for(self, lease: _core.Lease) -> Delivery:
-        """Views, unless those that are alive would leave the queue fewer than `maxsize` slots."""
+        """Chooses views, unless live views would then leave fewer than `maxsize` slots."""
         return Delivery.VIEWS if lease._keep(self.maxsize + 1) else Delivery.COPIES
 
     @contextmanager
     def borrow(self, block: bool = True, timeout: float | None = None) -> Iterator[Any]:
-        """As `get`, for a `with` block and with no copy: the arrays view the queue's own memory.
+        """Removes the oldest item and lends it to a `with` block, with no copy.
 
-        Use them on the stream that is current as the block begins or ends, or on the default one.
+        It blocks and raises as `get` does. The item's arrays view the queue's own memory. Use them
+        on the default stream, or on the stream that is current when the block begins or ends. A
+        view that outlives the block stays valid. If such views would leave the queue short of room,
+        you get copies instead.
         """
         job = self._receive(block, timeout)
         try:
@@ -192,10 +233,17 @@ class Queue:
         block: bool = True,
         timeout: float | None = None,
     ) -> Iterator[Any]:
-        """An array in the queue's own memory to fill, which is put when the `with` block ends.
+        """Gives a `with` block an array in the queue's own memory, and puts it when the block ends.
 
-        A PyTorch dtype gives a tensor. Any other gives a NumPy array on the CPU, and on a GPU a
-        CuPy array, or a tensor if the program uses only PyTorch. After an exception nothing is put.
+        It blocks and raises as `put` does. If the block raises an exception, nothing is put. The
+        rules for streams are those of `borrow`.
+
+        Args:
+            shape: The shape of the array, whose contents are undefined at first.
+            dtype: A PyTorch dtype gives a tensor. Any other gives a NumPy array on the CPU. On a
+                GPU it gives a CuPy array, or a tensor if the program has imported only PyTorch.
+            block: Whether to wait for room.
+            timeout: How many seconds to wait, or None for no limit.
         """
         try:
             producer = self._producer()
@@ -221,9 +269,11 @@ class Queue:
             slot.release()
 
     def put_nowait(self, obj: object) -> None:
+        """Calls `put` with `block=False`, and so raises `queue.Full` if there is no room."""
         self.put(obj, block=False)
 
     def get_nowait(self) -> Any:
+        """Returns `get(block=False)`, and so raises `queue.Empty` if there is no item."""
         return self.get(block=False)
 
     def _count(self, *states: str) -> int:
@@ -231,21 +281,27 @@ class Queue:
         return sum(status["slots"][state] for state in states) if status else 0
 
     def qsize(self) -> int:
+        """Returns the number of items in the queue, which other processes may change at once."""
         return self._count("queued")
 
     def empty(self) -> bool:
+        """Returns whether the queue has no item at this moment."""
         return self.qsize() == 0
 
     def full(self) -> bool:
+        """Returns whether the queue has `maxsize` items, counting those still being written."""
         return self._count("queued", "writing") >= self.maxsize
 
     def close(self) -> None:
-        """Ends the use of this object. Other processes can still get what it put."""
+        """Closes this object. Other processes can still get the items that it put.
+
+        Closing a process's last object for the queue blocks until its GPU copies have finished.
+        """
         self._closed = True
         self._link.drop(self)
 
     def join_thread(self) -> None:
-        """Does nothing, as there is no feeder thread: `put` has already sent the item."""
+        """Does nothing. There is no feeder thread, as `put` sends the item before it returns."""
 
     cancel_join_thread = join_thread
 

@@ -1,4 +1,4 @@
-"""What a framework supplies so that its arrays can travel outside the pickle of a value."""
+"""The interface through which a framework's arrays travel outside the pickle of a value."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ Place: TypeAlias = tuple[int, int, bool, int, list[int], int]
 """A packed array: its block's offset and size, whether it is alone there, its own offset and
 strides in elements, and the device that it came from."""
 Spec: TypeAlias = tuple[Any, ...]
-"""What else its adapter needs to rebuild it."""
+"""Whatever else an adapter needs to rebuild an array, such as its type and shape."""
 Described: TypeAlias = tuple[Source, Spec, object]
-"""Those two, and what keeps its memory alive even if the array is given other memory."""
+"""An array's Source and Spec, and an object that keeps its present memory alive."""
 
 
 class Delivery(enum.Enum):
+    """Whether unpacking gives copies of the arrays, or views of the slot."""
+
     COPIES = enum.auto()
     """Ordinary arrays, each on the device that it came from."""
     VIEWS = enum.auto()
@@ -56,9 +58,8 @@ class Reader:
         self.region = region
         self.delivery = delivery
         self.channel_device = channel_device
-        """The channel's device."""
         self.sender_device = sender_device
-        """The same, as the sender numbers it."""
+        """The channel's device, as the sending process numbers it."""
         self.places = places
         self.blocks: dict[int, Any] = {}
         """By offset, the memory that several arrays share."""
@@ -66,7 +67,10 @@ class Reader:
         """Each copy that a stream is making: its adapter, array, device and stream."""
 
     def destination(self, came_from: int, any_device: bool) -> tuple[int, bool]:
-        """The device for an array, and whether it is a view. `any_device` is for its framework."""
+        """Returns the device for an array, and whether it is delivered as a view.
+
+        `any_device` says whether its framework has arrays both on the host and on GPUs.
+        """
         channel_device = self.channel_device
         if self.delivery is Delivery.ALL_VIEWS and (
             any_device or HOST not in (came_from, channel_device)
@@ -81,7 +85,7 @@ class Reader:
 
 
 class Adapter:
-    """How one framework's arrays get into a region and out of it."""
+    """Describes one framework's arrays for packing, and rebuilds them from a region."""
 
     name: ClassVar[str]
 
@@ -90,7 +94,7 @@ class Adapter:
         return importlib.import_module(self.name)
 
     def describe(self, value: Any) -> Described | None:
-        """None unless the value is a plain array that `build` can make again in full."""
+        """Describes a plain array that `build` can rebuild exactly; returns None for any other."""
         raise NotImplementedError
 
     def reduce(self, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Carries the arrays of NumPy, CuPy and JAX. As with pickle, each arrives dense and on its own."""
+"""The adapters for NumPy, CuPy and JAX. As with pickle, each array arrives dense and unshared."""
 
 from __future__ import annotations
 

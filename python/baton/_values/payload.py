@@ -1,7 +1,8 @@
-"""Packs a Python value for a slot: its arrays go into the slot's memory, and all else into a note.
+"""Packs a Python value for a slot: its arrays go into the slot's memory, and the rest into a note.
 
-The value is pickled as usual, except that each array is replaced by its number. A note is the
-marshalled size of the payload, its channel's device, its arrays' places, and that pickle.
+The value is pickled as usual, except that each array is replaced by its index. The note travels in
+the job's user bytes. It is the marshalled tuple of the payload's size, the channel's device, the
+arrays' places, and that pickle.
 """
 
 from __future__ import annotations
@@ -30,12 +31,12 @@ ALIGNMENT = 256
 NOTE_BYTES = 16 << 10
 """Room for a note beside the slot."""
 MAX_NOTE_BYTES = NOTE_BYTES - 64
-"""A longer one goes into the slot. The rest of the room is for the header of a Pool's reply."""
+"""A longer note goes into the slot. The rest of the room is for the header of a Pool's reply."""
 DEFAULT_SLOT_BYTES = 16 << 20
 ADAPTERS = {adapter.name: adapter for adapter in (TORCH, NUMPY, CUPY, JAX)}
 
 _READER = pickle.PickleBuffer(bytearray())
-"""Stands for the Reader in a pickle. It is left out of band, so anything can take its place."""
+"""A placeholder in the pickle. It is an out-of-band buffer, so `unpack` can supply the Reader."""
 _REGISTERED: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 
 
@@ -44,7 +45,10 @@ def padded(nbytes: int) -> int:
 
 
 def _find_adapter(kind: type) -> Adapter | None:
-    """By name, so that no framework is imported. Only PyTorch's subclasses pickle their storage."""
+    """Finds a type's adapter by name, so that no framework is imported.
+
+    Only PyTorch's adapter takes subclasses, as only they pickle through their storage.
+    """
     names = [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
     if {("torch", name) for name in ("Tensor", "TypedStorage", "UntypedStorage")} & {*names}:
         return TORCH
@@ -118,7 +122,7 @@ class Payload:
         self._device = device
         self.packing = _core.Packing([array[2] for array in self.arrays])
         self.nbytes = self.packing.nbytes
-        """What it takes of a slot."""
+        """How many bytes of a slot it takes."""
         self.note = marshal.dumps((self.nbytes, device, self.packing.places(), self._body))
         self._long_note = b""
         if len(self.note) > MAX_NOTE_BYTES:
@@ -142,7 +146,7 @@ class Payload:
             region.part(self.nbytes - size, size).write_bytes(self._long_note)
 
     def note_in_place(self, region: _core.Region) -> tuple[bytes, int] | None:
-        """A note that needs no `write`, and the bytes that it covers, if the arrays lie there."""
+        """If the arrays already lie in the region, returns a note for them and their extent."""
         if self._long_note or (places := self.packing.places_within(region)) is None:
             return None
         nbytes = max([place[0] + place[1] for place in places], default=0)
@@ -163,7 +167,7 @@ def require_room(nbytes: int, slot_bytes: int, what: str) -> None:
 
 
 def payload_bytes(note: bytes) -> int:
-    """What the payload with this note takes of its slot."""
+    """Returns how many bytes of its slot the payload with this note takes."""
     return int(marshal.loads(note)[0])
 
 
@@ -191,10 +195,10 @@ def unpack(
 def is_permanent_failure(
     error: BaseException, load: Callable[..., object], *arguments: object
 ) -> bool:
-    """Whether a value whose loading raised `error` can never be loaded here.
+    """Returns whether `load(*arguments)`, which raised `error`, can never succeed here.
 
-    Not if memory was short or a graph was being captured. Nor if the error came from a signal
-    handler, which shows in that a second `load` goes through.
+    The failure is temporary if memory was short or a graph was being captured. It is also temporary
+    if a signal handler raised it, which this detects by calling `load` again.
     """
     passing = KeyboardInterrupt, MemoryError, Misuse
     if isinstance(error, passing) or type(error).__name__ == "OutOfMemoryError":

@@ -1,4 +1,4 @@
-"""Carries PyTorch's tensors: plain ones directly, and all others under PyTorch's own pickling."""
+"""The adapter for PyTorch. Plain tensors are packed directly, and others through their pickling."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from baton.errors import InvalidArgument
 _ON_A_STORAGE = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
 """PyTorch's functions whose arguments start with a storage, an offset, a shape and strides."""
 _PACKED = ("quint4x2", "quint2x4")
-"""Their strides do not count bytes of the storage."""
+"""Types with several elements in a byte, whose strides do not map to bytes of the storage."""
 _TYPE_OF_SIZE = {1: "uint8", 2: "int16", 4: "int32", 8: "int64", 16: "complex128"}
 
 
@@ -24,7 +24,7 @@ class Torch(Adapter):
 
     @cached_property
     def _plain_types(self) -> dict[type, bool]:
-        """Whether each is a parameter."""
+        """Maps each tensor type that is packed directly to whether it is a parameter."""
         return {self.module.Tensor: False, self.module.nn.Parameter: True}
 
     @cached_property
@@ -150,7 +150,7 @@ def _device_object(device: int) -> Any:
 
 @lru_cache(maxsize=256)
 def _stream_object(device: int, stream: int) -> Any:
-    """The current stream, which has this handle. Making the object costs more than a small copy."""
+    """Returns the current stream, cached by its handle, as making it costs more than a copy."""
     return TORCH.module.cuda.current_stream(device)
 
 
@@ -199,7 +199,7 @@ def _rebuild_on(elements: Any, dtype: Any, function: Any, *rest: Any) -> Any:
 
 
 def _rebuild_sparse(layout: Any, parts: tuple[Any, ...]) -> Any:
-    """PyTorch's own function would keep each tensor until a `torch.load` checks it."""
+    """Rebuilds a sparse tensor. PyTorch's own function keeps each one until a `torch.load`."""
     torch = TORCH.module
     if layout is torch.sparse_coo:
         return torch.sparse_coo_tensor(*parts[:3], check_invariants=False, is_coalesced=parts[3])
