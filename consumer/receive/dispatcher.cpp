@@ -13,6 +13,8 @@ constexpr Timeout turn_grace = 2ms;
 /// At this pace a consumer launches about as fast as the GPU runs, and help would only add
 /// switches.
 constexpr std::uint64_t fast_jobs_per_switch = 10;
+/// Streams that need less than this are not worth sharing out: a nap could cost as much.
+constexpr Timeout least_heavy_stream_time = 1ms;
 /// How long after the last job the standby keeps looking by itself.
 constexpr Timeout standby_poll_time = 5ms;
 
@@ -62,7 +64,7 @@ std::size_t Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now, 
         return wait(linger - (now - *lingering_since_) < 1ms ? Awaiting::moment : Awaiting::fence);
       }
     }
-    if (even_ ? holds_back_for_turn(now) : holds_back_for_last(now)) {
+    if (even_ ? holds_back_for_turn(now) : holds_back_for_last(now) || holds_back_for_idle(now)) {
       return wait(Awaiting::moment);
     }
     // Until its jobs have been timed, a consumer cannot know that they are light. One that
@@ -96,6 +98,9 @@ RawLease Dispatcher::take(std::size_t count, Stream stream, Instant now) {
   });
   if (lease.peer() != nullptr) {
     served_at_ = to_nanoseconds(now);
+    if (peer_.fences().stream_time() >= least_heavy_stream_time) {
+      holding_back_since_.reset();
+    }
     if (peer_.config().max_queued != 0) {
       peer_.states().lane({SlotState::free}).wakeup.notify();
     }
@@ -121,10 +126,30 @@ void Dispatcher::withdraw() {
   }
 }
 
-bool Dispatcher::work_is_heavy() const {
+Timeout Dispatcher::cost_of_spreading() const {
   // Spreading a batch over N consumers saves at most its own time, and costs N switches.
-  const Timeout service = peer_.leases().hold_time();
-  return service != forever && service > switch_cost_ * (lane_.consumers.load() + 1L);
+  return switch_cost_ * (lane_.consumers.load() + 1L);
+}
+
+bool Dispatcher::work_is_heavy() const {
+  const Timeout on_host = peer_.leases().hold_time();
+  return (on_host != forever && on_host > cost_of_spreading()) ||
+         streams_would_gain([](const PeerRecord&) { return true; });
+}
+
+template <class Test>
+bool Dispatcher::streams_would_gain(Test helper_fits) const {
+  const Timeout on_streams = peer_.fences().stream_time();
+  if (on_streams < least_heavy_stream_time || on_streams < cost_of_spreading()) {
+    return false;
+  }
+  const Device::Traits& own = peer_.mapping().traits();
+  const Layout& layout = peer_.layout();
+  return std::ranges::any_of(layout.peers.first(layout.peers_used()), [&](const PeerRecord& other) {
+    // Without MPS, two processes' kernels on one GPU only take turns, and each turn costs a switch.
+    const bool overlaps = own.gpu_tag == 0 || own.mps || other.gpu_tag.load() != own.gpu_tag;
+    return &other != &peer_.record() && shares_queue(other) && overlaps && helper_fits(other);
+  });
 }
 
 std::size_t Dispatcher::fair_share() const {
@@ -177,6 +202,16 @@ bool Dispatcher::holds_back_for_last(Instant now) {
     held_back_for_ = done;
   }
   return now - *holding_back_since_ < switch_cost_;
+}
+
+bool Dispatcher::holds_back_for_idle(Instant now) {
+  // Launching is quick, so a consumer would otherwise queue all the work on its own streams.
+  if (!peer_.fences().pending() ||
+      !streams_would_gain([](const PeerRecord& other) { return other.held.load() == 0; })) {
+    return false;
+  }
+  holding_back_since_ = holding_back_since_.value_or(now);
+  return now - *holding_back_since_ < turn_grace;
 }
 
 bool Dispatcher::defers_to_last() const {

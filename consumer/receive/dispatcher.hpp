@@ -10,11 +10,12 @@ namespace baton::detail {
 /// each only holds back for a preferred one, and only for a bounded time, so a stopped peer blocks
 /// nobody. Not thread-safe.
 ///
-/// adaptive: the consumer that ran last takes everything, as each further process costs a switch of
-///   the GPU. One standby times the backlog and joins in when it outlasts a switch, unless that
-///   consumer is working through it briskly; the rest sleep. A consumer whose jobs take longer than
-///   the switches holds back for nobody, and takes a share.
-/// even: the waiting consumer that was served longest ago takes a share.
+/// With `adaptive`, the consumer that ran last takes everything, since each further process costs a
+/// switch of the GPU. One other, the standby, times the backlog and joins in when that outlasts a
+/// switch, unless the first is getting through it fast. The rest sleep. A consumer whose jobs take
+/// longer than the switches takes only a share, and leaves the rest to the others.
+///
+/// With `even`, the waiting consumer that was served longest ago takes a share.
 class Dispatcher {
  public:
   /// With `latest`, `take` claims all that is ready, for the caller to keep the newest.
@@ -32,10 +33,16 @@ class Dispatcher {
   void withdraw();
 
  private:
+  [[nodiscard]] Timeout cost_of_spreading() const;
+  /// Whether this consumer's jobs take long enough, on the host or on its streams, to share out.
   [[nodiscard]] bool work_is_heavy() const;
+  /// Whether its streams are slow, and another consumer that fits could work at the same time.
+  template <class Test>
+  [[nodiscard]] bool streams_would_gain(Test helper_fits) const;
   [[nodiscard]] std::size_t fair_share() const;
   bool holds_back_for_turn(Instant now);
   bool holds_back_for_last(Instant now);
+  bool holds_back_for_idle(Instant now);
   [[nodiscard]] bool defers_to_last() const;
   bool becomes_standby();
   [[nodiscard]] bool shares_queue(const PeerRecord& other) const;
@@ -50,7 +57,7 @@ class Dispatcher {
   std::uint64_t served_at_;
   std::optional<Instant> lingering_since_;
   std::optional<Instant> holding_back_since_;
-  /// Even: when the preferred consumer was served. Adaptive: how many jobs it had done.
+  /// With `even`, when the preferred consumer was served; otherwise, how many jobs it had done.
   std::uint64_t held_back_for_ = 0;
   std::uint32_t count_seen_ = 0;
   Instant notified_at_;

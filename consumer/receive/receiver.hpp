@@ -6,7 +6,7 @@
 
 namespace baton::detail {
 
-/// What a Consumer or a Subscriber does, in terms of holds.
+/// The implementation of Consumer and Subscriber, in terms of raw leases. Thread-safe.
 class Receiver {
  public:
   Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request);
@@ -30,7 +30,7 @@ class Receiver {
   /// The non-blocking step of `receive`, for the thread whose turn it is.
   Maybe<RawLease> try_receive(Stream stream, std::size_t most, Timeout linger, const WaitTime& time,
                               Retry& retry);
-  /// Keeps what is worth delivering.
+  /// Takes lost, expired, repeated and superseded jobs out of a lease, and returns the rest.
   RawLease sift(RawLease taken, Instant now);
   /// Quarantines the jobs that died with their producers, and notes that they must be reported.
   void set_aside_lost(RawLease& taken);

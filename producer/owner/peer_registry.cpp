@@ -130,7 +130,7 @@ void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
   }
   const bool cleared =
       entry.ended && (entry.request.role != Role::producer || clear_results(peer, now));
-  const Timeout settle_time = layout_.peers[peer].on_gpu.load() != 0 ? gpu_settle_time : Timeout{};
+  const Timeout settle_time = layout_.peers[peer].gpu_tag.load() != 0 ? gpu_settle_time : Timeout{};
   if (entry.let_go_at && (left || now - *entry.let_go_at >= settle_time)) {
     // This ends its slots' quarantine, even while a stuck consumer has one of its jobs.
     step("harmless");
@@ -145,7 +145,7 @@ void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
 bool PeerRegistry::lives_on(std::uint8_t peer) const {
   const ProcessState state = state_of(entries_[peer].value().process);
   // Of a hidden one that cannot be told, which matters only if it has kernels.
-  return state == ProcessState::hidden ? layout_.peers[peer].on_gpu.load() == 0
+  return state == ProcessState::hidden ? layout_.peers[peer].gpu_tag.load() == 0
                                        : state <= ProcessState::stopped;
 }
 
@@ -222,7 +222,7 @@ void PeerRegistry::vacate(std::uint8_t peer) {
   entries_[peer].reset();
   PeerRecord& record = layout_.peers[peer];
   std::ranges::fill(record.imports, 0);
-  record.on_gpu.store(0);
+  record.gpu_tag.store(0);
   record.driver_lock.store(0);
   record.pool_address.store(0);
   step("vacate");

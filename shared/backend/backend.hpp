@@ -29,6 +29,7 @@ class Device {
  public:
   struct Traits {
     int ordinal = -1;
+    std::uint32_t gpu_tag = 0;  ///< Tells GPUs apart across processes; 0 on the host.
     bool mps = false;
     bool copies = false;    ///< `pool` is a private copy, kept up by `fetch` and `write_back`.
     bool far = false;       ///< Kernels reach the pool over a bus, so a batch is better gathered.

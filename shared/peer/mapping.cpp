@@ -17,7 +17,7 @@ Mapping::Mapping(const Layout& layout, std::unique_ptr<Device> device, std::uint
     record.driver_lock.store(driver_lock_.emplace().byte());
   }
   record.pool_address.store(reinterpret_cast<std::uintptr_t>(pool_));
-  record.on_gpu.store(gpu() >= 0 ? 1 : 0);
+  record.gpu_tag.store(traits_.gpu_tag);
   record.mps.store(traits_.mps ? 1 : 0);
 }
 

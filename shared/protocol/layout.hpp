@@ -139,7 +139,7 @@ struct alignas(128) PeerRecord {
   SmallCounter ring;         ///< Grows when its events are made or retired; odd while they exist.
   SmallCounter lane_index;   ///< Its stage, or its subscription.
   SmallCounter finished;
-  SmallCounter on_gpu;
+  SmallCounter gpu_tag;
   SmallCounter mps;
   ProcessId process;
   PeerRequest request;

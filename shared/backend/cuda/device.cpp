@@ -1,6 +1,7 @@
 #include "shared/backend/cuda/device.hpp"
 
 #include <baton/support/fail.hpp>
+#include <bit>
 #include <cstdlib>
 #include <limits>
 
@@ -26,6 +27,8 @@ Device::Capture capture_of(Stream stream) {
 
 GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
     : site_{site},
+      gpu_tag_{std::bit_cast<std::array<std::uint32_t, 4>>(uuid_of_gpu(gpu().ordinal())).front() |
+               1U},
       mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
       copy_{site.copy_from ? allocate_device(sizes.pool_bytes) : nullptr} {
   // A client that cannot reach the daemon would run without it, and say nothing.
@@ -44,6 +47,7 @@ GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
 Device::Traits GpuDevice::traits() const {
   // Measured on an H100; see docs/architecture.md.
   return {.ordinal = gpu().ordinal(),
+          .gpu_tag = gpu_tag_,
           .mps = mps_,
           .copies = copy_ != nullptr,
           .switch_cost = mps_ ? 10us : 145us};

@@ -66,6 +66,7 @@ class GpuDevice : public Device {
   void make_wait(Stream waiter, Streams streams);
 
   GpuSite site_;
+  std::uint32_t gpu_tag_;
   bool mps_;
   DeviceMemory copy_;
   OwnedStream own_stream_ = make_stream();

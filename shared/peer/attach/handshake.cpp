@@ -8,8 +8,6 @@ namespace baton::detail {
 
 namespace {
 
-constexpr std::size_t most_descriptors = 4;
-
 struct Envelope {
   Envelope(void* message, std::size_t bytes) : body{message, bytes} {
     header.msg_iov = &body;
@@ -30,6 +28,10 @@ struct Envelope {
 
 void send_message(const Descriptor& socket, std::span<const std::byte> message,
                   std::span<const int> descriptors) {
+  if (descriptors.size() > most_descriptors) {
+    fail(ErrorCode::misuse, "a message carries at most ", most_descriptors, " descriptors, not ",
+         descriptors.size());
+  }
   Envelope envelope{const_cast<std::byte*>(message.data()), message.size()};
   cmsghdr& rights = *CMSG_FIRSTHDR(&envelope.header);
   rights.cmsg_level = SOL_SOCKET;

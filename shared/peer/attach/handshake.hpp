@@ -10,8 +10,9 @@ namespace baton::detail {
 
 enum class Purpose : std::uint32_t { look, join };
 
-/// From a peer. One that joins says it again once it is reply, with its pidfd, as its pid means
-/// nothing to the owner. Sent sooner, those would pile up in a stopped owner's backlog.
+/// A peer's first message. One that joins sends it again after the reply, now with its pidfd, as
+/// its pid may mean nothing to the owner. Sent sooner, pidfds would pile up in a stopped owner's
+/// backlog.
 struct Hello {
   std::array<char, 8> magic = layout_magic;
   std::uint32_t version = layout_version;
@@ -27,7 +28,11 @@ struct HelloReply {
   Name name = {};
 };
 
-/// Neither call blocks. Sending on a socket that was hung up does nothing.
+/// The room for descriptors in one message.
+inline constexpr std::size_t most_descriptors = 16;
+
+/// Sends without blocking, and does nothing if the other end has closed. Throws `misuse` for more
+/// than `most_descriptors`.
 void send_message(const Descriptor& socket, std::span<const std::byte> message,
                   std::span<const int> descriptors);
 
@@ -36,7 +41,8 @@ struct Received {
   std::vector<Descriptor> descriptors = {};
 };
 
-/// What does not fit `message` is dropped. Throws if this process has no room for the descriptors.
+/// Receives without blocking. What does not fit `message` is dropped. Throws if this process cannot
+/// open the descriptors that came.
 Received receive_message(const Descriptor& socket, std::span<std::byte> message);
 
 }  // namespace baton::detail

@@ -43,6 +43,8 @@ class Fences {
 
   /// Whether one of this peer's own fences has not been seen to pass.
   [[nodiscard]] bool pending() const { return pending_.load(std::memory_order_relaxed); }
+  /// How long its streams have lately needed to reach a fence.
+  [[nodiscard]] Timeout stream_time() const { return recorder_.stream_time(); }
   [[nodiscard]] bool faulted() const { return faulted_.load(); }
 
  private:

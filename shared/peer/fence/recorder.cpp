@@ -17,6 +17,9 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
     return (last_is_pending && stream == last) || !device_.idle(stream);
   });
   if (busy_.empty()) {
+    if (!streams.empty()) {
+      stream_time_.add(Timeout::zero());
+    }
     return {SlotState::free, 0, peer_, no_event, stamp};
   }
   // If every event is in use, the newest one is extended to cover this work too.
@@ -30,7 +33,7 @@ SlotWord FenceRecorder::signal(Streams streams, std::size_t slots) {
   }
   Use& use = uses_[newest_];
   if (!extend) {
-    use.since = Clock::now();
+    use.since = use.seen_pending = Clock::now();
     // Keeps `passed` within reach of the stamp, however long the event has lain unused.
     record_.events[newest_].passed.store((stamp - 1) & SlotWord::stamp_mask);
   }
@@ -47,6 +50,7 @@ bool FenceRecorder::settle_event(std::uint8_t event) {
   if (use.slots != 0 && ring_[event]->passed()) {
     step("fence.publish");
     record_.events[event].passed.store(use.stamp);
+    stream_time_.add(use.seen_pending - use.since);
     slots_pending_ -= std::exchange(use.slots, 0);
   }
   return use.slots == 0;
@@ -54,7 +58,9 @@ bool FenceRecorder::settle_event(std::uint8_t event) {
 
 void FenceRecorder::settle(Instant now) {
   for (std::uint8_t event = 0; event < events_per_peer; ++event) {
-    settle_event(event);
+    if (!settle_event(event)) {
+      uses_[event].seen_pending = std::max(now, uses_[event].since);
+    }
   }
   // A fence behind a faulting kernel never passes, and only another CUDA call tells why.
   if (pending_since_before(now - std::chrono::milliseconds{2}) && health_check_.due(now)) {

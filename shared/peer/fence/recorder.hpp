@@ -1,8 +1,7 @@
 #pragma once
 
-#include <baton/support/clock.hpp>
-
 #include "shared/peer/fence/watcher.hpp"
+#include "shared/util/timing.hpp"
 
 namespace baton::detail {
 
@@ -12,7 +11,7 @@ class FenceRecorder {
   FenceRecorder(std::uint8_t peer, PeerRecord& record, Device& device, EventRing ring)
       : peer_{peer}, record_{record}, device_{device}, ring_{std::move(ring)} {}
 
-  /// A fence behind the streams' work, covering `slots` slots. Never waits.
+  /// Records a fence behind the streams' work, for `slots` slots, and returns it. Never waits.
   SlotWord signal(Streams streams, std::size_t slots);
   /// Publishes the fences that have passed. Throws if this process's GPU work has faulted.
   void settle(Instant now);
@@ -21,12 +20,16 @@ class FenceRecorder {
   [[nodiscard]] std::size_t slots_pending() const { return slots_pending_; }
   /// Whether the oldest of those fences was recorded before `moment`.
   [[nodiscard]] bool pending_since_before(Instant moment) const;
+  /// How long its fences have lately stayed pending, at the least. Any thread may ask.
+  [[nodiscard]] Timeout stream_time() const { return stream_time_.get(); }
 
  private:
+  /// The newest fence on one event.
   struct Use {
     std::uint64_t stamp = 0;
     std::size_t slots = 0;
     Instant since;
+    Instant seen_pending;  ///< A peer that is not looking cannot know when a fence passed.
   };
 
   bool settle_event(std::uint8_t event);
@@ -39,6 +42,7 @@ class FenceRecorder {
   std::vector<Stream> busy_;  ///< The streams of the last signal that had work.
   std::uint8_t newest_ = 0;
   std::size_t slots_pending_ = 0;
+  RecentDuration stream_time_{Timeout::zero()};
   Ticker health_check_{std::chrono::milliseconds{2}};
 };
 

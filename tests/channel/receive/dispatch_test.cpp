@@ -48,7 +48,18 @@ TEST_P(Dispatching, even_shares_single_jobs_and_batches) {
   }};
 }
 
-TEST_P(Dispatching, adaptive_spreads_slow_work) {
+/// The share of the jobs that the busiest consumer did.
+double largest_share(const std::map<int, std::size_t>& jobs) {
+  double most = 0;
+  double all = 0;
+  for (const auto& [pid, count] : jobs) {
+    most = std::max(most, static_cast<double>(count));
+    all += static_cast<double>(count);
+  }
+  return most / all;
+}
+
+TEST_P(Dispatching, adaptive_spreads_work_that_is_slow_on_the_host) {
   const auto consumers = start(3, [&] {
     Consumer taker = attach();
     while (auto jobs = taker.receive_batch(nullptr)) {
@@ -62,6 +73,50 @@ TEST_P(Dispatching, adaptive_spreads_slow_work) {
     auto jobs = send_laps(sender, 30, 10);
     for (const Process& consumer : consumers) {
       EXPECT_GE(jobs[consumer.pid()], 50U);
+    }
+  }};
+}
+
+/// Lets the consumers time their jobs, and returns the median of `largest_share` over some laps.
+double usual_largest_share(Sender& sender, std::size_t slots) {
+  send_laps(sender, slots, 10);
+  std::vector<double> shares(15);
+  std::ranges::generate(shares, [&] { return largest_share(send_laps(sender, slots, 1)); });
+  std::ranges::sort(shares);
+  return shares[shares.size() / 2];
+}
+
+TEST_P(Dispatching, adaptive_leaves_light_work_to_one_consumer) {
+  const auto consumers = start(3, [&] {
+    Consumer taker = attach();
+    while (auto jobs = taker.receive_batch(nullptr)) {
+      taker.complete(std::move(*jobs));
+    }
+  });
+  const Process producer{[&] {
+    Sender sender{name(), options(12)};
+    ASSERT_TRUE(sender.producer.wait_for_consumers(3, patience));
+    EXPECT_EQ(usual_largest_share(sender, 12), 1.0);
+  }};
+}
+
+TEST_P(Dispatching, adaptive_spreads_slow_streams_only_where_they_can_overlap) {
+  const auto consumers = start(3, [&] {
+    Work work{GetParam()};
+    Consumer taker = attach();
+    work.stall(1us);  // The first launch is slow on the host.
+    while (auto jobs = taker.receive_batch(work.stream())) {
+      work.stall(jobs->size() * 3ms);
+      taker.complete(std::move(*jobs));
+    }
+  });
+  const Process producer{[&] {
+    Sender sender{name(), options(12)};
+    ASSERT_TRUE(sender.producer.wait_for_consumers(3, patience));
+    if (on_gpu()) {
+      EXPECT_EQ(usual_largest_share(sender, 12), 1.0);
+    } else {
+      EXPECT_LT(usual_largest_share(sender, 12), 0.7);
     }
   }};
 }

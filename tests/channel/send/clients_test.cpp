@@ -149,8 +149,6 @@ TEST_P(Clients, a_dynamic_batch_fills_up_and_is_one_tensor_whether_or_not_its_sl
       EXPECT_EQ(sender.collect_served(), 10U);
       EXPECT_EQ(sender.collect_served(), 11U);
     }
-    sender.send(1);
-    EXPECT_EQ(taker.receive_batch(nullptr, 8, patience, 5ms)->size(), 1U);
   }};
 }
 

@@ -152,7 +152,14 @@ TEST_P(Queueing, lingering_outlasts_the_timeout_for_the_first_job_and_then_ends)
     }
     EXPECT_EQ(taker.receive_batch(nullptr, 4, 1ms, patience).status(), Status::timed_out);
     sender.send(4);
-    EXPECT_EQ(taker.receive_batch(nullptr, 4, patience, 20ms)->size(), 1U);
+    const auto start = Clock::now();
+    EXPECT_EQ(taker.receive_batch(nullptr, 4, patience, 200ms)->size(), 1U);
+    EXPECT_GE(Clock::now() - start, 200ms);
+    EXPECT_LT(Clock::now() - start, patience);
+    // A full batch does not wait the linger out.
+    sender.send(5, 2);
+    EXPECT_EQ(taker.receive_batch(nullptr, 2, patience, 2 * patience)->size(), 2U);
+    EXPECT_LT(Clock::now() - start, patience);
   }};
 }
 
