@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "shared/backend/host/busy_stream.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace baton::test {
@@ -101,7 +102,7 @@ TEST_P(Dispatching, adaptive_leaves_light_work_to_one_consumer) {
 }
 
 TEST_P(Dispatching, adaptive_spreads_slow_streams_only_where_they_can_overlap) {
-  const auto consumers = start(3, [&] {
+  const auto on_a_gpu = [&] {
     Work work{GetParam()};
     Consumer taker = attach();
     work.stall(1us);  // The first launch is slow on the host.
@@ -109,14 +110,30 @@ TEST_P(Dispatching, adaptive_spreads_slow_streams_only_where_they_can_overlap) {
       work.stall(jobs->size() * 3ms);
       taker.complete(std::move(*jobs));
     }
-  });
+  };
+  // Work would wake a thread for each launch, which alone could count as slow on the host.
+  const auto on_the_host = [&] {
+    Consumer taker = attach();
+    std::optional<detail::BusyHostStream> busy{nullptr};
+    for (auto ends_at = Clock::now();;) {
+      if (auto jobs = taker.receive_batch(nullptr, limits::batch, 1ms)) {
+        ends_at = std::max(ends_at, Clock::now()) + jobs->size() * 3ms;
+        taker.complete(std::move(*jobs));
+      } else if (jobs.status() != Status::timed_out) {
+        return;
+      } else if (Clock::now() > ends_at) {
+        busy.emplace(nullptr);
+      }
+    }
+  };
+  const auto consumers = start(3, [&] { on_gpu() ? on_a_gpu() : on_the_host(); });
   const Process producer{[&] {
     Sender sender{name(), options(12)};
     ASSERT_TRUE(sender.producer.wait_for_consumers(3, patience));
     if (on_gpu()) {
       EXPECT_EQ(usual_largest_share(sender, 12), 1.0);
     } else {
-      EXPECT_LT(usual_largest_share(sender, 12), 0.7);
+      EXPECT_LT(usual_largest_share(sender, 12), 0.55);
     }
   }};
 }
