@@ -58,7 +58,7 @@ bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin) {
 bool is_overdue(Peer& peer, std::uint32_t slot, Instant now) {
   const SlotRecord& record = peer.layout().records[slot];
   const auto late = [&] { return has_outlived(record, record.deadline_ns, now); };
-  // Asked again last, as the slot may have got a new job meanwhile.
+  // The deadline is checked again at the end, as the slot may have got a new job meanwhile.
   return late() && peer.states().word(slot).state != SlotState::repairing &&
          peer.routing().is_unfinished(slot) && late();
 }

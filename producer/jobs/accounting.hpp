@@ -1,4 +1,4 @@
-// What the segment says about jobs, and their counting.
+// Counts submitted and ended jobs in the segment, and finds unfinished and overdue ones.
 #pragma once
 
 #include <baton/producer.hpp>
@@ -14,10 +14,11 @@ std::uint64_t count_submitted(const Peer& peer, Slots slots);
 /// Counts jobs that have ended, with the outcome in their marks.
 void count_ended(const Layout& layout, Slots slots, Instant now);
 
-/// Whether a reader has yet to finish any job of `origin`, or without one any job at all.
+/// Whether a reader has yet to finish any job that the peer `origin` submitted. With no `origin`,
+/// it asks about all jobs.
 bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin);
 bool is_overdue(Peer& peer, std::uint32_t slot, Instant now);
-/// The peer's own.
+/// The jobs that this peer submitted and that are past their deadline.
 std::vector<OverdueJob> overdue_jobs(Peer& peer, Instant now);
 
 }  // namespace baton::detail

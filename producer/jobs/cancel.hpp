@@ -1,3 +1,4 @@
+// Cancels jobs that no reader has begun.
 #pragma once
 
 #include <functional>

@@ -7,7 +7,8 @@ namespace baton::detail {
 
 namespace {
 
-/// Leaves a `latest` subscription only its newest ready buffer, and those that are not ready yet.
+/// Drops every ready buffer but the newest from the queue of a `latest` subscription. Buffers whose
+/// fence has not passed stay.
 void drop_superseded(Peer& peer, std::size_t subscription, Instant now) {
   const SlotStates states{peer.layout(), subscription};
   if (states.count_listed({SlotState::queued}) < 2) {
@@ -59,7 +60,8 @@ bool Reclaimer::reclaim(Instant now) {
     return passed;
   };
   std::vector<SlotStates::Resting> unused;
-  // Whether the entry is finished with: moved by another, or now noted as unused.
+  // Adds the entry to `unused` if its slot can be freed. Returns true in that case, and also if
+  // another process has moved the slot, so that the entry can be forgotten.
   const auto settle = [&](const SlotStates::Resting& entry) {
     if (peer_.states().word(entry.slot) != entry.word) {
       return true;
@@ -73,7 +75,7 @@ bool Reclaimer::reclaim(Instant now) {
           ended = ended && (word.state == SlotState::free ||
                             (word.state == SlotState::done && has_passed(index, word)));
         });
-    // Asked last, as a subscriber may begin a keep for as long as it has the buffer.
+    // Keeps are checked last, as a subscriber may begin one for as long as it has the buffer.
     ended = ended && keeps_have_ended(layout_, entry.slot, [&](SlotWord fence) {
               return has_passed(limits::subscriptions, fence);
             });

@@ -11,9 +11,9 @@ namespace baton::detail {
 /// subscriptions. Their reservation counts single slots, and says nothing of where those lie.
 void drop_unread(Peer& peer, Instant now);
 
-/// Frees the published slots that every subscription has finished with or skipped, but for a
-/// retained one. It shares no state, so any number of producers may do it at once, or die doing it.
-/// Not thread-safe.
+/// Frees the published slots that every subscription has finished with or skipped, except the
+/// retained one. It has no state of its own in the segment, so any number of producers may run one
+/// at once, or die while they do. Not thread-safe.
 class Reclaimer {
  public:
   explicit Reclaimer(Peer& peer) : peer_{peer}, layout_{peer.layout()} {}
@@ -27,7 +27,7 @@ class Reclaimer {
   Peer& peer_;
   const Layout& layout_;
   std::deque<SlotStates::Resting> published_;  ///< As last seen, oldest first.
-  std::uint64_t keep_from_ = UINT64_MAX;
+  std::uint64_t keep_from_ = UINT64_MAX;       ///< Buffers from this sequence on are not freed.
   PassBudget budget_;
 };
 

@@ -78,7 +78,7 @@ RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now
 }
 
 void ResultQueue::discard(Instant now) {
-  // Once for the lost, and once for the rest.
+  // Two passes, as one lease has either lost jobs or other results, never both.
   for (int kind = 0; kind < 2; ++kind) {
     RawLease lease = take(limits::slots, nullptr, now);
     if (lease.peer() == nullptr) {

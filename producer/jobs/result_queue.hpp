@@ -7,22 +7,22 @@
 
 namespace baton::detail {
 
-/// The ended jobs in one peer's lanes. Thread-safe.
+/// Takes ended jobs out of one producer's `done` and `lost` lanes. Thread-safe.
 class ResultQueue {
  public:
-  /// Empties the lanes of `collector`, on behalf of `peer`.
+  /// Reads the lanes of the peer index `collector`, and claims their slots as `peer`.
   ResultQueue(Peer& peer, std::uint8_t collector, bool ordered);
 
-  /// Call before the jobs are handed over.
+  /// Notes that results will come for these jobs. Call it before they are handed over.
   void expect(Slots slots);
-  /// Claims up to `most` jobs that have ended, and counts them. The hold may be empty.
+  /// Claims up to `most` jobs that have ended, and counts them. The lease may be empty.
   RawLease take(std::size_t most, Stream stream, Instant now);
-  /// Frees the slots of all that have ended, as nobody wants their results.
+  /// Frees the slots of all ended jobs, for when nobody wants their results.
   void discard(Instant now);
 
   /// Whether the last look saw a job that only waits for a fence.
   [[nodiscard]] bool fence_pending() const { return fence_pending_.load(); }
-  /// Expected, and not taken yet.
+  /// How many results are expected and have not been taken yet.
   [[nodiscard]] std::size_t outstanding() const { return outstanding_.load(); }
   [[nodiscard]] EventCount& wakeup() const {
     return peer_.states().lane({SlotState::done, collector_}).wakeup;

@@ -15,11 +15,11 @@ namespace baton::detail {
 
 namespace {
 
-/// Bounds the descriptors, and the time of a round, that callers can cost the owner.
+/// Limits the open connections, and so the descriptors and time that clients can cost the owner.
 constexpr std::size_t most_incoming = 128;
 
 gid_t find_group(const std::string& name) {
-  std::vector<char> text(std::size_t{1} << 20);  // It has to lease the names of all members.
+  std::vector<char> text(std::size_t{1} << 20);  // Must fit the names of all members.
   group entry{};
   group* found = nullptr;
   getgrnam_r(name.c_str(), &entry, text.data(), text.size(), &found);
@@ -67,7 +67,7 @@ void AttachServer::poll(Instant now) {
       continue;
     }
     if (incoming_.size() == most_incoming) {
-      // A peer that is cut off before its hello calls again.
+      // Prefer to drop a connection that has sent no hello yet: its process will connect again.
       const auto silent =
           std::ranges::find(incoming_, std::optional<ProcessId>{}, &Incoming::process);
       incoming_.erase(silent == incoming_.end() ? incoming_.begin() : silent);
@@ -95,7 +95,8 @@ bool AttachServer::read_from(Incoming& incoming, Instant now) const {
     incoming.driver = std::move(descriptors[1]);
     return true;
   } catch (const Error&) {
-    // One of the two is short of descriptors, which must not keep the monitor from its round.
+    // This process or the other is short of descriptors. Drop the connection, so that the monitor
+    // can finish its round.
     return false;
   }
 }
@@ -115,7 +116,7 @@ bool AttachServer::answer(Incoming& incoming, const Hello& hello) const {
     send_message(incoming.socket, message, sent);
     return false;
   }
-  // A child of ours that inherited it would keep the peer's lock alive.
+  // A forked child of the owner must not inherit this, or it would keep the peer's lock held.
   const UninheritedDescriptor lock{[&] { return file.reopen(); }};
   sent.push_back(lock.get());
   std::ranges::transform(owner_.mapping().device().exports(), std::back_inserter(sent),
@@ -146,7 +147,8 @@ std::string AttachServer::refusal_reason(const Incoming& incoming, const Hello& 
 
 AttachServer::Watch AttachServer::watch(const ProcessId& process) {
   for (Incoming& incoming : incoming_) {
-    // It sent its pidfd before it asked, but perhaps after this round's `poll`.
+    // The process sent its pidfd before it asked to attach, but perhaps after this round's `poll`,
+    // so read its connection again.
     if (incoming.process == process && read_from(incoming, incoming.since) && incoming.pidfd) {
       if (Descriptor pidfd{fcntl(incoming.pidfd.get(), F_DUPFD_CLOEXEC, 0)}) {
         return {ExitWatch{std::move(pidfd)}, std::move(incoming.driver)};

@@ -9,37 +9,41 @@
 
 namespace baton::detail {
 
-/// The owner's end of a channel's socket. It never waits for a incoming. Not thread-safe.
+/// The owner's end of a channel's socket: it gives attaching processes the descriptors of the
+/// segment and the pool. It never blocks. Not thread-safe.
 class AttachServer {
  public:
   explicit AttachServer(const Peer& owner) : owner_{owner} {}
 
-  /// Does nothing for a channel that has no socket. `group` is a name, a number, or empty.
+  /// Starts listening, if the channel has a socket. `group` is the Unix group that may connect: a
+  /// name, a number, or empty for none.
   void open(const std::string& group);
   void close();
-  /// Takes new calls, answers those who have said hello, and hangs up on the rest in time.
+  /// Accepts new connections, answers each hello, and closes connections that stay silent too long.
   void poll(Instant now);
 
+  /// What the owner needs to tell that a process has exited and its kernels have stopped.
   struct Watch {
     ExitWatch exit;
     Descriptor driver{};  ///< The driver's device as that process sees it, if it sent one.
   };
-  /// Watches a process that asks for a peer. Throws if that cannot be done.
+  /// Starts watching a process that asks to attach. Throws if that cannot be done.
   [[nodiscard]] Watch watch(const ProcessId& process);
 
  private:
+  /// An accepted connection, and what its process has sent so far.
   struct Incoming {
     Descriptor socket;
     Instant since;
-    std::optional<ProcessId> process = {};  ///< Set once it has been welcomed to join.
+    std::optional<ProcessId> process = {};  ///< Set once its hello has been accepted.
     Descriptor pidfd{};
     Descriptor driver{};
   };
 
-  /// Returns whether the call goes on.
+  /// Handles the connection's next message, if any. Returns whether to keep the connection open.
   bool read_from(Incoming& incoming, Instant now) const;
   bool answer(Incoming& incoming, const Hello& hello) const;
-  /// Empty if the incoming may have the channel.
+  /// Why the connecting process may not use the channel, or empty if it may.
   [[nodiscard]] std::string refusal_reason(const Incoming& incoming, const Hello& hello) const;
 
   const Peer& owner_;

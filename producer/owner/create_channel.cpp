@@ -104,7 +104,8 @@ std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions
   require_valid_name(name);
   const Geometry geometry{config_of(options, owner_produces)};
   const std::string socket = socket_of(name, options);
-  // Before allocating: a refusal is then quick, and a dead owner's memory is free again.
+  // Check the name before allocating: a refusal is then quick, and a dead owner's memory is freed
+  // before it is needed.
   require_free_name(name);
   step("create.segment");
   auto segment = Segment::create(name, geometry);

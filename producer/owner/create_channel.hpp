@@ -1,3 +1,4 @@
+// Creates a channel in two steps: builds it unseen, and then gives it its name.
 #pragma once
 
 #include <baton/options.hpp>
@@ -11,7 +12,7 @@ namespace baton::detail {
 std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions& options,
                                      bool owner_produces);
 
-/// The right to a channel's name. Peers take its lock as the sign that the owner lives.
+/// Owns a channel's name. It holds the file lock from which peers tell that the owner is alive.
 class NameClaim {
  public:
   /// Gives the segment its name, replacing one whose owner is dead. Throws `name_in_use`.

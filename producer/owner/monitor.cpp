@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr Timeout round_period = 10ms;
 constexpr Timeout importers_grace = 1s;
 
-/// Signals are the attempt's, so they must go to its threads.
+/// Starts a thread with signals blocked, so that they go to the application's own threads.
 template <class Function>
 std::thread start_without_signals(Function function) {
   sigset_t all;
@@ -55,7 +55,7 @@ struct Monitor::State {
     attach_server.poll(now);
     registry.review(now);
     if (!owner_produces) {
-      // There is no other work loop to feed the watchdog.
+      // An owner that does not produce has no work loop, so the monitor feeds the watchdog.
       peer->waiting().poll(now);
     }
     repairs.end_quarantines();

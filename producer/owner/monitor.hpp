@@ -13,8 +13,8 @@ class Monitor {
   Monitor(std::shared_ptr<Peer> peer, bool owner_produces);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
-  /// Freeing a cuda-ipc pool while another process has it open is undefined. If one still has after
-  /// a short wait, the thread lives on, and the pool with it, until the last has let go.
+  /// Waits briefly for other processes to close a cuda-ipc pool, since freeing it while they have
+  /// it open is undefined. If one has not, the thread and the pool live on until the last has.
   ~Monitor();
 
   /// Starts and stops answering on the channel's socket, if it has one.

@@ -72,7 +72,7 @@ std::size_t Owner::close(Timeout drain_timeout) {
       service::stopping();
     }
   }
-  // A WaitCheck may end this, and a later call then takes the closing up again.
+  // A WaitCheck may interrupt this wait. A later call then resumes the closing.
   drain_to_close(*peer_, std::nullopt, drain_timeout);
   const std::lock_guard lock{close_mutex_};
   if (layout.header.phase.load() == Phase::closed) {
@@ -82,7 +82,7 @@ std::size_t Owner::close(Timeout drain_timeout) {
   try {
     cancelled = monitor_.cancel_all();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // A peer that has faulted moves no slot, but its peers must still be dismissed.
+    // After a fault the owner can move no slot, but the other peers must still learn of the close.
   }
   step("close.announce");
   layout.header.phase.store(Phase::closed);

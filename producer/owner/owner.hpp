@@ -7,7 +7,8 @@
 
 namespace baton::detail {
 
-/// Closes when it is destroyed: after draining, unless an exception is unwinding the stack.
+/// A base for objects that close in their destructor. They drain first, unless an exception is
+/// unwinding the stack.
 class ClosesOnExit {
  public:
   explicit ClosesOnExit(Timeout drain_timeout) : drain_timeout_{drain_timeout} {}
@@ -23,12 +24,13 @@ class ClosesOnExit {
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
-/// Waits until no job of `origin`, or of anyone, is unfinished.
+/// Waits until every job that the peer `origin` submitted has finished; with no `origin`, every
+/// job.
 Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout);
-/// The same, but a fault only ends the wait.
+/// The same, but a GPU fault ends the wait instead of throwing.
 void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout);
 
-/// A channel, from its creation to its close.
+/// The owner's side of a channel: creates it, runs its monitor, and closes it.
 class Owner : public ClosesOnExit {
  public:
   Owner(std::string_view name, const ChannelOptions& options, bool produces);

@@ -12,8 +12,8 @@ namespace baton::detail {
 
 namespace {
 
-/// How long after a dead process has let go of everything its kernels might still write. The last
-/// write was measured 12 ms after a kill; see docs/architecture.md.
+/// How long a dead process's kernels might still write after it has released all its descriptors.
+/// The last write was measured 12 ms after a kill; see docs/architecture.md.
 constexpr Timeout gpu_settle_time = std::chrono::milliseconds{250};
 
 }  // namespace
@@ -58,7 +58,8 @@ void PeerRegistry::admit(std::uint8_t peer) {
   PeerRecord& record = layout_.peers[peer];
   auto requested = PeerPhase::requested;
   if (record.state.load() != requested) {
-    // It gave up, or was refused, before it had a place here.
+    // The process gave up, or was refused, before it got an entry. Free its peer record once it has
+    // released the lock.
     if (!owner_.segment().file().is_locked(peer_lock(peer))) {
       vacate(peer);
     }
@@ -122,8 +123,8 @@ void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
     end(peer, state);
     entry.ended = true;
   }
-  // A dying process's kernels run on until it, and every forked child that shares the lock and the
-  // driver's descriptors, has released them all.
+  // A dying process's kernels keep running until it has closed the driver's descriptors, and so has
+  // every forked child that inherited them or the lock.
   if (!entry.let_go_at &&
       (left || (unlocked && (exited || lives_on(peer)) && !driver_is_held(peer)))) {
     entry.let_go_at = now;
@@ -132,7 +133,8 @@ void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
       entry.ended && (entry.request.role != Role::producer || clear_results(peer, now));
   const Timeout settle_time = layout_.peers[peer].on_gpu.load() != 0 ? gpu_settle_time : Timeout{};
   if (entry.let_go_at && (left || now - *entry.let_go_at >= settle_time)) {
-    // This ends its slots' quarantine, even while a stuck consumer has one of its jobs.
+    // A new incarnation ends the quarantine of this peer's slots. That does not wait for `cleared`,
+    // as a stuck consumer may still have one of the peer's jobs.
     step("harmless");
     layout_.peers[peer].incarnation.fetch_add(1);
     clear_keeps_of_peer(layout_, peer);
@@ -144,7 +146,7 @@ void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
 
 bool PeerRegistry::lives_on(std::uint8_t peer) const {
   const ProcessState state = state_of(entries_[peer].value().process);
-  // Of a hidden one that cannot be told, which matters only if it has kernels.
+  // For a hidden process, an exec cannot be told from an exit. That matters only if it uses a GPU.
   return state == ProcessState::hidden ? layout_.peers[peer].on_gpu.load() == 0
                                        : state <= ProcessState::stopped;
 }
@@ -195,7 +197,8 @@ void PeerRegistry::end(std::uint8_t peer, PeerPhase state) {
 
 bool PeerRegistry::clear_results(std::uint8_t peer, Instant now) {
   if (layout_.config().results == 0) {
-    // Its jobs stay, and must not count as those of the peer's next producer.
+    // Its jobs stay queued. Disown them, or they would count as jobs of the next producer that gets
+    // this peer index.
     for (SlotMarks& marks : layout_.marks) {
       std::uint8_t origin = peer;
       marks.origin.compare_exchange_strong(origin, monitor_index);
@@ -271,7 +274,8 @@ void PeerRegistry::publish_ending() {
   for (std::size_t peer = 0; peer < entries_.size(); ++peer) {
     finished += entries_[peer] && !entries_[peer]->ended ? layout_.peers[peer].finished.load() : 0;
   }
-  // Producers that only leave or die end nothing: a server's clients do that all the time.
+  // The stream of jobs ends only if a producer has called `finish`. Leaving or dying is not enough,
+  // as a server's clients do that all the time.
   const bool ended = finished == count_producers() && (finished != 0 || one_gone_had_finished_) &&
                      finished + producers_gone_ >= layout_.config().expected_producers;
   SmallCounter& endings = layout_.header.endings;

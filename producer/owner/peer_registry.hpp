@@ -9,24 +9,28 @@
 
 namespace baton::detail {
 
-/// The owner's view of its peers' peers. It admits processes, asks the kernel whether they live,
-/// and frees a peer once its process can no longer write to the pool. Not thread-safe.
+/// The owner's private table of attached processes. It admits them, asks the kernel whether they
+/// are alive, and frees a peer record once its process can no longer write to the pool. Not
+/// thread-safe.
 class PeerRegistry {
  public:
   PeerRegistry(Peer& owner, bool owner_produces, AttachServer& attach_server, Repairs& repairs,
                Subscriptions& subscriptions);
 
+  /// One round: deals with the peers that have left or died, and then with requests to attach.
   void review(Instant now);
   /// Whether another process may still have the pool open.
   [[nodiscard]] bool has_importers() const;
 
  private:
+  /// One admitted process.
   struct Entry {
     ProcessId process;
     PeerRequest request;
     AttachServer::Watch watch;
     std::size_t lane_index = 0;
     bool ended = false;  ///< Its slots have been taken over.
+    /// When it was seen to have left, or to have released its lock and the driver's descriptors.
     std::optional<Instant> let_go_at = std::nullopt;
   };
 
@@ -37,11 +41,15 @@ class PeerRegistry {
   /// Whether a process whose lock is free has only called exec, and is not part-way through
   /// exiting.
   [[nodiscard]] bool lives_on(std::uint8_t peer) const;
-  /// Whether a child of its process, however early it was forked, has the driver's descriptors.
+  /// Whether the process or a child of it, however early that was forked, still has the driver's
+  /// descriptors open.
   bool driver_is_held(std::uint8_t peer);
+  /// Takes over the slots of a peer that has left, faulted or died, and retires its events.
   void end(std::uint8_t peer, PeerPhase state);
-  /// Clears away a departed client's jobs, and says whether none is left that could come back.
+  /// Cancels a departed client's jobs and discards its results. Returns true once no job of it is
+  /// left that could still produce a result.
   bool clear_results(std::uint8_t peer, Instant now);
+  /// Makes the peer record available to another process.
   void vacate(std::uint8_t peer);
   [[nodiscard]] Lane& queue_of(const Entry& entry) const;
   [[nodiscard]] std::uint32_t count_producers() const;

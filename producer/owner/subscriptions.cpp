@@ -31,7 +31,8 @@ std::size_t Subscriptions::find_place(const PeerRequest& request) const {
 std::size_t Subscriptions::join(const PeerRequest& request) {
   const std::size_t index = find_place(request);
   Group& group = groups_[index];
-  // Beside what its members hold, a group's newest buffer waits for them, unless that is retained.
+  // A `latest` group reserves the slots that its members may hold, and one more for the newest
+  // buffer to wait in. The retained buffer, if there is one, serves as that.
   const std::size_t waiting = group.members == 0 && layout_.config().retain == 0 ? 1 : 0;
   const std::size_t needed = request.latest != 0 ? request.max_held + waiting : 0;
   const std::size_t reserved =
@@ -59,7 +60,8 @@ void Subscriptions::start(std::size_t index, const PeerRequest& request) {
   for (Counter* counter : {&record.missed, &record.missed_reported, &record.taken_up_to}) {
     counter->store(0);
   }
-  // In this order: a publisher takes its sequence, and then reads the bits.
+  // Set the bit, then read the sequence. A publisher takes its sequence and then reads the bits, so
+  // every buffer from `sequence` on reaches this group.
   layout_.header.subscriptions.fetch_or(1U << index);
   const std::uint64_t sequence = layout_.header.submitted.load();
   const auto before = memberless_.extract(load_text(request.group));
@@ -73,7 +75,8 @@ void Subscriptions::start(std::size_t index, const PeerRequest& request) {
 }
 
 void Subscriptions::leave(std::size_t index, const PeerRequest& request, std::uint64_t read) {
-  // Far more names than a service has, and a bound for one that makes up a new name each time.
+  // Far more group names than a service needs. It bounds the memory if a program makes up a new
+  // name each time.
   constexpr std::size_t most_remembered = 4096;
   Group& group = groups_.at(index);
   group.reserved -= request.latest != 0 ? request.max_held : 0;
@@ -112,7 +115,7 @@ void Subscriptions::deliver_retained(std::size_t index) {
   if (layout_.config().retain == 0 || group.owed_from >= group.first_sequence) {
     return;
   }
-  // A buffer that was on its way as the group began may turn up in a later round.
+  // A buffer that was still being published when the group began may only show in a later round.
   const auto newest = newest_published(owner_, owner_.states().resting({SlotState::published}));
   if (newest && newest->ticket >= group.owed_from &&
       (newest->ticket >= group.first_sequence || repairs_.deliver_late(*newest, index))) {

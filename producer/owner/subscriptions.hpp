@@ -8,7 +8,8 @@
 
 namespace baton::detail {
 
-/// The owner's view of a broadcast's subscriptions. Not thread-safe.
+/// The owner's private table of a broadcast's subscriptions, each of which serves one group of
+/// subscribers. Not thread-safe.
 class Subscriptions {
  public:
   Subscriptions(Peer& owner, Repairs& repairs)
@@ -17,27 +18,28 @@ class Subscriptions {
   /// Adds a member to its group, which it may have to start, and returns the group's index.
   /// Throws the reason if it cannot.
   std::size_t join(const PeerRequest& request);
-  /// `read` is how many buffers the member has finished with.
+  /// Removes a member from its group. `read` is how many buffers the member has finished with.
   void leave(std::size_t index, const PeerRequest& request, std::uint64_t read);
   /// Gives late joiners the retained buffer, and empties the queues of groups that have ended.
   void poll(Instant now);
 
  private:
-  /// What a named group has had, over all the times that it has had members.
+  /// A named group's counts, which carry over the times when it has no member.
   struct History {
     std::uint64_t first_sequence = 0;
-    std::uint64_t extra = 0;  ///< Retained buffers that it got from before that, or got again.
+    std::uint64_t extra = 0;  ///< Retained buffers given from before `first_sequence`, or twice.
     std::uint64_t read = 0;
     std::uint64_t missed_reported = 0;
     std::uint64_t taken_up_to = 0;
   };
 
+  /// The current state of one subscription.
   struct Group {
     History history = {};
     std::size_t members = 0;
     std::size_t reserved = 0;
     std::uint64_t first_sequence = 0;  ///< Publishers give it every buffer from this one on.
-    std::uint64_t owed_from = 0;       ///< It has been given the retained buffers before this one.
+    std::uint64_t owed_from = 0;       ///< Retained buffers before this sequence need no delivery.
   };
 
   [[nodiscard]] std::size_t find_place(const PeerRequest& request) const;

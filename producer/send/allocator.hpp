@@ -16,6 +16,7 @@ namespace baton::detail {
 /// unless it is renewed, so a producer that stops or dies holds up nobody for long.
 class Allocator {
  public:
+  /// Why an attempt got no slot.
   enum class Obstacle {
     none,
     freeing,  ///< A free slot only waits for its fence.
@@ -24,10 +25,11 @@ class Allocator {
     full,
   };
 
+  /// The result of one try to take slots.
   struct Attempt {
     RawLease lease;
     Obstacle obstacle = Obstacle::none;
-    bool fence_pending = false;  ///< One that may free a slot.
+    bool fence_pending = false;  ///< A fence is pending that may free a slot.
   };
 
   explicit Allocator(Peer& peer);

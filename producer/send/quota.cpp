@@ -30,8 +30,8 @@ std::size_t Quota::room_in_queue(std::size_t wanted) {
   if (most == 0) {
     return wanted;
   }
-  // Read first. A slot is claimed before it is admitted, so the count includes all up to here, and
-  // any later ones use up the room that it finds.
+  // Read `admitted` before counting. A slot is claimed before it is admitted, so the count includes
+  // every slot admitted up to this value, and later admissions use up the room that is found.
   const std::uint64_t admitted = layout_.header.admitted.load();
   if (admitted + wanted > admit_up_to_) {
     std::size_t count = 0;
@@ -71,7 +71,7 @@ bool Quota::is_blocked_by_own_slots() const {
 }
 
 void Quota::note_acquired(Slots slots) {
-  // The whole pool needs no counting, and stays the share for good.
+  // A share that is the whole pool never shrinks, so its slots need not be counted.
   for (const std::uint32_t slot : size() == layout_.slots() ? Slots{} : slots) {
     used_ +=
         layout_.span_of(slot) - std::size_t{std::exchange(spans_[slot], layout_.span_of(slot))};
@@ -104,7 +104,7 @@ bool Quota::is_in_use(std::uint32_t slot) const {
     case SlotState::reading:
       return word.peer == peer_.index();
     default:
-      // A buffer that is only retained, or kept for a `latest` subscriber, is no longer its affair.
+      // A buffer that is only retained, or waits for a `latest` subscriber, no longer counts.
       return layout_.marks[slot].origin.load(std::memory_order_relaxed) == peer_.index() &&
              (word.state != SlotState::published || peer_.routing().is_unfinished(slot));
   }

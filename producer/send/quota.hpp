@@ -6,14 +6,16 @@
 
 namespace baton::detail {
 
-/// How much of the pool one producer may still take. Not thread-safe.
+/// Enforces one producer's share of the pool, and the channel's `max_queued`. Not thread-safe.
 class Quota {
  public:
   explicit Quota(Peer& peer)
       : peer_{peer}, layout_{peer.layout()}, spans_(layout_.slots()), turns_(layout_.slots()) {}
 
+  /// The producer's share, in slots.
   [[nodiscard]] std::size_t size() const;
-  /// The slots left of it. It looks for ones that have come back if that is fewer than `wanted`.
+  /// How many slots of the share are left. If that is fewer than `wanted`, it first looks for slots
+  /// that have come back.
   std::size_t allowance(std::size_t wanted, Instant now);
   [[nodiscard]] bool covers(std::size_t wanted) const { return used_ + wanted <= size(); }
   /// How many of `wanted` jobs `max_queued` leaves room for.
@@ -26,12 +28,13 @@ class Quota {
   void note_acquired(Slots slots);
 
  private:
+  /// One acquisition of a slot. It is stale once the slot's entry in `turns_` has moved on.
   struct Use {
     std::uint32_t slot;
     std::uint32_t turn;
   };
 
-  /// Stops counting it if it has ended, and says whether it has.
+  /// Stops counting a use that has ended. Returns whether it has.
   bool retire(const Use& use);
   [[nodiscard]] bool is_in_use(std::uint32_t slot) const;
 

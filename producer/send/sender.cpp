@@ -15,7 +15,7 @@ using Obstacle = Allocator::Obstacle;
 
 /// How long `acquire` gives another thread or producer to collect, or to drop a lease.
 constexpr Timeout others_grace = 250ms;
-/// And how long for a quarantine to end, as one normally does within this time.
+/// How long `acquire` waits for a quarantine to end. One normally ends within this time.
 constexpr Timeout quarantine_grace = 3s;
 
 const std::shared_ptr<const void>& this_threads_token() {
@@ -172,7 +172,8 @@ void Sender::submit(RawLease& lease) {
   if (lease.kind() == LeaseKind::lost_result) {
     fail(ErrorCode::misuse, "a lost job has no memory to submit; acquire and fill a new slot");
   }
-  // An acquired slot has its room in the queue already. A result has to wait for some.
+  // A newly acquired slot already has its room under `max_queued`. A result that is submitted again
+  // must wait for room.
   while (lease.kind() == LeaseKind::result && config_.max_queued != 0) {
     const std::size_t admitted = wait_for_room(lease.slots());
     if (admitted == lease.slots().size()) {
@@ -210,7 +211,8 @@ void Sender::send(RawLease& lease) {
     first_sequence = count_submitted(*peer_, slots);
     peer_->routing().send(slots, fence);
   });
-  // Asked afterwards: either the owner's closing sees these jobs, or this sees that it has begun.
+  // Check the phase after the hand-over: either the closing owner sees these jobs, or this thread
+  // sees that the close has begun.
   if (config_.results != 0 && header_.phase.load() != Phase::open) {
     cancel([&](std::uint32_t slot) {
       return peer_->layout().records[slot].sequence.load() >= first_sequence;
@@ -249,7 +251,7 @@ Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitT
       ((closed || !sending_.load()) && outstanding() == 0)) {
     return Status::closed;
   }
-  // A job that is outstanding comes back whoever views it.
+  // Views cannot hold back an outstanding job, so the wait is hopeless only if there is none.
   if (outstanding() == 0 && peer_->waiting().views_block(time)) {
     return Status::exhausted;
   }

@@ -7,7 +7,7 @@
 
 namespace baton::detail {
 
-/// What a Producer does, in terms of holds.
+/// The implementation of Producer, in terms of RawLease.
 class Sender : public ClosesOnExit {
  public:
   Sender(std::string_view name, const ChannelOptions& options);

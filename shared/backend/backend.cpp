@@ -37,7 +37,7 @@ Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
   if (placement.copy) {
     return {worker.ordinal, find(home).ordinal};
   }
-  // Peer access to a hidden GPU cannot be asked about; opening the pool will tell.
+  // CUDA cannot be asked about peer access to a hidden GPU. Opening the pool will fail without it.
   const auto visible = std::ranges::find(gpus, home, &GpuInfo::uuid);
   if (visible != gpus.end() && !worker.peer_access.at(static_cast<std::size_t>(visible->ordinal))) {
     fail(ErrorCode::no_device, worker.uuid, " has no peer access to ", home,

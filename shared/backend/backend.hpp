@@ -1,3 +1,4 @@
+// The interface between the protocol and a back end, and the functions that make each back end.
 #pragma once
 
 #include <baton/device.hpp>
@@ -17,7 +18,8 @@ inline Stream legacy_stream() { return reinterpret_cast<Stream>(1); }
 inline Stream per_thread_stream() { return reinterpret_cast<Stream>(2); }
 // NOLINTEND(performance-no-int-to-ptr)
 
-/// Says whether the work before its last record has finished. One never recorded has passed.
+/// A point in a stream's work. It has passed once the work before its last record has finished, or
+/// if it was never recorded.
 class Event {
  public:
   virtual ~Event() = default;
@@ -27,12 +29,13 @@ class Event {
 /// What a back end supplies: memory and events, nothing else.
 class Device {
  public:
+  /// Facts about the device that affect how jobs are batched and dispatched.
   struct Traits {
     int ordinal = -1;
     bool mps = false;
     bool copies = false;    ///< `pool` is a private copy, kept up by `fetch` and `write_back`.
     bool far = false;       ///< Kernels reach the pool over a bus, so a batch is better gathered.
-    Timeout switch_cost{};  ///< Of moving work to another process.
+    Timeout switch_cost{};  ///< The time to switch the GPU to another process.
   };
 
   virtual ~Device() = default;
@@ -50,25 +53,27 @@ class Device {
   virtual std::shared_ptr<Event> create_event(EventRecord& record) = 0;
   virtual std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& handle) = 0;
 
+  /// Whether a stream is affected by CUDA graph capture.
   enum class Capture {
     none,
     active,    ///< The stream's work is going into a graph, and not running.
     blocking,  ///< It is the legacy stream, which nobody may use while a blocking one is captured.
   };
-  /// Any other use of a stream that is not `none` would spoil the program's capture.
+  /// A stream for which this is not `none` must not be used: that would invalidate the capture.
   [[nodiscard]] virtual Capture capture(Stream /*stream*/) const { return Capture::none; }
   /// Waits for all of this process's work on the device, without touching any stream.
   virtual void wait_for_all_work() const {}
 
-  /// Whether the stream has no work left. One thread at a time, as for the next two.
+  /// Whether the stream has no work left. Only one thread at a time may call this, `record` or
+  /// `check_health`.
   virtual bool idle(Stream stream) = 0;
   /// Makes `event` pass after the streams' work. With `extend`, after its last record's work too.
   virtual void record(Event& event, Streams streams, bool extend) = 0;
   /// Throws if this process's work on the device has faulted.
   virtual void check_health() = 0;
 
-  /// Copies `row_bytes` of each slot into new memory, twice over: the rows, and then the same again
-  /// for `scatter` to compare with. The memory's release is ordered on the stream.
+  /// Copies `row_bytes` of each slot into new memory. The rows are followed by a second copy, from
+  /// which `scatter` tells what has changed. The memory's release is ordered on the stream.
   virtual std::shared_ptr<std::byte> gather(const SlotTable& slots, std::size_t row_bytes,
                                             Stream stream) = 0;
   /// Copies back the bytes that have changed, so that what was written straight to the slots stays.
@@ -76,12 +81,14 @@ class Device {
   virtual void scatter(const std::byte* rows, const SlotTable& slots, std::size_t row_bytes,
                        Streams streams) = 0;
 
+  /// A range of the pool.
   struct Extent {
     std::size_t offset;
     std::size_t bytes;
   };
-  /// Waits until the copies are made.
+  /// With `Traits::copies`, copies from the shared pool, and waits until that is done.
   virtual void fetch(std::span<const Extent> /*extents*/) {}
+  /// Copies back to it on the first stream, after the work of all.
   virtual void write_back(std::span<const Extent> /*extents*/, Streams /*streams*/) {}
 };
 
@@ -101,7 +108,7 @@ std::size_t available_gpu_memory(int ordinal);
 /// The GPUs, by ordinal, through which a peer uses a pool.
 struct Route {
   int worker;
-  int opener;  ///< The worker's, unless it copies from the pool's.
+  int opener;  ///< The GPU that maps the pool: `worker`, or the pool's own when copying.
 };
 
 /// Throws `no_device`, with the remedy, if `placement` cannot reach the GPU `home` from among

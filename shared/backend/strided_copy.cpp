@@ -56,7 +56,7 @@ void copy_part(StridedCopy copy, std::int64_t part, std::int64_t parts) {
 }
 
 std::int64_t threads_for(const StridedCopy& copy) {
-  // Less is copied in the time that it takes to start a thread, and more threads fill the bus.
+  // A thread pays for its start only with `least_bytes` to copy, and `most_threads` fill the bus.
   constexpr std::int64_t least_bytes = 2 << 20;
   constexpr std::int64_t most_threads = 8;
   std::int64_t bytes = copy.run_bytes;
@@ -106,7 +106,7 @@ void copy_on_host(const StridedCopy& copy) {
     try {
       threads.emplace_back([&copy, part, parts] { copy_part(copy, part, parts); });
     } catch (const std::system_error&) {
-      copy_part(copy, part, parts);  // The process has all the threads that it may.
+      copy_part(copy, part, parts);  // No more threads can be started, so copy it here.
     }
   }
   copy_part(copy, 0, parts);

@@ -7,8 +7,8 @@
 
 namespace baton::detail {
 
-/// A copy between two layouts, reduced to runs of adjacent bytes along as few axes as can be. It is
-/// a kernel's parameter as it is.
+/// A copy between two layouts, reduced to runs of adjacent bytes along as few axes as possible. It
+/// is passed to a kernel by value.
 struct StridedCopy {
   /// An axis has at least two elements, so no array that fits a pool has more.
   static constexpr std::size_t most_axes = 48;
@@ -31,7 +31,7 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
                       const std::byte* source, std::span<const std::int64_t> source_strides,
                       std::span<const std::int64_t> shape, std::size_t item_bytes);
 
-/// Shares a large copy among threads of its own. A framework's thread pool does not survive a fork.
+/// Splits a large copy among new threads. A framework's thread pool would not survive a fork.
 void copy_on_host(const StridedCopy& copy);
 void copy_on_gpu(StridedCopy copy, int device, Stream stream);
 

@@ -18,7 +18,7 @@ class WordEvent : public Event {
     });
   }
 
-  /// For the owner: forgets what the peer's last process left unfinished.
+  /// For the owner: marks as finished whatever the peer record's previous process left pending.
   static void reset(EventRecord& record) {
     for (WordPair& pair : record.words) {
       pair.finished.store(pair.recorded.load());

@@ -44,8 +44,8 @@ std::vector<Run> runs_in_memory(const Views& views) {
   return join(std::move(intervals));
 }
 
-/// Takes memory as rows of `pitch` bytes, and gives the runs of columns that the views touch. One
-/// that wraps around starts below zero.
+/// Treats memory as rows of `pitch` bytes, and returns the runs of columns that the views touch. A
+/// run that wraps around the end of a row starts below zero.
 std::vector<Run> runs_of_columns(const Views& views, std::int64_t pitch) {
   std::vector<Interval> intervals;
   for (const StridedView& view : views) {
@@ -105,8 +105,8 @@ bool close_gaps(StridedView& view) {
   return true;
 }
 
-/// Narrows the group's rows where it can. Returns runs of columns if the views fall apart into
-/// them.
+/// Removes unused columns from the group's rows where it can. If the views lie in separate runs of
+/// columns, it returns those runs, so that the group can be split.
 std::optional<std::vector<Run>> split_or_narrow(ViewGroup& group) {
   const std::int64_t alignment = std::ranges::max(group.views, {}, &StridedView::item).item;
   const StridedView& widest = *std::ranges::max_element(group.views, {}, &StridedView::span);

@@ -8,22 +8,23 @@
 
 namespace baton::detail {
 
-/// A view with at least one element. All is in bytes, and no stride is negative.
+/// A view with at least one element. Offsets and strides are in bytes, and no stride is negative.
 struct StridedView {
-  std::size_t index;  ///< The caller's name for it.
+  std::size_t index;  ///< Identifies the view to the caller.
   std::int64_t start;
   std::int64_t item;
   std::span<const std::int64_t> shape;
   std::vector<std::int64_t> strides;
 
-  /// From its first byte to its last.
+  /// The bytes from its first to its last, gaps included.
   [[nodiscard]] std::int64_t span() const;
 };
 
 /// Views that may overlap one another, and overlap no other.
 struct ViewGroup {
   std::vector<StridedView> views;
-  /// Their starts and strides are those of a smaller layout, in which the same elements coincide.
+  /// Whether the starts and strides were changed to a smaller layout. Elements that shared memory
+  /// still do.
   bool moved = false;
 };
 

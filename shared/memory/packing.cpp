@@ -19,7 +19,7 @@ std::int64_t address_of(const ArraySource& source) {
   return reinterpret_cast<std::intptr_t>(source.location.data);
 }
 
-/// Returns whether any element has moved.
+/// Gives the view row-major strides. Returns whether any element has moved.
 bool make_row_major(StridedView& view) {
   bool moved = false;
   std::int64_t bytes = view.item;
@@ -34,11 +34,11 @@ bool make_row_major(StridedView& view) {
 
 bool is_empty(const ArraySource& source) { return std::ranges::count(source.shape, 0) != 0; }
 
-/// The sources as groups that each get a block, in the order of their first arrays.
+/// Sorts the sources into groups that each get one block, in the order of their first arrays.
 std::vector<ViewGroup> group(std::span<const ArraySource> sources) {
   std::vector<ViewGroup> groups;
-  // By device. Arrays that start between two elements, as in a mapped file, tie only with their
-  // like.
+  // Arrays can share a block only if they are on the same device. Those that start between two
+  // elements, as in a mapped file, share only with arrays that are misaligned in the same way.
   std::map<std::tuple<int, std::int64_t, std::int64_t>, std::vector<StridedView>> may_overlap;
   for (std::size_t index = 0; index < sources.size(); ++index) {
     const ArraySource& source = sources[index];

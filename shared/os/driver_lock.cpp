@@ -43,7 +43,8 @@ DriverLock::~DriverLock() {
 }
 
 Descriptor open_driver_device(const char* device) {
-  // A shared lock needs a readable descriptor, so a child that inherits this one takes none on it.
+  // Write-only: a shared lock needs a readable descriptor, so a child that inherits this one cannot
+  // take its own DriverLock through it.
   return Descriptor{open(device, O_WRONLY | O_CLOEXEC)};
 }
 

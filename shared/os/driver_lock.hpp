@@ -1,8 +1,9 @@
-// Tells when no process is left that keeps a dead one's kernels running.
+// Detects when a dead process's kernels can no longer be running.
 //
-// A killed process's kernels run until the driver's descriptors are closed, and a child that was
-// forked at any time after CUDA started has those too. A lock on an open file description is shared
-// in just the same way, even with children that were forked before it was taken.
+// A killed process's kernels run until the driver's descriptors are closed, and any child that it
+// forked after CUDA started has those descriptors too. A lock on an open file description is shared
+// in the same way, even with children that were forked before it was taken. So the lock comes free
+// only when the last of those processes has closed them.
 #pragma once
 
 #include <baton/support/descriptor.hpp>
@@ -11,7 +12,7 @@
 
 namespace baton::detail {
 
-/// CUDA opens this as it starts. NVML does not, so a parent without CUDA hands down none.
+/// CUDA opens this as it starts. NVML does not, so a parent without CUDA passes on no descriptor.
 inline constexpr const char* driver_device = "/dev/nvidia-uvm";
 
 /// Locks a byte of its own choosing through each of this process's descriptors of the device.
@@ -22,7 +23,7 @@ class DriverLock {
   DriverLock& operator=(const DriverLock&) = delete;
   ~DriverLock();
 
-  /// 0 if the process does not have the device open.
+  /// The locked byte, or 0 if the process does not have the device open.
   [[nodiscard]] std::uint64_t byte() const { return locked_.empty() ? 0 : byte_; }
 
  private:

@@ -6,14 +6,15 @@
 
 namespace baton::detail {
 
-/// A futex in shared memory. It counts no sleepers, so one that dies leaves nothing to repair.
+/// Lets processes sleep until they are notified: a futex in shared memory. It does not count its
+/// sleepers, so one that dies leaves nothing to repair.
 class alignas(128) EventCount {
  public:
   /// Read this before looking for work, and pass it to `wait`.
   [[nodiscard]] std::uint32_t count() const { return word_.load() & ~sleeper; }
-  /// Makes a system call only if someone sleeps.
+  /// Wakes all sleepers. Makes a system call only if there is one.
   void notify();
-  /// Returns at once if the wakeup has rung since `seen`.
+  /// Sleeps for at most `limit`. Returns at once if `notify` was called since `count` gave `seen`.
   void wait(std::uint32_t seen, Timeout limit);
 
  private:

@@ -1,3 +1,4 @@
+// Keeps a forked child from using or destroying what belongs to its parent.
 #pragma once
 
 #include <baton/support/descriptor.hpp>
@@ -21,7 +22,7 @@ class ForkGuard {
   std::uint64_t forks_;
 };
 
-/// An object that a forked child never destroys: its destructor would act for the parent.
+/// Makes an object that a forked child never destroys, as its destructor would act for the parent.
 template <class T, class... Arguments>
 std::shared_ptr<T> make_process_bound(Arguments&&... arguments) {
   return {new T{std::forward<Arguments>(arguments)...}, [born = ForkGuard{}](T* object) {

@@ -54,7 +54,7 @@ std::uint64_t own_pid_namespace() {
 
 std::string driver_file_prefix() { return concat("cuda.shm.", std::hex, geteuid(), '.'); }
 
-/// Ends the name of an empty file that says that a process's driver files are Baton's.
+/// The suffix of an empty marker file, which says that a process's driver files are Baton's.
 std::string claim_suffix() { return concat(".baton-", own_pid_namespace()); }
 
 void unlink_driver_files(std::int64_t pid) {
@@ -94,7 +94,7 @@ ProcessState state_of(const ProcessId& process) {
 
 ExitWatch watch_exit(const ProcessId& process) {
   Descriptor pidfd = open_pidfd(process.pid);
-  // The number may have passed to another process before it was opened.
+  // The pid may have been reused by another process before the pidfd was opened.
   const auto found = read_stat(std::to_string(process.pid));
   const bool reused = found && found->start_ticks != process.start_ticks;
   return ExitWatch{reused ? Descriptor{} : std::move(pidfd)};

@@ -1,3 +1,4 @@
+// Identifies processes and watches them, and removes the files that the CUDA driver leaves behind.
 #pragma once
 
 #include <baton/support/exit_watch.hpp>
@@ -5,7 +6,7 @@
 
 namespace baton::detail {
 
-/// Names one process for good: its number alone may be reused.
+/// Identifies one process uniquely. A pid alone would not, as it may be reused.
 struct ProcessId {
   std::int64_t pid;
   std::uint64_t start_ticks;
@@ -24,7 +25,7 @@ enum class ProcessState {
 };
 
 ProcessId this_process();
-/// Whether this process can look the other one up by its number.
+/// Whether this process can look the other one up by its pid.
 bool is_visible(const ProcessId& process);
 ProcessState state_of(const ProcessId& process);
 
@@ -32,7 +33,8 @@ ProcessState state_of(const ProcessId& process);
 ExitWatch watch_exit(const ProcessId& process);
 
 /// The CUDA driver keeps files in /dev/shm for a process's IPC events, and never removes them. This
-/// removes them at exit, and marks them so that `remove_abandoned_driver_files` can after a kill.
+/// removes them at exit. It also marks them, so that `remove_abandoned_driver_files` can remove
+/// them if the process is killed.
 void claim_own_driver_files();
 void remove_abandoned_driver_files();
 

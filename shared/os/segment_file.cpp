@@ -20,7 +20,7 @@ namespace {
 
 namespace ipc = boost::interprocess;
 
-/// Lets Boost map a descriptor: another user's peer is handed one, and may not open the file.
+/// Lets Boost map a descriptor. A peer of another user is sent one, as it may not open the file.
 struct Mappable {
   int fd;
 
@@ -106,7 +106,7 @@ SegmentFile SegmentFile::create(std::string_view name, std::size_t bytes) {
   }
   const char* const given = std::getenv(launch_variable);
   const std::uint64_t launch = given == nullptr ? 0 : std::strtoull(given, nullptr, 10);
-  // Without its pages, a full /dev/shm would show only later, as SIGBUS.
+  // Allocate the pages now. Otherwise a full /dev/shm would show only later, as SIGBUS.
   while (fallocate(file.get(), 0, 0, static_cast<off_t>(bytes + sizeof(launch))) != 0) {
     if (errno == ENOSPC || errno == ENOMEM) {
       fail_full(name, bytes);

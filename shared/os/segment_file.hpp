@@ -1,3 +1,4 @@
+// A segment's file in /dev/shm: its name, its creation and removal, and the locks on it.
 #pragma once
 
 #include <baton/admin.hpp>
@@ -39,7 +40,8 @@ bool is_locked(int fd, LockByte byte);
 /// The file in /dev/shm behind a segment, whatever it holds.
 class SegmentFile {
  public:
-  /// A zeroed file with all its pages, mode 0600. It is a draft until `link`.
+  /// Creates a zeroed file with all its pages allocated and mode 0600. Nobody can find it by `name`
+  /// until `link`.
   static SegmentFile create(std::string_view name, std::size_t bytes);
   /// Empty if there is none.
   static std::optional<SegmentFile> open(std::string_view name);
@@ -54,7 +56,8 @@ class SegmentFile {
   /// The `launch_variable` of its creator, or 0.
   [[nodiscard]] std::uint64_t launch_id() const;
   [[nodiscard]] std::shared_ptr<void> map(std::size_t offset, std::size_t bytes) const;
-  /// A new open file description, to hold a lock. A mapped one would keep the lock alive.
+  /// Opens a new file description, to hold a lock. One that is also mapped would not do, as the
+  /// mapping would keep the lock alive.
   [[nodiscard]] Descriptor reopen() const;
   [[nodiscard]] bool is_locked(LockByte byte) const;
 

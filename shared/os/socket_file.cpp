@@ -35,7 +35,7 @@ int at_address(Call call, int socket, const std::string& short_path) {
   return call(socket, reinterpret_cast<const sockaddr*>(&address), sizeof(address));
 }
 
-/// 0, or why not: `ENOTSOCK` for another kind of file.
+/// Connects, and returns 0 or the errno. That is `ENOTSOCK` if `path` is another kind of file.
 int try_connect(const Descriptor& line, const std::string& path) {
   const Descriptor file{open(path.c_str(), O_PATH | O_CLOEXEC)};
   struct stat info{};
@@ -48,7 +48,8 @@ int try_connect(const Descriptor& line, const std::string& path) {
   return at_address(connect, line.get(), path_of_descriptor(file.get())) == 0 ? 0 : errno;
 }
 
-/// The folder of a socket, locked, so that nobody removes the socket of a quicker rival.
+/// Locks a socket's folder, so that of several owners that start at once, none removes the socket
+/// that another has just made.
 class LockedFolder {
  public:
   explicit LockedFolder(const fs::path& socket)
@@ -65,7 +66,7 @@ class LockedFolder {
     }
   }
 
-  /// Where a socket is prepared. The name is fixed, so that crashes pile nothing up.
+  /// The path at which a socket is prepared. It is fixed, so that crashes leave at most one file.
   [[nodiscard]] std::string draft() const {
     return concat(path_of_descriptor(folder_.get()), "/.baton-draft.", geteuid());
   }

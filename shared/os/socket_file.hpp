@@ -15,7 +15,8 @@ void require_valid_socket(const std::string& path);
 /// too many are waiting there already.
 Descriptor connect_socket(const std::string& path);
 
-/// Does nothing for an empty path, or for anything but a socket at which nobody listens.
+/// Removes the socket at `path` if nobody listens on it. Leaves any other file, and accepts an
+/// empty path.
 void remove_socket_if_dead(const std::string& path);
 
 /// A listening socket that only this user, and the group if there is one, can connect to.

@@ -1,3 +1,4 @@
+// Reads the settings of systemd's watchdog.
 #pragma once
 
 #include <baton/wait.hpp>

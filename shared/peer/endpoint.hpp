@@ -35,7 +35,8 @@ class Endpoint {
     return implementation;
   }
 
-  /// Ends the waits of other threads, and lets go. Does nothing the second time.
+  /// Ends the waits of other threads, and releases the implementation. Does nothing the second
+  /// time.
   void leave() noexcept {
     if (!left_.exchange(true)) {
       if (const auto peer = peer_.lock()) {
@@ -45,7 +46,7 @@ class Endpoint {
     }
   }
 
-  /// The slots that only views hold back. Views keep the peer alive, even after `leave`.
+  /// How many slots are held back only by views. Views keep the peer alive, even after `leave`.
   [[nodiscard]] std::size_t viewed() const {
     const auto peer = peer_.lock();
     return peer ? peer->leases().viewed().count() : 0;

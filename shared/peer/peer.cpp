@@ -55,7 +55,7 @@ Peer::~Peer() {
     keep_until_exit(std::move(mapping_));
     keep_until_exit(segment_);
   } else if (index_ != owner_index) {
-    // Closed before the owner hears of it, as the owner may then free what they refer to.
+    // Close the events and the pool before telling the owner, which may then free them.
     fences_.reset();
     mapping_.reset();
     step("leave.announce");

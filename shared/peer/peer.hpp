@@ -38,7 +38,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   [[nodiscard]] const ChannelConfig& config() const { return layout().config(); }
   /// The slot words that this peer moves. For a subscriber they are its subscription's.
   [[nodiscard]] const SlotStates& states() const { return states_; }
-  /// Its place in the segment's table of peers.
+  /// The peer index: the place of its record in the segment's table of peers.
   [[nodiscard]] std::uint8_t index() const { return index_; }
   [[nodiscard]] PeerRecord& record() const { return layout().peers[index_]; }
   [[nodiscard]] Role role() const { return role_; }

@@ -32,7 +32,8 @@ void Reference::lend() const {
 
 void Reference::redeem() const {
   if (parts_) {
-    // A loan that is redeemed twice must not pay for one that is yet to be made.
+    // Never count more redeemed than lent, or a loan that is redeemed twice would cancel a later
+    // one.
     Header& header = parts_->segment->header();
     std::uint64_t redeemed = header.references_redeemed.load();
     while (redeemed < header.references_lent.load() &&
@@ -47,7 +48,8 @@ bool is_referenced(std::string_view name) {
     return false;
   }
   const auto segment = Segment::adopt(std::move(*file));
-  // In this order: a process lends before it lets go, and locks before it redeems.
+  // Read in this order, so that a reference in transit is never missed: the sender lends before it
+  // unlocks, and the receiver locks before it redeems.
   const std::uint64_t redeemed = segment->header().references_redeemed.load();
   return segment->file().is_locked(LockByte::reference) ||
          segment->header().references_lent.load() > redeemed;

@@ -1,3 +1,4 @@
+// The size of each part of a segment, and where the parts lie once it is mapped.
 #pragma once
 
 #include <span>
@@ -11,7 +12,7 @@ inline constexpr std::size_t gpu_page = std::size_t{2} << 20;
 
 /// The sizes that follow from a channel's config.
 struct Geometry {
-  /// Throws `invalid_argument` if a rule is past its limit.
+  /// Throws `invalid_argument` if a setting is past its limit.
   explicit Geometry(const ChannelConfig& given);
 
   ChannelConfig config;
@@ -19,7 +20,7 @@ struct Geometry {
   std::size_t constants_offset = 0;  ///< On pages of their own, where those can be read-only.
   std::size_t pool_bytes = 0;
   std::size_t peers = 0;
-  std::size_t collectors = 0;     ///< Peers that have lanes for their results.
+  std::size_t collectors = 0;     ///< How many peer indices have lanes for their results.
   std::size_t subscriptions = 0;  ///< Each has a lane, and its own words and tickets.
   std::size_t lanes = 0;
   std::size_t hint_words = 0;  ///< In each lane.
@@ -32,7 +33,7 @@ struct Geometry {
   }
 };
 
-/// What follows the header, in order.
+/// The arrays that follow the header in a segment, in order.
 struct Parts {
   std::span<PeerRecord> peers;
   std::span<SubscriptionRecord> subscriptions;
@@ -48,7 +49,7 @@ struct Parts {
   std::span<std::byte> descriptions;
 };
 
-/// A mapped segment.
+/// Typed access to the header and the parts of a mapped segment.
 struct Layout : Parts {
   Layout(void* base, const Geometry& sizes);
 
@@ -68,7 +69,8 @@ struct Layout : Parts {
   [[nodiscard]] std::uint32_t span_of(std::uint32_t head) const {
     return std::min(marks[head].tails.load(std::memory_order_relaxed) + 1U, slots() - head);
   }
-  /// The peer whose lanes take this job's result. Without results, any producer empties peer 0's.
+  /// The peer index whose lanes take this job's result. A channel without results uses only peer
+  /// 0's lanes, which any producer may empty.
   [[nodiscard]] std::uint8_t collector_of(std::uint32_t slot) const {
     const std::uint8_t origin = marks[slot].origin.load(std::memory_order_relaxed);
     return origin < geometry.collectors ? origin : owner_index;

@@ -37,7 +37,8 @@ bool has_keeps(const Layout& layout, std::uint32_t slot) {
 bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePassed& passed) {
   return !any_mark(layout, slot, [&](std::uint8_t peer, auto& mark) {
     const std::uint16_t bits = mark.load();
-    // A mark has no room for the stamp. One that is yet to come asks about the event as it stands.
+    // A mark has no room for the fence's stamp. Use a stamp that the peer has not issued yet, which
+    // makes `passed` ask the event itself about its latest record.
     const std::uint64_t stamp = layout.peers[peer].stamp.load() + 1;
     bool waits = (bits & kept_bit) != 0;
     for (std::uint8_t event = 0; event < events_per_peer && !waits; ++event) {

@@ -1,4 +1,5 @@
-// Slots that a peer still reads after it has handed them on, and that must not be acquired again.
+// Keeps: slots that a peer still reads after it has handed them on, and that must not be acquired
+// again until it has finished.
 //
 // Each peer has one mark for each slot: a bit that says "kept", and a bit for each of its events
 // that a finished keep still waits for. Only the slot's holder begins a keep. So whoever frees a
@@ -15,9 +16,9 @@ namespace baton::detail {
 bool has_keeps(const Layout& layout, std::uint32_t slot);
 /// Whether all keeps of the slot have finished, and their fences have passed.
 bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePassed& passed);
-/// For the slot's holder, once they have.
+/// Clears the slot's marks. Only its holder may call this, once `keeps_have_ended`.
 void clear_keeps(const Layout& layout, std::uint32_t slot);
-/// For the owner, once the kernels of a peer's last process cannot run.
+/// For the owner: clears all marks of a peer index, once its process's kernels cannot run.
 void clear_keeps_of_peer(const Layout& layout, std::uint8_t peer);
 /// The slots that some peer keeps now.
 std::size_t count_kept(const Layout& layout);
@@ -34,6 +35,7 @@ class Keeper {
   void settle(const FencePassed& passed);
 
  private:
+  /// The finished keeps that wait for one event.
   struct Released {
     SlotWord fence;  ///< The newest on its event.
     std::vector<std::uint32_t> slots;

@@ -69,18 +69,20 @@ void LaneReader::scan() {
 }
 
 void LaneReader::promote_passed() {
-  // Newest first: a stream's later fence must not be seen to pass before its earlier one.
+  // Query the newest fence first. In the other order, a stream's earlier fence could be seen
+  // pending and its later one passed, and the later jobs would overtake.
   bool any = false;
   std::size_t end = pending_.size();
   for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
     const auto members = std::span{pending_}.subspan(end -= group->size, group->size);
     group->passed = fence_passed_(group->word);
-    // The fence of slots that the monitor took away may never pass; they go too, to be skipped.
+    // If the monitor has taken all of a group's slots away, its fence may never pass. Treat it as
+    // passed, and `skip_taken` then drops the entries.
     if (!group->passed && std::ranges::none_of(members, [&](auto& entry) {
           return states_.word(entry.slot) == entry.word;
         })) {
       if (has_died_) {
-        changes_seen_ = 0;  // They may be back in their places, as lost.
+        changes_seen_ = 0;  // Scan again: they may be back in the queue, marked as lost.
         return;
       }
       group->passed = true;
@@ -109,7 +111,7 @@ void LaneReader::promote_passed() {
 }
 
 void LaneReader::hold_back_overtakers() {
-  std::bitset<256> waiting;  // By the producer's peer.
+  std::bitset<256> waiting;  // By the producer's peer index: an earlier job is pending.
   std::vector<std::uint8_t> overtaken;
   std::size_t first = 0;
   for (Group& group : groups_) {

@@ -7,16 +7,18 @@
 
 namespace baton::detail {
 
-/// One process's private picture of a lane, oldest ticket first. It scans and sorts while a fence
-/// is still pending, so that little is left to do once it passes, and it scans again only when it
-/// runs short: the cost of a job does not grow with the backlog. Not thread-safe.
+/// Finds and claims the ready slots of one lane, oldest ticket first, from a private copy of the
+/// lane. It scans and sorts while a fence is still pending, so that little is left to do once it
+/// passes. It scans again only when it runs short, so the cost of a job does not grow with the
+/// backlog. Not thread-safe.
 class LaneReader {
  public:
   LaneReader(const SlotStates& states, LaneId lane, FencePassed fence_passed)
       : states_{states}, lane_{lane}, fence_passed_{std::move(fence_passed)} {}
 
-  /// Makes each slot wait for the earlier ones of its producer. It also waits for another's if
-  /// `has_died(the peer behind that fence)`, so that the loss is reported in its turn.
+  /// Makes each slot wait for the earlier ones of its producer. It also waits for an earlier slot
+  /// of another producer if `has_died(the peer behind that slot's fence)`, so that the loss is
+  /// reported in order.
   void keep_order(std::function<bool(std::uint8_t)> has_died) { has_died_ = std::move(has_died); }
   /// Makes the next look start afresh.
   void forget();

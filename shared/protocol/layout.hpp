@@ -30,7 +30,7 @@ using IpcHandle = std::array<unsigned char, 64>;
 using GpuUuid = std::array<unsigned char, 16>;
 using Name = std::array<char, limits::name_length>;
 
-/// The owner's options, which never change. Each process checks and keeps its own copy.
+/// The owner's options, fixed for the life of the channel. Each process checks and keeps a copy.
 struct ChannelConfig {
   std::uint64_t backend;
   std::uint64_t dispatch;
@@ -55,7 +55,7 @@ struct ChannelConfig {
   std::uint8_t drop_oldest;
 };
 
-/// What is written before the channel has its name.
+/// What the owner writes once, before the channel has its name.
 struct ChannelInfo {
   std::array<char, 8> magic;  // These two keep their place in every version.
   std::uint32_t version;
@@ -71,12 +71,13 @@ struct ChannelInfo {
 
 enum class Phase : std::uint32_t { open, draining, closed };
 
+/// The start of a segment: the channel's description, and its channel-wide state and counters.
 struct Header {
   ChannelInfo info;
   alignas(128) std::atomic<Phase> phase;
-  SmallCounter consumers;      ///< Serving ones, and subscribers.
-  SmallCounter producers;      ///< Attached ones.
-  SmallCounter peers_used;     ///< No peer from here on was ever admitted.
+  SmallCounter consumers;      ///< Serving consumers and subscribers.
+  SmallCounter producers;      ///< Attached producers.
+  SmallCounter peers_used;     ///< One past the highest peer index ever admitted.
   SmallCounter subscriptions;  ///< A bit for each that has members.
   SmallCounter retirements;    ///< Grows when a peer's events are retired.
   SmallCounter endings;        ///< Odd while every producer has finished.
@@ -87,10 +88,10 @@ struct Header {
   Counter window;        ///< Slots kept for a large item: see Allocator.
   Counter references_lent;  ///< See Reference.
   Counter references_redeemed;
-  EventCount monitor_wakeup;  ///< A peer has changed state.
-  EventCount peers_changed;   ///< The monitor has changed one.
+  EventCount monitor_wakeup;  ///< Notified when a peer changes its own record's state.
+  EventCount peers_changed;   ///< Notified when the monitor changes a peer's state.
   alignas(128) Counter submitted;
-  Counter admitted;              ///< Slots that `max_queued` has let in: see Share.
+  Counter admitted;              ///< Slots that `max_queued` has let in: see Quota.
   std::array<Counter, 4> ended;  ///< By Outcome.
   Counter retried;
   Counter overdue;
@@ -98,6 +99,7 @@ struct Header {
   Histogram latency;
 };
 
+/// The life of a peer record:
 ///   vacant -> requested -> admitted -> serving -> left, faulted, dead -> vacant
 /// The peer's process sets requested, serving, left and faulted; the monitor sets the others.
 enum class PeerPhase : std::uint32_t {
@@ -111,6 +113,7 @@ enum class PeerPhase : std::uint32_t {
   dead,
 };
 
+/// What a process asks for when it attaches.
 struct PeerRequest {
   Role role;
   std::uint8_t latest;
@@ -119,12 +122,14 @@ struct PeerRequest {
   Name group;
 };
 
-/// The recorder raises `recorded`, and a stream then brings `finished` up to that.
+/// An event made of two counters. The recorder raises `recorded`, and a stream then brings
+/// `finished` up to that.
 struct WordPair {
   SmallCounter recorded;
   SmallCounter finished;
 };
 
+/// The shared state of one of a peer's events.
 struct EventRecord {
   IpcHandle handle;
   Counter passed;  ///< Every fence on this event up to this stamp has passed.
@@ -133,12 +138,13 @@ struct EventRecord {
   std::array<WordPair, 2> words;
 };
 
+/// One entry of the table of peers. Processes use it one after another.
 struct alignas(128) PeerRecord {
   std::atomic<PeerPhase> state;
-  SmallCounter incarnation;  ///< Grows when the last process can no longer write.
+  SmallCounter incarnation;  ///< Grows when a departed process can no longer write to the pool.
   SmallCounter ring;         ///< Grows when its events are made or retired; odd while they exist.
   SmallCounter lane_index;   ///< Its stage, or its subscription.
-  SmallCounter finished;
+  SmallCounter finished;     ///< 1 once a producer has called `finish`.
   SmallCounter on_gpu;
   SmallCounter mps;
   ProcessId process;
@@ -150,7 +156,8 @@ struct alignas(128) PeerRecord {
   alignas(128) Counter stamp;
   Counter jobs;
   Counter held;  ///< Leased jobs, and completed ones whose fence has not passed.
-  /// 0 unless it waits. For a consumer, when it last got work; for a producer, when it began to.
+  /// 0 unless the peer is waiting. Otherwise a time: when a consumer last got work, or when a
+  /// producer began to wait.
   Counter waiting;
   Counter overdue;
   alignas(128) std::array<EventRecord, events_per_peer> events;
@@ -166,6 +173,7 @@ struct SharedName {
   [[nodiscard]] std::string load() const;
 };
 
+/// The shared state of one subscription of a broadcast.
 struct alignas(128) SubscriptionRecord {
   SharedName group;
   SmallCounter latest;
@@ -174,6 +182,7 @@ struct alignas(128) SubscriptionRecord {
   Counter taken_up_to;  ///< One past the highest sequence that a member has received.
 };
 
+/// A tensor's description, as the segment stores it.
 struct TensorRecord {
   std::uint8_t described;
   std::uint8_t dtype;
@@ -185,17 +194,18 @@ struct TensorRecord {
   [[nodiscard]] TensorInfo load(std::size_t capacity) const;
 };
 
+/// The name, place and shape of one constant in the pool.
 struct ConstantRecord {
   Name name;
   std::uint64_t offset;  ///< From the first constant.
   TensorRecord tensor;
 };
 
-/// The slots that rest in one state, for one address.
+/// The counters and wake-ups of one lane: the slots that rest in one state, for one address.
 struct Lane {
   alignas(128) Counter next_ticket;
   Counter published;  ///< Readers ignore later tickets, so they never see half a hand-over.
-  Counter changes;
+  Counter changes;    ///< Grows with each hand-over, so that readers know to scan again.
   EventCount wakeup;
   EventCount idle_wakeup;               ///< For consumers that are not needed now.
   alignas(128) SmallCounter last_peer;  ///< The consumer that ran last, or 0.
@@ -203,7 +213,7 @@ struct Lane {
   SmallCounter consumers;
 };
 
-/// What changes with every job, packed so that a batch touches few cache lines.
+/// The fields of a slot that change with every job, packed so that a batch touches few cache lines.
 struct SlotMarks {
   std::atomic<std::int32_t> consumer_pid;
   SmallCounter readers;              ///< A bit for each subscription that has it.
@@ -213,7 +223,7 @@ struct SlotMarks {
   std::atomic<std::uint8_t> origin;  ///< The peer that submitted it.
 };
 
-/// The rest of a job. Only the slot's holder writes it.
+/// The other fields of a slot's job. Only the slot's holder writes them.
 struct alignas(64) SlotRecord {
   Counter tag;
   Counter sequence;

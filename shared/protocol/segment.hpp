@@ -8,7 +8,8 @@
 
 namespace baton::detail {
 
-/// A mapped segment whose info has been checked. It keeps its own copy of what bounds depend on.
+/// A mapped segment whose ChannelInfo has been validated. It keeps a private copy of the sizes, so
+/// that damage to shared memory cannot change the bounds.
 class Segment {
  public:
   /// A new, unnamed segment with all its slots free.

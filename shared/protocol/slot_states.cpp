@@ -81,7 +81,7 @@ bool SlotStates::claim(std::uint32_t slot, SlotWord seen, SlotWord held) const {
   std::uint64_t expected = seen.pack();
   Counter& word = words_[slot];
   step("claim");
-  // Looking first keeps the line shared when another consumer was quicker.
+  // Load before the compare-and-swap: if another consumer was quicker, the cache line stays shared.
   return word.load(std::memory_order_relaxed) == expected &&
          word.compare_exchange_strong(expected, held.pack());  // [hand-over]
 }
@@ -122,7 +122,7 @@ void SlotStates::free(Slots slots, SlotWord resting) const {
     sorted.assign(slots.begin(), slots.end());
     const Slots kept = std::ranges::stable_partition(sorted, std::not_fn(is_kept));
     for (const std::uint32_t slot : kept) {
-      // It must not pass for a broadcast buffer, which rests there too.
+      // Mark it, so that it is not mistaken for a broadcast buffer, which also rests as published.
       layout_->marks[slot].outcome.store(Outcome::failed);
     }
     enlist(kept, resting.in({SlotState::published}));

@@ -19,7 +19,7 @@ using FencePassed = std::function<bool(SlotWord)>;
 ///
 /// Each lane has a hint bit for each slot, to find work without reading every word. A bit is set
 /// after the slot enters the lane, and cleared only by the slot's holder. So a stale bit is
-/// harmless, and one is missing only if the last holder died: `relist` mends that.
+/// harmless, and one is missing only if the last holder died: `relist` sets it again.
 class SlotStates {
  public:
   explicit SlotStates(const Layout& layout);
@@ -41,8 +41,9 @@ class SlotStates {
 
   /// Takes the slot if it is still as `seen`. The caller must then `unlist` it.
   [[nodiscard]] bool claim(std::uint32_t slot, SlotWord seen, SlotWord held) const;
+  /// Clears the hint bits of slots that the caller has claimed from `lane`.
   void unlist(LaneId lane, Slots slots) const;
-  /// Both, for one slot.
+  /// `claim` and `unlist`, for one slot.
   [[nodiscard]] bool seize(std::uint32_t slot, SlotWord seen, SlotWord held) const;
   /// Puts held slots to rest as `resting`, in this order, and wakes whoever waits for them.
   /// Freeing a large item frees its tails.
@@ -52,7 +53,7 @@ class SlotStates {
   /// Finishes a hand-over that a dead peer may have left half done.
   void relist(LaneId lane, Slots slots) const;
   void free_all() const;
-  /// For a word outside any lane, which nobody else writes meanwhile.
+  /// Overwrites a slot's word. It must be in no lane, and nobody else may write it meanwhile.
   void set(std::uint32_t slot, SlotWord word) const { words_[slot].store(word.pack()); }
 
   /// Calls `visit(slot)` for each slot that may rest in the lane.
@@ -70,6 +71,7 @@ class SlotStates {
   }
   [[nodiscard]] std::size_t count_listed(LaneId lane) const;
 
+  /// A slot as it was seen in a lane.
   struct Resting {
     std::uint64_t ticket;
     SlotWord word;

@@ -1,3 +1,4 @@
+// The states of a slot, the moves between them, and the atomic word that records them.
 #pragma once
 
 #include <compare>
@@ -16,7 +17,7 @@ namespace baton::detail {
 ///   done           reading     queued, free                   producer   quarantined
 ///   lost           reading     quarantined                    producer   quarantined
 ///   published      reading     free                           producer   quarantined
-///   any            repairing   any                            monitor     the channel ends
+///   any            repairing   any                            monitor    the channel ends
 ///
 /// A slot that rests behind a dead process's fence counts as held by it, unless the fence passed.
 ///
@@ -46,6 +47,7 @@ inline constexpr std::uint8_t monitor_index = 255;
 inline constexpr std::uint8_t events_per_peer = 8;
 inline constexpr std::uint8_t no_event = 15;
 
+/// Names a lane: a resting state, and which of that state's lanes.
 struct LaneId {
   SlotState state = SlotState::free;
   /// For queued, the stage; for done and lost, the peer that collects. A working slot keeps it.

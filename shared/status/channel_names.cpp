@@ -15,7 +15,7 @@ using namespace detail;
 
 namespace {
 
-/// Removes what else a dead owner left.
+/// Removes the other files that a dead owner left, beside its segment.
 void remove_files_of(const SegmentFile& file) {
   try {
     const auto dead = Segment::adopt({file.name(), file.reopen()});
@@ -59,7 +59,7 @@ bool remove_if_dead(std::string_view name) {
     fail(ErrorCode::name_in_use, "another process began to remove the dead channel \"", name,
          "\" and is stuck; end it, or choose another name");
   }
-  // First, as only the segment tells where they are.
+  // Remove these before the segment, which alone tells where they are.
   remove_files_of(*file);
   step("name.unlink");
   return file->unlink();

@@ -1,3 +1,4 @@
+// Reads a channel's status from its segment, without attaching.
 #pragma once
 
 #include <baton/status.hpp>

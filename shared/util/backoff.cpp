@@ -22,14 +22,14 @@ constexpr Timeout longest_sleep = 25ms;
 Pause Backoff::next(Awaiting what, Timeout quiet, Timeout left) {
   using enum Pause::Kind;
   if (what == Awaiting::fence && quiet < spin_for_fence) {
-    // A GPU needs no core to pass its fence, and a yield would often be what notices it late.
+    // Yield rarely: the GPU needs no core to finish, and a yield often delays noticing that it has.
     return {++spins_ % spins_per_yield == 0 ? yield : spin};
   }
   if (what == Awaiting::moment || (what == Awaiting::wakeup && quiet < spin_for_wakeup)) {
     // Yielding lets the other peer run when there are more processes than cores.
     return {quiet > spin_without_yielding ? yield : spin};
   }
-  // A nap ends late by about a hundredth of the wait so far.
+  // Each nap is about a hundredth of the wait so far, which bounds the delay that it adds.
   const auto nap_of = [&](Timeout least) {
     return std::min(std::clamp(quiet / 128, least, longest_nap), left);
   };

@@ -1,3 +1,4 @@
+// Decides whether a waiting thread spins, yields, naps or sleeps.
 #pragma once
 
 #include <baton/wait.hpp>
@@ -16,7 +17,7 @@ enum class Awaiting {
 /// One pause between two tries.
 struct Pause {
   enum class Kind { spin, yield, nap, sleep_until_woken } kind;
-  Timeout limit{};  ///< For the last two.
+  Timeout limit{};  ///< The longest time, for `nap` and `sleep_until_woken`.
 };
 
 /// Chooses the pauses of one wait. Every sleep is bounded, as the peer that should end it may die.

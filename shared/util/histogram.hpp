@@ -12,7 +12,7 @@
 
 namespace baton::detail {
 
-/// Durations from 1 ns to 39 hours, within 1%, in fixed memory. Lock-free.
+/// A histogram of durations from 1 ns to 39 hours, accurate to 1%, in fixed memory. Lock-free.
 class Histogram {
  public:
   void add(Timeout duration, std::uint64_t count) {

@@ -1,4 +1,4 @@
-// How values are spelt for people.
+// The names of enumerations and other values, as messages show them.
 #include <array>
 #include <baton/options.hpp>
 #include <baton/slot_view.hpp>

@@ -1,3 +1,4 @@
+// A hook that lets tests act between the steps of the protocol.
 #pragma once
 
 #include <atomic>

@@ -15,7 +15,7 @@ inline Timeout time_since(std::uint64_t nanoseconds, Instant now) {
   return Timeout{to_nanoseconds(now) - std::min(nanoseconds, to_nanoseconds(now))};
 }
 
-/// Spaces out passes over a long list, so that they cost little for each entry's turn.
+/// Limits how often a long list is scanned: the longer it is, the longer the pause between passes.
 class PassBudget {
  public:
   bool allows(std::size_t entries, Instant now) {

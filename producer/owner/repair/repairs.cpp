@@ -7,7 +7,8 @@ void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) 
     take_over_deliveries(peer, subscription);
   }
   for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
-    // A failed claim means that a peer moved the slot, perhaps only to cancel it behind this fence.
+    // If the claim fails, another peer has moved the slot. Look again: a job that was only
+    // cancelled still rests behind the dead peer's fence.
     SlotWord word = states_.word(slot);
     bool seized = false;
     while (word.peer == peer && !confirm_passed(states_, slot, word) &&
@@ -25,7 +26,8 @@ void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) 
     if (is_resting(word.state) && word.state != SlotState::free) {
       layout_.header.ended[static_cast<std::size_t>(Outcome::lost)].fetch_add(1);
     }
-    // It may have been freeing a lost job, whose consumer's kernel can outlast its own.
+    // The producer may have died while freeing a lost job. Then keep the blame on that job's
+    // consumer, whose kernel can outlast the producer's.
     const SlotRecord& record = layout_.records[slot];
     const bool blamed = word.state == SlotState::reading &&
                         layout_.marks[slot].outcome.load() == Outcome::lost &&
@@ -41,7 +43,7 @@ bool Repairs::confirm_passed(const SlotStates& states, std::uint32_t slot, SlotW
   if (!is_resting(word.state) || !fence_passed_(word)) {
     return false;
   }
-  // Its events are about to be retired, so publish that the fence passed in the peer's stead.
+  // The dead peer's events are about to be retired, so publish for it that the fence has passed.
   if (word.event < events_per_peer) {
     Counter& passed = layout_.peers[word.peer].events[word.event].passed;
     passed.store(reached(passed.load(), word.stamp) ? passed.load() : word.stamp);
@@ -58,8 +60,8 @@ void Repairs::take_over_deliveries(std::uint8_t peer, std::size_t subscription) 
         (word.state == SlotState::queued && confirm_passed(states, slot, word))) {
       continue;
     }
-    // A reader's kernels write nothing, so there is no need to wait for them. The word is swapped
-    // where a publisher may write it at any moment.
+    // A subscriber's kernels write nothing, so no quarantine is needed. A `done` word is changed by
+    // compare-and-swap, since a publisher may overwrite it at any moment.
     if (word.state == SlotState::done) {
       static_cast<void>(
           states.claim(slot, word, {SlotState::free, 0, monitor_index, no_event, ++stamp_}));
@@ -72,7 +74,8 @@ void Repairs::take_over_deliveries(std::uint8_t peer, std::size_t subscription) 
 }
 
 bool Repairs::lose_in_place(std::uint32_t slot, SlotWord word) {
-  // Behind a fence that never passes, the job still holds back those after it while it is marked.
+  // While the job is being marked as lost, it stays in the queue behind a fence that never passes,
+  // so that later jobs cannot overtake it.
   const SlotWord blocked{SlotState::queued, 0, monitor_index, events_per_peer, ++stamp_};
   if (!layout_.delivers_in_order() || word.state != SlotState::queued ||
       !states_.claim(slot, word, blocked)) {
@@ -93,10 +96,10 @@ void Repairs::blame(std::uint32_t slot, std::uint8_t peer) const {
 void Repairs::lose(std::uint32_t slot, std::uint8_t peer, const std::string& cause) {
   SlotRecord& record = layout_.records[slot];
   record.retry_stage = static_cast<std::uint8_t>(layout_.peers[peer].lane_index.load());
-  // It may have died between its claim and clearing the hint.
+  // The consumer may have died between claiming the slot and clearing its hint bit.
   states_.unlist({SlotState::queued, record.retry_stage}, {&slot, 1});
   if (layout_.marks[slot].outcome.load() == Outcome::lost) {
-    // The job was lost with its producer, whose kernels are the ones to wait for.
+    // The job was already lost with its producer, so the blame stays on the producer's kernels.
     rest(states_, slot, {SlotState::quarantined});
     return;
   }
@@ -128,7 +131,8 @@ void Repairs::end_quarantines() {
         layout_.header.retried.fetch_add(1);
         rest(states_, slot, {SlotState::queued, record.retry_stage});
       } else if (layout_.marks[slot].readers.load() != 0) {
-        // Its publisher may have died when some subscriptions already had it.
+        // Its publisher may have died after giving it to some subscriptions, which may still read
+        // it.
         layout_.marks[slot].outcome.store(Outcome::failed);
         rest(states_, slot, {SlotState::published});
       } else {

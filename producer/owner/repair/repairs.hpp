@@ -7,17 +7,19 @@
 
 namespace baton::detail {
 
-/// The moves that the owner makes on dead peers' behalf. Not thread-safe.
+/// Recovers the slots of peers that have died or left. The monitor runs it. Not thread-safe.
 class Repairs {
  public:
   Repairs(const Layout& layout, FencePassed fence_passed)
       : layout_{layout}, states_{layout}, fence_passed_{std::move(fence_passed)} {}
 
-  /// Settles every slot that names a peer which will move none again. What it handed on behind a
-  /// fence that has passed stays so. A consumer's other jobs are lost, with `cause` as their
-  /// message, or wait to be retried; a producer's slots are quarantined; a subscriber's released.
+  /// Recovers every slot whose word names `peer`, which must never move a slot again. Slots that it
+  /// handed on behind a fence that has passed stay where they are. Of the rest, a consumer's jobs
+  /// are lost, with `cause` as their message, or wait to be retried; a producer's slots are
+  /// quarantined; and a subscriber's are released.
   void take_over(std::uint8_t peer, Role role, const std::string& cause);
-  /// Lets slots out of quarantine once their culprit's peer has a new incarnation.
+  /// Lets a slot out of quarantine once the peer record that is blamed for it has a new
+  /// incarnation, which means that the dead process's kernels have stopped.
   void end_quarantines();
   /// Reports as lost the jobs that wait for a retry.
   void give_up_retries();
@@ -25,15 +27,19 @@ class Repairs {
   bool deliver_late(const SlotStates::Resting& buffer, std::size_t subscription);
 
  private:
-  /// Says whether the word may stay as it is, and if so makes sure that it can be found.
+  /// Returns true if the slot rests behind a fence that has passed, and so may stay. It then also
+  /// finishes the hand-over, so that readers can find the slot.
   bool confirm_passed(const SlotStates& states, std::uint32_t slot, SlotWord word);
   void take_over_deliveries(std::uint8_t peer, std::size_t subscription);
   /// Where jobs are delivered in order, leaves a dead producer's job in the queue, marked as lost.
   /// Says whether it did.
   bool lose_in_place(std::uint32_t slot, SlotWord word);
+  /// Records that the kernels of this peer's current process may still write to the slot.
   void blame(std::uint32_t slot, std::uint8_t peer) const;
+  /// Sends a dead consumer's job to be retried, or to its producer as lost.
   void lose(std::uint32_t slot, std::uint8_t peer, const std::string& cause);
   [[nodiscard]] static bool seize(const SlotStates& states, std::uint32_t slot, SlotWord seen);
+  /// Hands over a slot that the monitor holds, with no fence to wait for.
   void rest(const SlotStates& states, std::uint32_t slot, LaneId lane);
 
   const Layout& layout_;

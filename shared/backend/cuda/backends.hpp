@@ -1,4 +1,5 @@
-// The parts of which the devices on a GPU are made. Call each with its GPU current.
+// The pools and the kinds of fence from which GPU devices are made. Call each function with its GPU
+// current.
 #pragma once
 
 #include "shared/backend/cuda/device.hpp"
@@ -11,9 +12,9 @@ std::shared_ptr<GpuPool> create_vmm_pool(const Geometry& sizes, const Gpu& gpu);
 std::shared_ptr<GpuPool> open_vmm_pool(const Geometry& sizes, const Gpu& gpu,
                                        std::span<const Descriptor> exports);
 
-/// Its fences are interprocess events.
+/// A device whose fences are interprocess events.
 std::unique_ptr<Device> make_ipc_device(const Segment& segment, const GpuSite& site);
-/// Its fences are words in the segment, which the stream writes.
+/// A device whose fences are words in the segment, which the stream writes.
 std::unique_ptr<Device> make_word_device(const Segment& segment, const GpuSite& site);
 
 }  // namespace baton::detail

@@ -35,7 +35,8 @@ std::string_view remedy(cudaError_t error) {
 }  // namespace
 
 void fail_cuda(cudaError_t error, std::string_view action) {
-  // Reported here, so it must not also surface in the caller's next launch check.
+  // Clear the error: it is thrown here, and must not also surface in the caller's next launch
+  // check.
   static_cast<void>(cudaGetLastError());
   fail(error == cudaErrorMemoryAllocation ? ErrorCode::out_of_memory : ErrorCode::cuda, "cannot ",
        action, ": ", cudaGetErrorString(error), " (", cudaGetErrorName(error), ")", remedy(error));

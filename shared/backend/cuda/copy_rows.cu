@@ -8,7 +8,7 @@ namespace baton::detail {
 
 namespace {
 
-/// `kept`, but for the bytes in which `now` differs from `before`.
+/// Returns `kept`, with each byte in which `now` differs from `before` taken from `now`.
 __device__ unsigned merge(unsigned kept, unsigned now, unsigned before) {
   const unsigned changed = __vcmpne4(now, before);
   return (now & changed) | (kept & ~changed);

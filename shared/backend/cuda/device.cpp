@@ -28,7 +28,7 @@ GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
     : site_{site},
       mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
       copy_{site.copy_from ? allocate_device(sizes.pool_bytes) : nullptr} {
-  // A client that cannot reach the daemon would run without it, and say nothing.
+  // An MPS client that cannot reach the daemon would silently run without MPS.
   if (const char* required = std::getenv("BATON_REQUIRE_MPS");
       !mps_ && required != nullptr && std::string_view{required} == "1") {
     fail(ErrorCode::no_device,
@@ -90,13 +90,13 @@ std::shared_ptr<std::byte> GpuDevice::gather(const SlotTable& slots, std::size_t
                                              Stream stream) {
   const Gpu::Scope scope{gpu()};
   if (!scratch_) {
-    // It keeps its memory from one batch to the next.
+    // The pool never releases memory, so that the next batch reuses it.
     scratch_ = make_memory_pool(gpu().ordinal(), std::numeric_limits<std::uint64_t>::max());
   }
   void* memory = nullptr;
   check_cuda(cudaMallocFromPoolAsync(&memory, 2 * row_bytes * slots.count, scratch_.get(), stream),
              "allocate room for a gathered batch");
-  // A lease that ends during a capture has moved to the side stream.
+  // If the stream is being captured by then, free on the side stream, where the lease has moved.
   const auto release = [gpu = gpu(), stream, side = side_stream(gpu().ordinal())](std::byte* used) {
     const Gpu::Scope current{gpu};
     static_cast<void>(cudaFreeAsync(used, capture_of(stream) == Capture::none ? stream : side));

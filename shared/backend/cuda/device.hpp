@@ -18,15 +18,16 @@ class GpuPool {
   [[nodiscard]] virtual std::span<const Descriptor> exports() const { return {}; }
 };
 
-/// Where a device works, and on what.
+/// The GPU on which a device works, and the pool that it works on.
 struct GpuSite {
   Gpu gpu;
   std::shared_ptr<GpuPool> pool;
-  /// Set to work on a copy: the GPU through which `pool` is open.
+  /// If set, the device works on a private copy, and `pool` is open on this other GPU.
   std::optional<int> copy_from = {};
 };
 
-/// All of a Device on a GPU but its events. Construct it with that GPU current.
+/// The part of Device that all GPU back ends share: everything but events. Construct it with its
+/// GPU current.
 class GpuDevice : public Device {
  public:
   GpuDevice(const GpuSite& site, const Geometry& sizes);

@@ -49,7 +49,8 @@ class Gpu {
   CUctx_st* context_ = nullptr;
 };
 
-/// A handle that `make()` gives once for each GPU, with that GPU current. It is never released.
+/// Calls `make()` once for each GPU, with that GPU current, and returns the handle that it made.
+/// The handle is never released.
 template <class Make>
 auto for_process_life(int ordinal, Make make) {
   static std::mutex mutex;

@@ -12,7 +12,7 @@ cudaMemPool_t stash_pool(int device) {
     // Getting memory back from the driver takes a hundred times as long as reusing it.
     constexpr std::uint64_t kept_bytes = std::uint64_t{64} << 20;
     OwnedMemoryPool pool = make_memory_pool(device, kept_bytes);
-    // Or an allocation could wait for a free, and so for the program's own streams.
+    // Otherwise an allocation could wait for an earlier free, and so for the program's own streams.
     int allowed = 0;
     check_cuda(
         cudaMemPoolSetAttribute(pool.get(), cudaMemPoolReuseAllowInternalDependencies, &allowed),
@@ -21,7 +21,7 @@ cudaMemPool_t stash_pool(int device) {
   });
 }
 
-/// It has no other work, so that waiting for it takes no time.
+/// A stream that is used only for allocating, so that waiting for it takes no time.
 Stream allocating_stream(int device) {
   return for_process_life(device, [] { return make_stream(); });
 }

@@ -14,7 +14,8 @@ namespace {
 
 constexpr auto as_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-/// Needed only until it is mapped and exported, as each of those keeps the memory.
+/// Owns an allocation's handle. It is needed only until the memory is mapped and exported, as the
+/// mapping and the descriptor each keep the memory alive.
 struct Allocation {
   explicit Allocation(CUmemGenericAllocationHandle own) : handle{own} {}
   Allocation(const Allocation&) = delete;
@@ -25,7 +26,8 @@ struct Allocation {
   CUmemGenericAllocationHandle handle;
 };
 
-/// The slots and then any constants, side by side. Access is set for an allocation as a whole.
+/// Maps the slots and then any constants, side by side. They are separate allocations, because CUDA
+/// sets access for a whole one.
 class VmmPool final : public GpuPool {
  public:
   VmmPool(const Geometry& sizes, const Gpu& gpu)
@@ -121,7 +123,7 @@ class VmmPool final : public GpuPool {
   }
 
   Gpu gpu_;
-  // Looked up early, as that can throw.
+  // Looked up in advance, as the lookup can throw and the destructor must not.
   decltype(&cuMemUnmap) unmap_ = BATON_DRIVER(cuMemUnmap);
   decltype(&cuMemAddressFree) free_addresses_ = BATON_DRIVER(cuMemAddressFree);
   std::size_t bytes_;

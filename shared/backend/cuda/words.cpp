@@ -1,4 +1,5 @@
-// Fences that are words in the segment. They need nothing of the driver that processes must share.
+// Fences that are counters in the segment, which streams write. Processes need share no driver
+// object for them.
 #include "shared/backend/cuda/backends.hpp"
 #include "shared/backend/cuda/driver.hpp"
 #include "shared/backend/word_event.hpp"
@@ -59,8 +60,8 @@ class WordDevice final : public GpuDevice {
   }
 
   bool far_;
-  std::byte* start_;           ///< Of the segment.
-  std::shared_ptr<void> pin_;  ///< Up to the end of the peers.
+  std::byte* start_;           ///< The start of the segment.
+  std::shared_ptr<void> pin_;  ///< Pins the segment up to the end of the peer records.
   void* start_on_gpu_ = nullptr;
 };
 

@@ -24,7 +24,7 @@ std::optional<Connection> find_channel(std::string_view name, const std::string&
   });
 }
 
-/// One attempt to join one owner.
+/// One attempt to attach to one owner: requests a peer record and waits for the monitor's answer.
 class AttachAttempt {
  public:
   AttachAttempt(Connection& connection, const AttachRequest& request)
@@ -86,7 +86,8 @@ class AttachAttempt {
       segment_->header().monitor_wakeup.notify();
       return;
     }
-    // The peer of a peer that has just died or left comes free within this time.
+    // All peer records are taken. That of a process that has just died or left comes free within
+    // this time.
     if (waited >= least_answer_time / 2) {
       fail(ErrorCode::channel_full, "channel \"", segment_->name(), "\" already has its ",
            peers_.size() - 1, " peers; stop one, or raise the owner's max_peers");
@@ -116,7 +117,7 @@ class AttachAttempt {
   const AttachRequest& request_;
   Descriptor lock_;
   std::span<const Descriptor> pool_;
-  std::uint8_t index_ = owner_index;  ///< Until a peer is requested.
+  std::uint8_t index_ = owner_index;  ///< The requested peer record; `owner_index` for none.
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// The attaching side of admission: how a process becomes a peer of an existing channel.
 #pragma once
 
 #include <baton/options.hpp>
@@ -7,6 +8,7 @@
 
 namespace baton::detail {
 
+/// The role that a process asks for, and how it reaches the channel and its pool.
 struct AttachRequest {
   PeerRequest request;
   Placement placement;
@@ -19,8 +21,8 @@ AttachRequest attach_request(const PeerRequest& request, const Options& options)
   return {request, options.placement, options.notify_systemd, options.socket};
 }
 
-/// Waits for a live channel of this name, takes a peer in it and maps its pool.
-/// Null if the time runs out first.
+/// Waits for a live channel of this name, attaches to it and maps its pool. Returns null if the
+/// time runs out first.
 std::shared_ptr<Peer> attach_peer(std::string_view name, const AttachRequest& request,
                                   Timeout timeout);
 

@@ -66,7 +66,8 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
   if (purpose == Purpose::join) {
     connection.lock = std::move(descriptors[1]);
     std::move(descriptors.begin() + 2, descriptors.end(), std::back_inserter(connection.pool));
-    // A container may have a device file of its own, whose locks the owner's would not show.
+    // Send our descriptor of the driver's device too. A container may have a device file of its
+    // own, whose locks the owner could not see through its own.
     const Descriptor pidfd = open_pidfd(getpid());
     const Descriptor driver = open_driver_device();
     const std::array watched{pidfd.get(), driver.get()};

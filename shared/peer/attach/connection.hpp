@@ -1,3 +1,4 @@
+// Finds a channel, by its name or through its socket, and gets the descriptors to attach with.
 #pragma once
 
 #include <optional>
@@ -10,18 +11,20 @@ namespace baton::detail {
 /// Once a live owner is found, it has at least this long to answer.
 inline constexpr Timeout least_answer_time = std::chrono::seconds{2};
 
-/// What a peer needs to take a peer in a channel.
+/// The segment and the descriptors that a process needs in order to attach to a channel.
 struct Connection {
   std::shared_ptr<Segment> segment;
-  /// A description of the segment's file that nobody else has. It is opened before CUDA starts, as
-  /// a dying process releases its descriptors highest first.
+  /// A description of the segment's file that nobody else has, for the peer's lock. It is opened
+  /// before CUDA starts: a dying process releases its descriptors highest first, so this one then
+  /// goes after the driver's.
   Descriptor lock{};
   std::vector<Descriptor> pool = {};
-  Descriptor owner_socket{};  ///< The owner keeps the peer's pidfd for as long as this is open.
+  /// Keep it open until attached: the owner drops our pidfd when it closes.
+  Descriptor owner_socket{};
 };
 
-/// Empty if no owner is there. Throws `timed_out` if one is and does not answer, and the reason if
-/// it refuses or has another channel than `name`, which may be empty.
+/// Returns nothing if no owner listens. Throws `timed_out` if the owner does not answer, and the
+/// reason if it refuses or its channel is not `name`. An empty `name` accepts any channel.
 std::optional<Connection> connect_by_socket(const std::string& socket, std::string_view name,
                                             Purpose purpose);
 

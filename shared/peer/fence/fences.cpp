@@ -12,7 +12,7 @@ EventRing Fences::own_events() {
   if (index_ == owner_index) {
     return watcher_.create(index_);
   }
-  // Opened now, as nearly every peer meets the owner's fences and opening takes milliseconds.
+  // Open the owner's events now: nearly every peer needs them, and opening takes milliseconds.
   watcher_.open(owner_index);
   return watcher_.open(index_);
 }
@@ -21,7 +21,8 @@ bool Fences::passed(SlotWord fence) {
   try {
     return watcher_.passed(fence);
   } catch (const Error&) {
-    // A dying owner's events cannot be opened; otherwise this process's own context has failed.
+    // If the owner is dying, its events just cannot be opened. If it is alive, the error means that
+    // this process's own context has faulted.
     if (state_of(layout_.header.info.owner) <= ProcessState::stopped) {
       locked([](FenceRecorder&) { throw; });
     }

@@ -38,7 +38,7 @@ class Fences {
     }
     pending_.store(recorder_.slots_pending() != 0, std::memory_order_relaxed);
   }
-  /// Takes the same lock, for device calls whose failure is no fault of the peer.
+  /// Takes the same lock, for device calls whose failure must not mark the peer as faulted.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
 
   /// Whether one of this peer's own fences has not been seen to pass.

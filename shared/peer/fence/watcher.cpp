@@ -50,7 +50,8 @@ const EventRing& FenceWatcher::current(std::size_t peer) {
     return ring.events;
   }
   ring = {};
-  // Announced, then checked: either the owner sees the import, or we see the retirement.
+  // Announce the import, then check the ring again: either the owner sees the import, or we see
+  // that it has retired the events.
   auto& import = layout_.peers[own_index_].imports[peer];
   import.store(static_cast<std::uint8_t>(number));
   std::array<IpcHandle, events_per_peer> handles{};
@@ -93,8 +94,8 @@ bool FenceWatcher::passed(SlotWord fence) {
   if (reached(layout_.peers[fence.peer].events[fence.event].passed.load(), fence.stamp)) {
     return true;
   }
-  // The event may have been recorded again. It then speaks of later work, which is safe: the
-  // recorder either saw this fence pass first, or ordered the new record behind it.
+  // The event may have been recorded again since this fence, and then stands for later work. That
+  // is safe: the recorder either saw this fence pass first, or ordered the new record behind it.
   const std::lock_guard lock{mutex_};
   const auto& event = current(fence.peer)[fence.event];
   return event && event->passed();

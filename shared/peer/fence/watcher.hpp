@@ -11,16 +11,18 @@ namespace baton::detail {
 
 using EventRing = std::array<std::shared_ptr<Event>, events_per_peer>;
 
-/// The events that this process has open, by peer. Answers for anyone's fence. Thread-safe.
+/// Tells whether any peer's fence has passed, and keeps open the events for that. Thread-safe.
 ///
-/// The owner creates all events. Another process opens a peer's when it first meets one of its
-/// fences, and says so in its own record, since an event must not be used once it is destroyed.
+/// The owner creates all events. Another process opens a peer's events when it first meets one of
+/// that peer's fences. It notes this in its own peer record, so that the owner does not destroy
+/// events that are still in use.
 class FenceWatcher {
  public:
   FenceWatcher(const Layout& layout, Device& device, std::uint8_t own_index)
       : layout_{layout}, device_{device}, own_index_{own_index}, rings_(layout.peers.size()) {}
 
-  /// For the owner: gives the peer new events. An event has one recorder for life.
+  /// For the owner: creates new events for a peer index. Each process gets new ones, as an event
+  /// must only ever be recorded by one.
   EventRing create(std::size_t peer);
   /// For the owner: puts the peer's events out of use.
   void retire(std::size_t peer);
@@ -34,6 +36,7 @@ class FenceWatcher {
   [[nodiscard]] bool passed(SlotWord fence);
 
  private:
+  /// One peer's events, with the value of PeerRecord::ring at which they were opened.
   struct OpenRing {
     std::uint32_t number = 0;
     EventRing events;

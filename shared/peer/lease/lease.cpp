@@ -65,7 +65,7 @@ SlotTable RawLease::table(std::size_t first, std::size_t count) const {
   }
   SlotTable table{};
   if (count > 0) {
-    // Asked of a view, which refuses the memory of a lost job.
+    // Go through a SlotView, because it refuses to give out the memory of a lost job.
     const SlotView view{address(first)};
     table.stride = peer_->layout().geometry.slot_stride;
     table.pool = view.data<char>() - view.index() * table.stride;

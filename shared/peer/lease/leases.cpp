@@ -143,7 +143,9 @@ void Leases::make_streams_usable(RawLease& lease, bool refuse_capture) {
   if (gpu < 0) {
     return;
   }
-  // The legacy stream waits for every thread's own stream. A kept slot may have a new lease by now.
+  // cudaStreamPerThread covers only this thread's work. If another thread has used the lease, use
+  // the legacy stream, which waits for every thread's own stream. Do so for a keep too: its slot
+  // may have a new lease by now, so `threads_` cannot tell.
   if (std::ranges::count(lease.streams(), per_thread_stream()) != 0 &&
       (lease.kind() == LeaseKind::kept || !threads_.are_this_threads(lease.slots()))) {
     lease.replace_stream(per_thread_stream(), legacy_stream());

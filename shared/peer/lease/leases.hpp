@@ -55,8 +55,8 @@ class Leases {
   void abandon(RawLease& lease) noexcept;
   /// Copies `row_bytes` of each slot into one piece of new memory.
   Gathered gather(const RawLease& lease, std::size_t row_bytes);
-  /// Makes the lease's streams fit for a fence from this thread. Throws `misuse` unless it is a
-  /// live lease of this peer, or if one of them is being captured into a graph.
+  /// Replaces any of the lease's streams on which this thread cannot record a fence. Throws
+  /// `misuse` unless it is a live lease of this peer, or if one of its streams is being captured.
   void prepare_to_end(RawLease& lease);
   /// Publishes the fences that have passed. Returns whether one from before `moment` has not.
   bool settle(Instant now, Instant moment);

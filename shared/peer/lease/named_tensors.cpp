@@ -1,5 +1,5 @@
 // A slot's named tensors. Their descriptions lie end to end in the slot's description bytes, each
-// as an Entry, the shape and strides, and the name. A large item has those of all its slots.
+// as an Entry, the shape and strides, and the name. A large item uses the bytes of all its slots.
 #include <baton/support/fail.hpp>
 #include <cstring>
 

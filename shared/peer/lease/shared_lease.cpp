@@ -40,7 +40,7 @@ bool SharedLease::Memory::holds_owner_of(Stream stream) const {
 bool SharedLease::Memory::keep(std::size_t most) {
   if (kept_.peer() == nullptr) {
     kept_ = lease_.keep();
-    // Counted afterwards, so that of several processes that race, the last sees them all.
+    // Keep first and count afterwards, so that if processes race, the last one sees all keeps.
     if (most < limits::slots && count_kept(peer_->layout()) > most) {
       kept_.drop();
     }
@@ -79,7 +79,7 @@ void SharedLease::release() noexcept {
   try {
     if (is_viewed()) {
       memory_->count_as_viewed();
-      // Held on, an unsent slot would take up room under `max_queued`.
+      // Turn an unsent lease into a keep, or its slot would go on taking room under `max_queued`.
       if (memory_->lease_.kind() == LeaseKind::unsent && memory_->keep()) {
         memory_->lease_.drop();
       }

@@ -98,7 +98,8 @@ void SlotView::describe(const TensorInfo& tensor) const {
          "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
          "; raise slot_bytes, or acquire that many bytes");
   }
-  // A job or a result may be described anew over the tensors that it came with.
+  // Only a new slot is checked for overlap: a job or a result may be described again over the named
+  // tensors that it came with.
   const bool is_new =
       address().peer->states().word(address().slot).state == detail::SlotState::writing;
   for (const NamedTensor& named : is_new ? tensors() : std::vector<NamedTensor>{}) {
@@ -140,7 +141,8 @@ void WriteView::set_repeatable(std::size_t retries) const {
 }
 
 void JobView::fail(std::string_view message) const {
-  // A faulted peer's jobs are no longer its own.
+  // After a fault the monitor takes the peer's slots over, so the peer must not write their
+  // records.
   if (address().peer->record().state.load() != detail::PeerPhase::faulted) {
     detail::store_text(record_of(address()).message, message);
     marks_of(address()).outcome.store(Outcome::failed, std::memory_order_relaxed);

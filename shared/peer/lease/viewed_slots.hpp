@@ -33,7 +33,7 @@ class ViewedSlots {
 
  private:
   std::mutex mutex_;
-  std::unordered_map<std::uint32_t, std::size_t> leases_;  ///< By slot, which several may view.
+  std::unordered_map<std::uint32_t, std::size_t> leases_;  ///< By slot: how many leases view it.
   std::atomic<std::size_t> count_{0};
 };
 

@@ -38,7 +38,7 @@ class Broadcast final : public Routing {
     if (word.state != SlotState::published) {
       return is_under_way(peer_, word);
     }
-    // Until its fence has passed, it would be lost with its publisher.
+    // A buffer is unfinished until its fence has passed, as it would be lost if its publisher died.
     bool unfinished = !peer_.fences().passed(word);
     for_each_subscription(layout_, layout_.marks[slot].readers.load(), [&](std::size_t index) {
       unfinished = unfinished || (layout_.subscriptions[index].latest.load() == 0 &&
@@ -67,12 +67,13 @@ class Broadcast final : public Routing {
   }
 
   [[nodiscard]] bool may_drop(std::uint32_t slot) const override {
-    // A dead publisher's buffers count too, or they would hold up its replacement.
+    // A producer may drop its own buffers, and those of a dead publisher, which would otherwise
+    // hold up its replacement.
     if (const std::uint8_t origin = layout_.marks[slot].origin.load();
         origin != peer_.index() && origin != monitor_index) {
       return false;
     }
-    // Not if the buffer is retained, or someone is reading it.
+    // Dropping frees no slot if the buffer is retained, or someone is reading it.
     bool unread = peer_.fences().passed(peer_.states().word(slot)) &&
                   keeps_have_ended(layout_, slot,
                                    [this](SlotWord fence) { return peer_.fences().passed(fence); });

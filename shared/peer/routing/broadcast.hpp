@@ -1,3 +1,4 @@
+// Routing for a broadcast, and the operations on its buffers that the owner and producers share.
 #pragma once
 
 #include <optional>
@@ -18,8 +19,8 @@ bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resti
 std::optional<SlotStates::Resting> newest_published(Peer& peer,
                                                     std::span<const SlotStates::Resting> published);
 
-/// Whether a published slot holds no buffer: it was kept or a dead producer held it, and it rests
-/// there only until its readers are done.
+/// Whether a published slot holds no broadcast buffer. Such a slot was kept, or held by a dead
+/// producer, and rests as published only until its readers are done.
 inline bool was_never_sent(const Layout& layout, std::uint32_t slot) {
   return layout.marks[slot].outcome.load() == Outcome::failed;
 }

@@ -24,9 +24,11 @@ class Routing {
   [[nodiscard]] virtual bool is_unfinished(std::uint32_t slot) const = 0;
   /// The jobs that wait for a stage and could be cancelled, oldest first.
   [[nodiscard]] virtual std::vector<SlotStates::Resting> cancellable(std::uint8_t stage) const = 0;
-  /// Takes one of those from the readers that have not begun it, and says whether there were any.
+  /// Takes a cancellable job from the readers that have not begun it. Returns whether there were
+  /// any.
   virtual bool cancel(const SlotStates::Resting& job, Instant now) = 0;
-  /// Whether this producer may cancel the slot's job for room, and would get the slot by that.
+  /// Whether this producer may cancel the slot's job to make room, and doing so would free the
+  /// slot.
   [[nodiscard]] virtual bool may_drop(std::uint32_t slot) const = 0;
 
   /// Whether every slot only waits for some peer to stop keeping it.

@@ -32,7 +32,8 @@ class WorkQueue final : public Routing {
 
   bool cancel(const SlotStates::Resting& job, Instant now) override {
     bool cancelled = false;
-    // A lost job must go to quarantine, by way of the consumer that is told of it.
+    // A lost job cannot be cancelled: a consumer must receive the loss, and then quarantine the
+    // slot.
     if (layout_.marks[job.slot].outcome.load() == Outcome::lost) {
       return false;
     }

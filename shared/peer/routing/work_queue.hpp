@@ -1,3 +1,4 @@
+// Routing for a work queue or a pipeline.
 #pragma once
 
 #include "shared/peer/routing/routing.hpp"

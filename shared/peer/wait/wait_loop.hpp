@@ -1,8 +1,8 @@
 // How every blocking call waits.
 //
-// Each is written as a step that never blocks: it tries once, and if it gives `Status::timed_out`
-// it has said in a Retry when to try again. `wait_for` is the only loop around such steps, so a new
-// way to wait or to be interrupted has to be added here alone.
+// Each is written as a step that never blocks. The step tries once. If it returns
+// `Status::timed_out`, it has said in a Retry when to try again. `wait_for` is the only loop around
+// such steps, so a new way to wait or to be interrupted has to be added here alone.
 #pragma once
 
 #include <baton/support/clock.hpp>

@@ -13,14 +13,15 @@ void Waiting::poll(Instant now) {
   const bool stuck =
       (fences.pending() || fences.faulted()) &&
       peer_.leases().settle(now, notify_systemd_ ? now - watchdog_period() / 4 : Instant{});
-  // A loop that turns while its kernel hangs is not healthy.
+  // Do not feed the watchdog while a kernel hangs, even though the loop still runs.
   if (notify_systemd_ && !stuck) {
     service::alive();
   }
 }
 
 Status Waiting::channel_status(Instant now) {
-  // Asked first, as an owner closes the channel before it exits.
+  // Check the owner before the phase. An owner closes the channel before it exits, so a clean exit
+  // is never taken for a lost owner.
   const bool gone = owner_gone(now);
   if (peer_.layout().header.phase.load() == Phase::closed) {
     return Status::closed;
