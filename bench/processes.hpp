@@ -27,8 +27,8 @@ T* map_shared(std::size_t count = 1) {
       mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 }
 
-/// Runs `body(rank)` in each of `count` children, and returns their ids. Call it before CUDA
-/// starts, which they could not use otherwise. All end if this process outlives `time` by a minute.
+/// Runs `body(rank)` in each of `count` children, and returns their pids. Call it before CUDA
+/// starts, or they could not use CUDA. All end if this process outlives `time` by a minute.
 template <class Body>
 std::vector<int> start_children(std::size_t count, Seconds time, Body body) {
   std::vector<int> pids;

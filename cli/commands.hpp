@@ -1,4 +1,4 @@
-// Each command returns the process's exit code, and throws for bad input.
+// The commands and their options. Each returns the process's exit code, and throws for bad input.
 #pragma once
 
 #include <baton/options.hpp>
@@ -96,7 +96,7 @@ int doctor(const std::optional<std::string>& name, const std::string& socket,
 vector_add::Place choose_place(const std::string& device, std::optional<Backend> backend = {},
                                Backend usual_on_gpu = Backend::cuda_ipc);
 
-/// As shells report it.
+/// The exit code that shells report for a process that this signal killed.
 constexpr int exit_code_for_signal(int number) { return 128 + number; }
 
 }  // namespace baton::cli

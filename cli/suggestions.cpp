@@ -52,7 +52,7 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
   for (const std::string& choice : choices) {
     const std::string meant = letters_of(choice);
     const std::size_t edits = count_edits(typed, meant);
-    // A part of a choice, as "prom" or "vmm", counts as two slips.
+    // A part of a choice, such as "prom" or "vmm", counts as two edits.
     const bool part = typed.size() >= 3 && meant.find(typed) != std::string::npos;
     if (part || 3 * edits <= std::max(typed.size(), meant.size())) {
       by_distance[part ? std::min<std::size_t>(edits, 2) : edits].push_back(choice);

@@ -31,7 +31,7 @@ struct Options {
   std::size_t tile_elements = std::size_t{1} << 17;
 };
 
-/// Throws what a rank that was told to stop must unwind with, so that its channel goes.
+/// Throws if a stop signal has come, so that the rank unwinds and removes its channel.
 void heed_signals() {
   if (stop_signal() != 0) {
     fail(ErrorCode::system, "stopped by signal ", stop_signal());
@@ -48,7 +48,7 @@ auto patiently(Wait wait) {
   }
 }
 
-/// MPI's own waits ignore signals, and spin on a core that a consumer could use.
+/// Waits by polling. MPI's own waits ignore signals, and spin on a core that a consumer could use.
 void await(MPI_Request request) {
   for (int done = 0; MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE), done == 0;) {
     heed_signals();
@@ -324,7 +324,7 @@ int sum(const Options& options, int rank) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  int threads = 0;  // A channel's owner runs one of its own, which never calls MPI.
+  int threads = 0;  // A channel's owner runs a thread, which never calls MPI.
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threads);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -1,5 +1,5 @@
-// What one fence for each job costs, on the GPU and on the host. It bounds single calls.
-// Prints microseconds for each job as JSON.
+// Measures what one fence for each job costs, on the GPU and on the host. That limits the rate of
+// unbatched calls. Prints microseconds for each job as JSON.
 #include <cuda/std/chrono>
 #include <functional>
 

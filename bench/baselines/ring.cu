@@ -33,7 +33,8 @@ struct Shared {
   std::atomic<double> rate;
   std::atomic<std::size_t> producers_warm;
   std::atomic<std::size_t> producers_done;
-  /// By slot, then by hand: 0 is the producer's, and 1 on are those that follow it.
+  /// By slot, then by "hand", which numbers the processes that work on a slot: 0 is the producer,
+  /// and 1 on are those that follow it.
   std::array<std::array<Signal, most_hands>, most_slots> signals;
 
   static void prepare(const Settings& settings) {

@@ -25,7 +25,7 @@ std::string check_gpu(const GpuInfo& gpu) {
   return fmt::format("{} ({}) supports IPC, in the default compute mode", gpu.name, gpu.uuid);
 }
 
-/// A short `baton run`, whose processes say themselves what is in their way.
+/// Does a short `baton run`. If it fails, its processes' own messages say why.
 std::string check_handoff(const std::string& device, Backend backend) {
   LaunchPlan plan = vector_add_plan(
       {.name = fmt::format("doctor-{}", getpid()),
@@ -48,6 +48,7 @@ std::string check_handoff(const std::string& device, Backend backend) {
   return "a second process added in place, and every result was right";
 }
 
+/// Runs checks, and prints the result of each.
 class Checklist {
  public:
   bool check(const std::string& subject, const std::function<std::string()>& examine) {

@@ -19,10 +19,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// The channels that one look found, and those that it could not read.
 struct Survey {
   std::vector<Observation> observations;
   std::vector<std::string> problems;
-  std::vector<std::string> unseen;  ///< The channels that those are about.
+  std::vector<std::string> unseen;  ///< The channels that are absent or unreadable.
 
   void add_problem(const std::string& name, std::string problem) {
     unseen.push_back(name);
@@ -83,7 +84,7 @@ int status(const StatusOptions& options) {
     require_valid_name(*options.name);
   }
   if (options.watch) {
-    vector_add::catch_stop_signals();  // PID 1 would ignore them.
+    vector_add::catch_stop_signals();  // As PID 1, it would otherwise ignore them.
   }
   Survey survey = take_survey(options, {});
   if (!options.prometheus && !survey.observations.empty()) {

@@ -1,3 +1,4 @@
+// Prints the status of channels in each of the output formats.
 #pragma once
 
 #include <baton/status.hpp>

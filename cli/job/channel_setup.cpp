@@ -44,7 +44,7 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
                          .notify_systemd = true,
                          .socket = options.socket,
                          .socket_group = options.group};
-  // A dead peer keeps its seat for a moment, while its replacement needs one.
+  // Twice the need: a dead peer keeps its record for a moment, while its replacement needs one.
   channel.max_peers = std::clamp(2 * (options.consumers * options.stages + options.producers),
                                  channel.max_peers, limits::peers);
   if (options.deadline_seconds) {
@@ -56,7 +56,7 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
 constexpr std::size_t usual_slots = 256;
 constexpr std::size_t usual_slots_for_files = 16;
 
-/// With three, a reader that stays on one never holds up the publisher.
+/// With three slots, a reader that stays on one version never holds up the publisher.
 constexpr std::size_t usual_versions = 3;
 
 void suit_to_weights(ChannelOptions& channel) {
@@ -65,7 +65,7 @@ void suit_to_weights(ChannelOptions& channel) {
   channel.max_producers = 1;
   channel.user_bytes = std::size_t{16} << 10;
   channel.description_bytes = std::size_t{1} << 20;
-  // Readers that are a version behind are nothing to wait for.
+  // Closing does not wait for readers that are a version behind.
   channel.drain_timeout = {};
 }
 

@@ -114,7 +114,7 @@ class Production {
     while (!(producer.wait_for_consumers(consumers, stop_check_period) &&
              producer.wait_for_producers(options_.producers, stop_check_period)) &&
            stop_signal() == 0 && is_open(producer)) {
-      // Another producer has seen them all, and may have finished and left already.
+      // Another producer has already seen all the consumers, and may have finished and left.
       if (options_.producers > 1 && producer.status().jobs.submitted != 0) {
         return;
       }
@@ -157,7 +157,7 @@ class Production {
     if (tallies_) {
       gather_tallies(producer, *tallies_);
     }
-    // Results name only the last stage's consumer, and only this producer's.
+    // Results name only the last stage's consumers, and only for this producer's jobs.
     for (const auto& peers : {first_peers, report_.channel.consumers}) {
       for (const PeerStatus& peer : peers) {
         auto& jobs = progress.jobs_by_pid[peer.pid];

@@ -25,14 +25,14 @@ std::uint64_t verified(const Report& report) {
 }
 
 std::multimap<int, std::uint64_t> jobs_by_consumer(const Report& report) {
-  std::multimap<int, std::uint64_t> by_seat;
+  std::multimap<int, std::uint64_t> by_peer;
   for (const PeerStatus& peer : report.channel.consumers) {
-    by_seat.emplace(peer.pid, peer.jobs);
+    by_peer.emplace(peer.pid, peer.jobs);
   }
   std::multimap<int, std::uint64_t> jobs;
   for (const auto& [pid, credited] : report.progress.jobs_by_pid) {
-    // Consumers in containers may share a pid, and only their seats tell them apart.
-    if (const auto [first, end] = by_seat.equal_range(pid); by_seat.count(pid) > 1) {
+    // Consumers in containers may share a pid, and only their peer records tell them apart.
+    if (const auto [first, end] = by_peer.equal_range(pid); by_peer.count(pid) > 1) {
       jobs.insert(first, end);
     } else {
       jobs.emplace(pid, credited);

@@ -9,6 +9,7 @@
 
 namespace baton::cli {
 
+/// One process's totals.
 struct Tally {
   Role role = Role::producer;
   std::uint64_t started = 0;
@@ -23,6 +24,7 @@ std::string tally_name(const std::string& channel);
 /// Does nothing unless the channel's owner has a TallyCollector.
 void send_tally(const std::string& channel, const std::string& socket, const Tally& tally);
 
+/// The owner's end: receives the other processes' tallies.
 class TallyCollector {
  public:
   TallyCollector(const std::string& channel, const std::string& socket, const std::string& group);

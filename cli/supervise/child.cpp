@@ -124,7 +124,7 @@ bool signal_session(int session, int number) {
 
 Program baton_program(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "baton");
-  // By its real name while that works, so that ps and top show "baton".
+  // Use the real path while it is valid, so that ps and top show "baton".
   const std::filesystem::path self = "/proc/self/exe";
   const auto named = std::filesystem::read_symlink(self);
   return {std::filesystem::exists(named) ? named : self, std::move(arguments)};

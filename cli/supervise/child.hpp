@@ -8,9 +8,10 @@
 
 namespace baton::cli {
 
-/// Is told of a session, and of the signal that its processes are about to get.
+/// Called with a session's id and a signal, just before the session's processes get that signal.
 using BeforeSignal = std::function<void(int, int)>;
 
+/// What a child runs.
 struct Program {
   std::string executable;
   std::vector<std::string> arguments;         ///< From argv[0] on.
@@ -33,7 +34,8 @@ class Child {
   /// Whether any process of the session is left, unreaped ones included.
   [[nodiscard]] bool session_exists() const;
 
-  /// Hands over its stdout and stderr, if its program has a filter. They may outlast it.
+  /// Gives up the relays of its stdout and stderr, which exist if its program has a filter. They
+  /// may outlast the child.
   [[nodiscard]] std::vector<Relay> take_relays() { return std::move(relays_); }
 
  private:

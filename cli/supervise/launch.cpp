@@ -69,7 +69,7 @@ int run(const RunOptions& options) {
     support::fail(ErrorCode::invalid_argument, "a channel has at most ", limits::peers,
                   " peers, not ", peers, "; lower --consumers, --stages or --producers");
   }
-  // Asked here too, or our consumers would take the other owner's jobs.
+  // Check the name here too, or our consumers would take another owner's jobs.
   require_free_name(options.name);
   LaunchPlan plan = vector_add_plan(options);
   if (options.mps) {

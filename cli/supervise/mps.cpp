@@ -18,7 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// With a time limit, and without the launcher's blocked and ignored signals.
+/// The command that runs MPS's control program with a time limit, and without the launcher's
+/// blocked and ignored signals.
 std::string control(int seconds) {
   return fmt::format("env --default-signal timeout -s KILL {} nvidia-cuda-mps-control", seconds);
 }
@@ -55,7 +56,8 @@ bool would_kill(int pid, int number) {
   return (survived >> (number - 1) & 1U) == 0;
 }
 
-/// Killing a client with work in flight can hang or corrupt the others.
+/// Has MPS end the clients that the signal would kill. Killing one with work in flight can hang or
+/// corrupt the others.
 void terminate_doomed_clients(int number, const std::function<bool(int)>& gets_signal) {
   for (const int server : ask("get_server_list")) {
     for (const int client : ask(fmt::format("get_client_list {}", server))) {
@@ -80,7 +82,7 @@ void start_daemon() {
                   WEXITSTATUS(status) == not_found ? "is not on PATH; it comes with the driver"
                                                    : "failed; check nvidia-smi");
   }
-  // The daemon has taken this over, and its clients number the GPUs that it sees from 0.
+  // The daemon has applied this variable, and its clients number the GPUs that it sees from 0.
   unsetenv("CUDA_VISIBLE_DEVICES");
 }
 

@@ -136,7 +136,7 @@ Output::~Output() {
   spdlog::set_default_logger(direct_log_);
   for (std::size_t index = 0; index < queues_.size(); ++index) {
     queues_[index]->close();
-    // One that is stuck in a write ends with the process.
+    // A writer that is stuck in a write is detached, and ends with the process.
     queues_[index]->unwritten() == 0 ? writers_[index].join() : writers_[index].detach();
   }
 }

@@ -9,8 +9,8 @@
 
 namespace baton::cli {
 
-/// Is given each line of a child's stdout or stderr, which it knows by their descriptors, and
-/// returns the text to print on that stream.
+/// Called with STDOUT_FILENO or STDERR_FILENO and each line that a child writes there. Returns the
+/// text to print on that stream.
 using LineFilter = std::function<std::string(int, std::string_view)>;
 
 /// Passes one stream of one child on to the launcher's output. It reads only while that has room,

@@ -32,7 +32,7 @@ constexpr Timeout own_exit_grace = 1s;
 constexpr Timeout last_lines_grace = 1s;
 constexpr Instant never = Instant::max();
 
-/// Takes the launcher's signals as data for as long as it lives.
+/// While it lives, the launcher's signals are read from a descriptor instead of being delivered.
 class Signals {
  public:
   Signals() {
@@ -69,7 +69,7 @@ class Signals {
   support::Descriptor source_;
 };
 
-/// One place in the plan, through all its restarts.
+/// One process of the plan, through all its restarts.
 struct Member {
   std::string name;
   const Program* program;
@@ -93,6 +93,7 @@ std::string spell_ending(int status) {
                              : fmt::format("exited with code {}", WEXITSTATUS(status));
 }
 
+/// Starts the plan's processes, relays their output, restarts them and stops them.
 class Supervisor {
  public:
   explicit Supervisor(const LaunchPlan& plan)
@@ -210,7 +211,7 @@ class Supervisor {
       drop_output_at_ = support::deadline_after(plan_.stop_timeout);
       stop_producer(number);
     } else if (number != SIGCHLD && Clock::now() - signalled_at_ > 100ms) {
-      // Not sooner: `timeout` and others send one signal twice, to the process and to its group.
+      // Only after a delay: `timeout` and others signal both the process and its group.
       spdlog::warn("second signal: killing every process");
       drop_output_at_ = Clock::now();
       signal_all(SIGKILL);
@@ -278,7 +279,7 @@ class Supervisor {
 
   void advance(Member& member, Instant now) {
     if (!member.child) {
-      // Each run would otherwise add to the output that nobody reads.
+      // Restart only once the last run's output is passed on, or unread output would pile up.
       if (now >= member.start_at && member.relays.empty()) {
         member.child.emplace(*member.program, plan_.only_the_reaper_signals ? 0 : SIGTERM);
         reaper_.watch(member.child->pid());
@@ -316,7 +317,7 @@ class Supervisor {
           now + std::min<Timeout>(first_back_off * (1 << doublings), longest_back_off);
       spdlog::info("restarting {} ({} of {})", member.name, member.failures, plan_.max_restarts);
       for (Member& consumer : is_producer ? consumers() : std::span<Member>{}) {
-        // One that ended with the old channel is needed for the new.
+        // A consumer that ended with the old channel is restarted for the new one.
         consumer.start_at = consumer.over() ? member.start_at : consumer.start_at;
       }
       return;

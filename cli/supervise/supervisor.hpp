@@ -6,6 +6,7 @@
 
 namespace baton::cli {
 
+/// The processes that `supervise` runs, and how it treats them.
 struct LaunchPlan {
   Program producer;
   std::vector<Program> consumers;

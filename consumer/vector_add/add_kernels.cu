@@ -44,7 +44,7 @@ __global__ void add_tuned(const __grid_constant__ Addition addition) {
   add_tile(addition.jobs.data<T>(job), addition.addend_of<T>(job), addition.elements, tile);
 }
 
-/// A table would make the launch slower than so little work is worth.
+/// The kernel for one job. Passing a slot table would slow the launch, for so little work.
 template <class T>
 __global__ void add_tuned_alone(T* a, const T* b, std::size_t elements) {
   add_tile(a, b, elements, tile_going_backward().tile);

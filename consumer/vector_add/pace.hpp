@@ -12,7 +12,7 @@ class Pace {
  public:
   explicit Pace(const WorkerOptions& options) : work_{options.work}, drain_{options.drain} {}
 
-  /// `busy` says that the last wait gave jobs.
+  /// Whether the worker should go on. `busy` says that the last wait gave jobs.
   bool goes_on(bool busy) {
     if (stop_signal() == 0) {
       return true;

@@ -18,10 +18,10 @@ namespace baton::vector_add {
 
 namespace {
 
-/// One consumer's time with one owner.
-class Shift {
+/// Does the jobs of one owner's channel.
+class Worker {
  public:
-  Shift(Consumer consumer, const WorkerOptions& options)
+  Worker(Consumer consumer, const WorkerOptions& options)
       : pace_{options},
         context_{StreamContext::open({consumer.backend(), consumer.device()})},
         adder_{Adder::make(consumer.backend(), context_->stream(), options.kernel)},
@@ -99,7 +99,8 @@ class Shift {
 };
 
 /// Works for one owner, and returns why that ended; `timed_out` if there was none.
-Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finished, WorkDone& done) {
+Status work_for_one_owner(const WorkerOptions& options, const OnFinished& on_finished,
+                          WorkDone& done) {
   // A stopped owner may be continued, or replaced.
   const auto channel =
       support::unless_timed_out([&] { return inspect(options.channel, options.socket); });
@@ -131,7 +132,7 @@ Status work_one_shift(const WorkerOptions& options, const OnFinished& on_finishe
   if (consumer) {
     attached();
   }
-  return consumer ? Shift{*std::move(consumer), options}.work(done) : Status::timed_out;
+  return consumer ? Worker{*std::move(consumer), options}.work(done) : Status::timed_out;
 }
 
 }  // namespace
@@ -141,7 +142,7 @@ WorkDone run_worker(const WorkerOptions& options, const OnFinished& on_finished)
   spdlog::info("waiting for channel \"{}\"{}", options.channel,
                options.socket.empty() ? "" : " at " + support::printable(options.socket));
   while (stop_signal() == 0) {
-    const Status ending = work_one_shift(options, on_finished, done);
+    const Status ending = work_for_one_owner(options, on_finished, done);
     if (ending == Status::owner_lost) {
       spdlog::warn("the owner of \"{}\" died; waiting for the next", options.channel);
     } else if (ending == Status::closed && options.stay) {

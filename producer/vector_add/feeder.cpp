@@ -40,7 +40,7 @@ Progress Feeder::run(std::optional<Seconds> duration,
     if (progress_ticker.due(now)) {
       on_progress(progress_);
     }
-    // Nobody is left to drain to, once the results that are already there have been taken.
+    // With no consumer left, stop draining once the results that are there have been taken.
     const bool deserted = must_stop && producer_.consumers() == 0;
     if (more && !deserted) {
       feed_free_slots(in_flight ? 0s : stop_check_period);
@@ -155,7 +155,7 @@ void Feeder::settle(ResultBatch results) {
     const std::size_t refills = to_repeat_.empty() ? std::min(done, new_jobs_allowed()) : 0;
     ResultBatch rest = results.split_off(refills != 0 ? refills : done);
     if (refills != 0) {
-      // The launch comes first: all else overlaps the GPU's switch to this process.
+      // Launch first, so that the rest overlaps the GPU's switch to this process.
       workload_.absorb_and_refill(results, first_job_ + progress_.started);
       credit(results);
       tag(results, first_job_ + progress_.started);

@@ -11,7 +11,7 @@ using support::check_cuda;
 
 struct Tally {
   unsigned long long wrong_jobs;
-  /// By place in the batch, the last launch that found it wrong: a job counts once.
+  /// By place in the batch, the last launch that found that job wrong, so that it counts only once.
   unsigned long long counted_in[limits::batch];  // NOLINT(*-avoid-c-arrays)
 };
 
@@ -38,7 +38,7 @@ __global__ void check_and_fill_batch(const __grid_constant__ BatchPass pass, std
   }
 }
 
-/// A table would make the launch slower than so little work is worth.
+/// The kernel for one job. Passing a slot table would slow the launch, for so little work.
 template <class T>
 __global__ void check_and_fill_alone(T* data, Pass pass, std::size_t elements, Report report) {
   if (!check_and_fill_tile(data, elements, tile_going_forward().tile, pass)) {

@@ -15,7 +15,7 @@ void catch_stop_signals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction before{};
     sigaction(number, nullptr, &before);
-    if (number != SIGHUP || before.sa_handler != SIG_IGN) {  // As under nohup.
+    if (number != SIGHUP || before.sa_handler != SIG_IGN) {  // nohup's stays ignored.
       sigaction(number, &action, nullptr);
     }
   }

@@ -84,7 +84,8 @@ __device__ inline TileOfJob tile_going_forward() {
   return {std::size_t{blockIdx.z} * gridDim.x + blockIdx.x, blockIdx.y};
 }
 
-/// The add goes this way, so that it and the fill each start on what the other left in L2.
+/// The add visits the tiles backward, so that it and the fill each start on what the other left in
+/// L2.
 __device__ inline TileOfJob tile_going_backward() {
   const TileOfJob forward = tile_going_forward();
   return {std::size_t{gridDim.z} * gridDim.x - 1 - forward.tile, gridDim.y - 1 - forward.job};

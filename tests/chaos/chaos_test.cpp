@@ -20,9 +20,9 @@ unsigned from_environment(const char* name, unsigned otherwise) {
 class Storm {
  public:
   Storm(const std::string& name, const ChannelOptions& options, std::vector<Part> parts)
-      : stage_{name, options, *score_}, parts_{std::move(parts)}, crew_(parts_.size()) {
+      : stage_{name, options, *score_}, parts_{std::move(parts)}, peers_(parts_.size()) {
     start_owner();
-    for (std::size_t member = 0; member < crew_.size(); ++member) {
+    for (std::size_t member = 0; member < peers_.size(); ++member) {
       start(member);
     }
   }
@@ -53,7 +53,7 @@ class Storm {
   void start(std::size_t member) {
     const auto seed = static_cast<unsigned>(random_());
     pids_.insert(
-        crew_[member].emplace([&] { play(stage_, parts_[member], seed); }, life_limit).pid());
+        peers_[member].emplace([&] { play(stage_, parts_[member], seed); }, life_limit).pid());
   }
 
   bool work_flows() {
@@ -63,12 +63,12 @@ class Storm {
 
   /// Most faults should hit a peer at work, not one that is still starting.
   std::size_t choose_victim() {
-    std::size_t member = random_() % crew_.size();
+    std::size_t member = random_() % peers_.size();
     const auto at_work = [&](const PeerStatus& peer) {
-      return peer.pid == crew_[member]->pid() && peer.jobs != 0;
+      return peer.pid == peers_[member]->pid() && peer.jobs != 0;
     };
     EXPECT_TRUE(random_() % 10 == 0 || eventually([&] {
-                  member = (member + 1) % crew_.size();
+                  member = (member + 1) % peers_.size();
                   const ChannelStatus status = inspect(stage_.name).value();
                   return std::ranges::any_of(status.consumers, at_work) ||
                          std::ranges::any_of(status.clients, at_work);
@@ -78,7 +78,7 @@ class Storm {
 
   void strike() {
     const std::size_t member = choose_victim();
-    Process& victim = crew_[member].value();
+    Process& victim = peers_[member].value();
     const auto dice = random_() % 100;
     if (dice >= 15) {
       victim.signal(SIGKILL);
@@ -116,11 +116,11 @@ class Storm {
     const auto producers =
         std::max<std::ptrdiff_t>(std::ranges::count(parts_, Role::producer, &Part::role), 1);
     EXPECT_TRUE(eventually([&] { return score_->settled == producers; })) << "a job has no outcome";
-    for (auto& member : crew_) {
+    for (auto& member : peers_) {
       member->signal(SIGKILL);
       member.reset();
     }
-    score_->crew_gone = true;
+    score_->peers_gone = true;
     EXPECT_FALSE(owner_->join());
     EXPECT_FALSE(inspect(stage_.name));
     EXPECT_EQ(score_->wrong, 0U);
@@ -134,7 +134,7 @@ class Storm {
   Stage stage_;
   std::vector<Part> parts_;
   std::optional<Process> owner_;
-  std::vector<std::optional<Process>> crew_;
+  std::vector<std::optional<Process>> peers_;
   std::set<int> pids_;
   unsigned kills_ = 0;
 };
@@ -174,10 +174,11 @@ TEST_P(Chaos, in_a_broadcast) {
   given.broadcast = given.retain = true;
   given.slots_per_producer = slots / 3;
   const Part camera{Role::producer};
-  const Part crew{Role::subscriber, 0, Delivery::every, "crew"};
-  Storm{name(),
-        given,
-        {camera, camera, crew, crew, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
+  const Part worker{Role::subscriber, 0, Delivery::every, "workers"};
+  Storm{
+      name(),
+      given,
+      {camera, camera, worker, worker, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
       .rage(faults_for(on_gpu(), 10));
 }
 

@@ -95,12 +95,12 @@ class Auditor {
   std::unordered_set<std::uint64_t> in_flight_;
 };
 
-/// A peer that was killed while it attached through a socket has no seat to show for it, and the
-/// owner closes its connection only in a later round.
-void let_dead_callers_go(const Stage& stage) {
+/// Waits until the owner has closed the connections of peers that were killed while they attached
+/// through its socket. They have no peer record, and it closes them only in a later round.
+void await_dead_connections(const Stage& stage) {
   if (const std::string socket = inspect(stage.name).value().socket; !socket.empty()) {
-    EXPECT_TRUE(eventually([&] { return stage.score.crew_gone.load(); }));
-    // Calls are taken in order, so this answer comes after theirs.
+    EXPECT_TRUE(eventually([&] { return stage.score.peers_gone.load(); }));
+    // Connections are accepted in order, so this answer comes after theirs.
     EXPECT_TRUE(inspect(stage.name, socket));
     std::this_thread::sleep_for(200ms);
   }
@@ -117,7 +117,7 @@ void expect_no_leak(const Stage& stage, const std::function<void()>& serve) {
     return status.slots.free + retained == status.slots.total && status.consumers.empty() &&
            status.clients.empty();
   }));
-  let_dead_callers_go(stage);
+  await_dead_connections(stage);
   // The driver opens a few files of its own on first use; a leak would be one for each kill.
   EXPECT_LE(count_descriptors(), descriptors + (backend == Backend::host ? 0 : 4));
   constexpr std::size_t slack = std::size_t{16} << 20;

@@ -5,22 +5,25 @@
 
 namespace baton::test {
 
+/// What the processes of a run tell each other, in shared memory.
 struct Scoreboard {
   std::atomic<std::uint64_t> done;
   std::atomic<std::uint64_t> lost;
   std::atomic<std::uint64_t> wrong;  ///< Bad data, or a second or unexpected outcome.
   std::atomic<int> settled;          ///< Producers that have every outcome, after `finish`.
   std::atomic<bool> finish;
-  std::atomic<bool> crew_gone;  ///< Every peer has been killed, after `finish`.
+  std::atomic<bool> peers_gone;  ///< Every peer has been killed, after `finish`.
   std::atomic<bool> crash_owner;
 };
 
+/// The channel under test, and its scoreboard.
 struct Stage {
   std::string name;
   ChannelOptions options;
   Scoreboard& score;
 };
 
+/// What one peer does.
 struct Part {
   Role role;
   std::size_t stage = 0;

@@ -16,7 +16,7 @@ namespace baton::test {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-/// For a wait that should succeed: long, since only a failing test sits it out.
+/// The timeout of a wait that should succeed. It is long, as only a failing test waits it out.
 inline constexpr Timeout patience = 30s;
 
 /// Polls until `condition` holds, and says whether it did in time.

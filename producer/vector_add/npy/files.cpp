@@ -92,8 +92,8 @@ void OutputFile::write(std::size_t first, std::size_t count, const std::byte* so
   const std::size_t offset = data_offset_ + first * element_size_;
   const std::size_t bytes = count * element_size_;
   write_bytes(offset, bytes, source);
-  // The disk can work meanwhile, which leaves `commit` little to wait for. A short run shares its
-  // pages with runs that are still to come.
+  // Start writing to disk now, which leaves `commit` little to wait for. Not for a short run, which
+  // shares its pages with runs that are still to come.
   if (constexpr std::size_t long_run = 256 << 10; bytes >= long_run) {
     sync_file_range(descriptor(), static_cast<off_t>(offset), static_cast<off_t>(bytes),
                     SYNC_FILE_RANGE_WRITE);

@@ -11,6 +11,7 @@
 
 namespace baton::npy {
 
+/// A parsed Python value.
 struct Literal {
   enum class Kind { none, boolean, integer, string, tuple, list, dictionary };
 

@@ -32,6 +32,7 @@ struct Addition {
   }
 };
 
+/// Does additions, on a GPU or on the host.
 class Adder {
  public:
   static std::unique_ptr<Adder> make(Backend backend, Stream stream, const KernelChoice& kernel);

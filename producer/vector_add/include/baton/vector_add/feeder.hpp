@@ -7,6 +7,7 @@
 
 namespace baton::vector_add {
 
+/// A feeder's counts so far.
 struct Progress {
   std::uint64_t started = 0;   ///< Distinct jobs submitted.
   std::uint64_t finished = 0;  ///< Those whose result has come back.

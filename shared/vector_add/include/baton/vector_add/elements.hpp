@@ -103,7 +103,7 @@ BATON_HOST_DEVICE T sum(T a, T b) {
   } else {
     const T result = rounded_sum(a, b);
 #ifdef __CUDA_ARCH__
-    // A GPU gives one NaN for all; a CPU passes on its operand's.
+    // A GPU returns the same NaN for any input, whereas a CPU passes on its operand's.
     constexpr auto sign = static_cast<Bits>(Bits{1} << (8 * sizeof(T) - 1));
     constexpr auto quiet = static_cast<Bits>(Bits{1} << (fraction_bits<T> - 1));
     constexpr auto infinity = static_cast<Bits>(sign - 2 * quiet);

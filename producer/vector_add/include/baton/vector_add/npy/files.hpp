@@ -7,6 +7,7 @@
 
 namespace baton::npy {
 
+/// A .npy file that is open for reading.
 class InputFile {
  public:
   /// Throws, naming the file, unless it is one whole array of a supported type.

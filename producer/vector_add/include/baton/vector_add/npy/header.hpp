@@ -12,6 +12,7 @@ using Shape = std::vector<std::size_t>;
 /// The longest header that is read: far more than an array of numbers needs.
 inline constexpr std::size_t longest_header = 65'536;
 
+/// What a .npy file's header says about its array.
 struct Header {
   DType dtype = DType::float32;
   bool swapped = false;  ///< The bytes are not in this machine's order.
