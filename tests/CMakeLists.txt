@@ -20,7 +20,7 @@ baton_tests(unit
   unit/values_test.cpp
   unit/memory/packing_test.cpp
   unit/os/driver_lock_test.cpp
-  unit/protocol/interleaving_test.cpp
+  unit/protocol/explorer.cpp unit/protocol/interleaving_test.cpp unit/protocol/world.cpp
   unit/vector_add/kernel_test.cpp)
 baton_tests(channel
   channel/owner/consumer_crash_test.cpp channel/owner/owner_crash_test.cpp
