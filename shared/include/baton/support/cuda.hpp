@@ -10,6 +10,8 @@
 
 namespace baton::support {
 
+/// What a user can do about an error, starting with "; ", or nothing.
+std::string_view remedy_for(cudaError_t error);
 [[noreturn]] void fail_cuda(cudaError_t error, std::string_view action);
 
 /// Throws "cannot <action>: <cause>; <remedy>".
