@@ -5,6 +5,7 @@
 #include <map>
 
 #include "bench/processes.hpp"
+#include "shared/backend/cuda/gpu.hpp"
 #include "shared/vector_add/launch.cuh"
 #include "shared/vector_add/tiles.cuh"
 

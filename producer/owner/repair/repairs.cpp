@@ -1,12 +1,31 @@
 #include "producer/owner/repair/repairs.hpp"
 
+#include <numeric>
+
 namespace baton::detail {
+
+namespace {
+
+/// Every slot, oldest ticket first. A broken hand-over is finished in this order, so that no reader
+/// sees a later job before an earlier one.
+std::vector<std::uint32_t> slots_by_ticket(const SlotStates& states) {
+  std::vector<std::uint32_t> slots(states.layout().slots());
+  std::iota(slots.begin(), slots.end(), 0);
+  // Copied, as live peers change the tickets of their own slots meanwhile.
+  std::vector<std::uint64_t> tickets(slots.size());
+  std::ranges::transform(slots, tickets.begin(),
+                         [&](std::uint32_t slot) { return states.ticket(slot); });
+  std::ranges::sort(slots, {}, [&](std::uint32_t slot) { return tickets[slot]; });
+  return slots;
+}
+
+}  // namespace
 
 void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) {
   for (std::size_t subscription = 0; subscription < layout_.subscriptions.size(); ++subscription) {
     take_over_deliveries(peer, subscription);
   }
-  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+  for (const std::uint32_t slot : slots_by_ticket(states_)) {
     // If the claim fails, another peer has moved the slot. Look again: a job that was only
     // cancelled still rests behind the dead peer's fence.
     SlotWord word = states_.word(slot);
@@ -54,7 +73,7 @@ bool Repairs::confirm_passed(const SlotStates& states, std::uint32_t slot, SlotW
 
 void Repairs::take_over_deliveries(std::uint8_t peer, std::size_t subscription) {
   const SlotStates states{layout_, subscription};
-  for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+  for (const std::uint32_t slot : slots_by_ticket(states)) {
     const SlotWord word = states.word(slot);
     if (word.peer != peer || word.state == SlotState::free ||
         (word.state == SlotState::queued && confirm_passed(states, slot, word))) {

@@ -57,7 +57,6 @@ void World::run_victim() {
     LaneReader reader = reader_of(queued);
     consume(victim, reader, scenario_.slots);
   } catch (const Death&) {
-    victim_was_cut_short_ = true;
     expect(scenario_.victims_steps < Scenario::steps_in_a_batch(scenario_.slots),
            "a batch has more steps than the test kills at");
   }
@@ -180,9 +179,6 @@ void World::expect(bool condition, const char* otherwise) {
 void World::check_order(LaneId lane, Slots taken) {
   for (std::size_t index = 0; index < taken.size(); ++index) {
     const Job& job = jobs_.at(taken[index]);
-    // The monitor finishes a broken hand-over one slot at a time, so a job may be late there. It
-    // must still show in the end, which `check_nothing_is_hidden` sees to.
-    const bool may_be_late = job.handed_as.peer == victim_index && victim_was_cut_short_;
     for (std::uint32_t slot = 0; slot < scenario_.slots; ++slot) {
       const Job& other = jobs_.at(slot);
       if (job.handed_as.lane() != lane || other.handed_as != job.handed_as ||
@@ -194,7 +190,7 @@ void World::check_order(LaneId lane, Slots taken) {
       const SlotWord word = states_.word(slot);
       const bool left_behind = word == other.handed_as || (word.state == SlotState::working &&
                                                            word.peer == other.handed_as.peer);
-      expect(!left_behind || may_be_late, "a job overtook an earlier one of its hand-over");
+      expect(!left_behind, "a job overtook an earlier one of its hand-over");
     }
   }
 }
@@ -247,7 +243,6 @@ std::uint64_t World::fingerprint() const {
     mix(hash, hash_lane(lane));
   }
   mix(hash, layout_.peers[victim_index].incarnation);
-  mix(hash, victim_was_cut_short_ ? 1 : 0);
   for (std::uint32_t slot = 0; slot < scenario_.slots; ++slot) {
     const SlotRecord& record = layout_.records[slot];
     const Job& job = jobs_.at(slot);

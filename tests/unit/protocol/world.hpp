@@ -100,7 +100,6 @@ class World {
   std::array<detail::LaneId, actors> looking_at_{};
   int victims_steps_ = 0;
   bool monitor_runs_ = false;
-  bool victim_was_cut_short_ = false;
   const char* violation_ = nullptr;
 };
 
