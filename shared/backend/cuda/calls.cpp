@@ -3,9 +3,7 @@
 
 namespace baton::support {
 
-namespace {
-
-std::string_view remedy(cudaError_t error) {
+std::string_view remedy_for(cudaError_t error) {
   switch (error) {
     case cudaErrorMemoryAllocation:
       return "; free GPU memory, or ask for less";
@@ -32,13 +30,13 @@ std::string_view remedy(cudaError_t error) {
   }
 }
 
-}  // namespace
-
 void fail_cuda(cudaError_t error, std::string_view action) {
-  // Reported here, so it must not also surface in the caller's next launch check.
+  // Clear the error: it is thrown here, and must not also surface in the caller's next launch
+  // check.
   static_cast<void>(cudaGetLastError());
   fail(error == cudaErrorMemoryAllocation ? ErrorCode::out_of_memory : ErrorCode::cuda, "cannot ",
-       action, ": ", cudaGetErrorString(error), " (", cudaGetErrorName(error), ")", remedy(error));
+       action, ": ", cudaGetErrorString(error), " (", cudaGetErrorName(error), ")",
+       remedy_for(error));
 }
 
 OwnedStream make_stream() {

@@ -94,7 +94,7 @@ int count_gpus() {
          spell_cuda_version(CUDART_VERSION), "; update the driver, or build with an older toolkit");
   }
   if (error != cudaSuccess && error != cudaErrorNoDevice) {
-    fail(ErrorCode::no_device, "CUDA cannot start: ", cudaGetErrorString(error), remedy(error));
+    fail(ErrorCode::no_device, "CUDA cannot start: ", cudaGetErrorString(error), remedy_for(error));
   }
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
     fail(ErrorCode::no_device, "no GPU is visible: CUDA_VISIBLE_DEVICES is \"", visible,

@@ -38,11 +38,13 @@ class Fences {
     }
     pending_.store(recorder_.slots_pending() != 0, std::memory_order_relaxed);
   }
-  /// Takes the same lock, for device calls whose failure is no fault of the peer.
+  /// Takes the same lock, for device calls whose failure must not mark the peer as faulted.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock{mutex_}; }
 
   /// Whether one of this peer's own fences has not been seen to pass.
   [[nodiscard]] bool pending() const { return pending_.load(std::memory_order_relaxed); }
+  /// How long its streams have lately needed to reach a fence.
+  [[nodiscard]] Timeout stream_time() const { return recorder_.stream_time(); }
   [[nodiscard]] bool faulted() const { return faulted_.load(); }
 
  private:

@@ -10,6 +10,8 @@
 
 namespace baton::support {
 
+/// Returns advice on what a user can do about the error, starting with "; ", or an empty string.
+std::string_view remedy_for(cudaError_t error);
 /// Throws an Error for a failed CUDA call, with the message "cannot ACTION: CAUSE; REMEDY".
 [[noreturn]] void fail_cuda(cudaError_t error, std::string_view action);
 
