@@ -19,8 +19,7 @@ endfunction()
 baton_tests(unit
   unit/values_test.cpp
   unit/memory/packing_test.cpp
-  unit/os/driver_lock_test.cpp
-  unit/peer/handshake_test.cpp
+  unit/os/driver_lock_test.cpp unit/os/message_test.cpp
   unit/protocol/explorer.cpp unit/protocol/interleaving_test.cpp unit/protocol/world.cpp
   unit/vector_add/kernel_test.cpp)
 baton_tests(channel

@@ -131,7 +131,7 @@ Place choose_place(const std::string& device, std::optional<Backend> backend,
 
 Place place_of(const ProduceOptions& options) {
   return choose_place(options.device, options.backend,
-                      usual_gpu_backend(!options.socket.empty(), options.broadcast));
+                      usual_gpu_backend(!options.socket.empty(), options.broadcast, true));
 }
 
 TensorInfo generated_job(const ProduceOptions& options) {

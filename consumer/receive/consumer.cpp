@@ -119,6 +119,14 @@ Kept Consumer::complete_and_keep(JobBatch&& jobs) {
   return kept;
 }
 
+Status Consumer::reallocate(const JobView& job, std::size_t bytes, Timeout timeout) {
+  return receiver()->reallocate(job.address(), Part::data, bytes, timeout);
+}
+
+Status Consumer::reallocate_host(const JobView& job, std::size_t bytes, Timeout timeout) {
+  return receiver()->reallocate(job.address(), Part::host_data, bytes, timeout);
+}
+
 void Consumer::requeue(JobBatch&& jobs) { receiver()->requeue(jobs.lease_); }
 
 void Consumer::fail(Job&& job, std::string_view message) {

@@ -27,10 +27,9 @@ Dispatcher::Dispatcher(Peer& peer, std::size_t max_held, bool latest)
       max_held_{max_held},
       even_{peer.segment().dispatch() == Dispatch::even},
       latest_{latest},
-      switch_cost_{peer.mapping().traits().switch_cost},
       served_at_{peer.index()} {
   if (peer.layout().delivers_in_order()) {
-    reader_.keep_order([&peer](std::uint8_t other) {
+    reader_.keep_order([&peer](PeerIndex other) {
       return other == monitor_index ||
              (other != owner_index && !peer.segment().file().is_locked(peer_lock(other)));
     });
@@ -128,7 +127,7 @@ void Dispatcher::withdraw() {
 
 Timeout Dispatcher::cost_of_spreading() const {
   // Spreading a batch over N consumers saves at most its own time, and costs N switches.
-  return switch_cost_ * (lane_.consumers.load() + 1L);
+  return peer_.mapping().traits().switch_cost * (lane_.consumers.load() + 1L);
 }
 
 bool Dispatcher::work_is_heavy() const {
@@ -195,13 +194,13 @@ bool Dispatcher::holds_back_for_last(Instant now) {
   if (!defers_to_last()) {
     return false;
   }
-  const auto peers = peer_.layout().peers;
+  const auto peers = peer_.layout().peers.first(peer_.layout().peers_used());
   const std::uint64_t done = peers[lane_.last_peer.load() % peers.size()].jobs.load();
   if (!holding_back_since_ || done - held_back_for_ >= fast_jobs_per_switch) {
     holding_back_since_ = now;
     held_back_for_ = done;
   }
-  return now - *holding_back_since_ < switch_cost_;
+  return now - *holding_back_since_ < peer_.mapping().traits().switch_cost;
 }
 
 bool Dispatcher::holds_back_for_idle(Instant now) {

@@ -53,7 +53,6 @@ class Dispatcher {
   std::size_t max_held_;
   bool even_;
   bool latest_;
-  Timeout switch_cost_;
   std::uint64_t served_at_;
   std::optional<Instant> lingering_since_;
   std::optional<Instant> holding_back_since_;

@@ -4,13 +4,14 @@
 #include <baton/support/fail.hpp>
 #include <baton/support/scope_exit.hpp>
 
+#include "shared/protocol/handshake.hpp"
 #include "shared/util/trace.hpp"
 
 namespace baton::detail {
 
 Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
     : backend_{peer->segment().backend()},
-      device_{peer->mapping().gpu()},
+      device_{peer->mapping().traits().ordinal},
       latest_{request.latest != 0},
       view_limit_{request.role == Role::subscriber ? request.max_held : limits::slots},
       mapped_{peer},
@@ -80,6 +81,8 @@ Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout l
         lease.peer() != nullptr) {
       return lease;
     }
+    // Asking the owner for memory may have taken seconds, which is no moment to wait out again.
+    retry.overrun_if(time.waited < least_answer_time / 2);
   }
   if (losses_to_report_ != 0) {
     --losses_to_report_;
@@ -108,10 +111,26 @@ RawLease Receiver::sift(RawLease taken, Instant now) {
       discard(stale, now);
     }
   }
-  if (taken.peer() != nullptr) {
+  if (taken.peer() != nullptr && open(taken)) {
     peer_->routing().note_received(taken.slots());
   }
   return taken;
+}
+
+bool Receiver::open(RawLease& taken) {
+  try {
+    peer_->leases().open(taken);
+    return true;
+  } catch (const Error& error) {
+    peer_->leases().give(taken, {}, [&](SlotWord fence) {
+      peer_->states().put_back(taken.slots(), fence.in(peer_->queue()));
+    });
+    dispatcher_->look_afresh();
+    if (error.code() != ErrorCode::timed_out && error.code() != ErrorCode::closed) {
+      throw;
+    }
+    return false;
+  }
 }
 
 void Receiver::set_aside_lost(RawLease& taken) {
@@ -137,7 +156,7 @@ void Receiver::discard(RawLease& stale, Instant now) {
     }
     peer_->routing().note_skipped(slot);
   }
-  peer_->leases().complete(stale, {});
+  peer_->leases().skip(stale);
 }
 
 bool Receiver::has_reached_the_end() {
@@ -149,7 +168,7 @@ bool Receiver::has_reached_the_end() {
   // Slots only move on, so one that is seen past this stage is past it for good.
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
     const SlotWord word = peer_->states().word(slot);
-    const std::uint8_t stage = peer_->queue().address;
+    const std::size_t stage = peer_->queue().address;
     // Except for a repeatable job, which comes back if the consumer that has it dies.
     const bool with_a_peer =
         word.peer != peer_->index() && (word.state == SlotState::working ||
@@ -186,7 +205,7 @@ Stacked Receiver::stack(RawLease& lease) const {
 
 void Receiver::complete(RawLease& lease) const {
   const TraceRange range{"complete"};
-  prepare_to_end(lease).leases().complete(lease, lease.streams());
+  prepare_to_end(lease).leases().complete(lease);
 }
 
 void Receiver::requeue(RawLease& lease) {
@@ -195,6 +214,21 @@ void Receiver::requeue(RawLease& lease) {
     own.states().put_back(lease.slots(), fence.in(own.queue()));
   });
   requeued_.store(true);
+}
+
+Status Receiver::reallocate(const SlotAddress& address, Part part, std::size_t bytes,
+                            Timeout timeout) const {
+  const auto own = peer();
+  return own->memory().reallocate(
+      address, part, bytes, timeout, [] {},
+      [&](bool, const WaitTime& time, Retry&) { return own->waiting().channel_status(time.now); });
+}
+
+int Receiver::device() const {
+  if (const auto own = mapped_.lock()) {
+    device_.store(own->mapping().gpu());
+  }
+  return device_.load();
 }
 
 std::shared_ptr<Peer> Receiver::peer() const {

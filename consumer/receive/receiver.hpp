@@ -17,11 +17,15 @@ class Receiver {
   Stacked stack(RawLease& lease) const;
   void complete(RawLease& lease) const;
   void requeue(RawLease& lease);
+  /// Gives a part of a job that this consumer holds new memory.
+  Status reallocate(const SlotAddress& address, Part part, std::size_t bytes,
+                    Timeout timeout) const;
 
   /// Throws once the pool has been unmapped.
   [[nodiscard]] std::shared_ptr<Peer> peer() const;
   [[nodiscard]] Backend backend() const { return backend_; }
-  [[nodiscard]] int device() const { return device_; }
+  /// It starts CUDA if that was put off.
+  [[nodiscard]] int device() const;
 
  private:
   /// Takes this thread's turn to receive, unless another thread has its own.
@@ -32,6 +36,9 @@ class Receiver {
                               Retry& retry);
   /// Takes lost, expired, repeated and superseded jobs out of a lease, and returns the rest.
   RawLease sift(RawLease taken, Instant now);
+  /// Makes the memory of claimed jobs ready, or puts them back in the queue if the owner is not
+  /// there to pass it on. Returns whether it is ready.
+  bool open(RawLease& taken);
   /// Quarantines the jobs that died with their producers, and notes that they must be reported.
   void set_aside_lost(RawLease& taken);
   [[nodiscard]] bool has_expired(std::uint32_t slot, Instant now) const;
@@ -39,7 +46,7 @@ class Receiver {
   bool has_reached_the_end();
 
   Backend backend_;
-  int device_;
+  mutable std::atomic<int> device_;  ///< Remembered for after the pool is unmapped.
   bool latest_;
   std::size_t view_limit_;  ///< A viewed sample is still held, and so counts against `max_held`.
   std::weak_ptr<Peer> mapped_;

@@ -45,7 +45,7 @@ void count_ended(const Layout& layout, Slots slots, Instant now) {
   }
 }
 
-bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin) {
+bool has_unfinished(Peer& peer, std::optional<PeerIndex> origin) {
   for (std::uint32_t slot = 0; slot < peer.layout().slots(); ++slot) {
     if ((!origin || peer.layout().marks[slot].origin.load() == origin) &&
         peer.routing().is_unfinished(slot)) {
@@ -69,7 +69,7 @@ std::vector<OverdueJob> overdue_jobs(Peer& peer, Instant now) {
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
     if (layout.marks[slot].origin.load() == peer.index() && is_overdue(peer, slot, now)) {
       const std::size_t holder = peer.states().word(slot).peer;
-      const bool taken = holder != peer.index() && holder < layout.peers.size();
+      const bool taken = holder != peer.index() && holder < layout.peers_used();
       const SlotRecord& record = layout.records[slot];
       jobs.push_back({record.tag.load(relaxed),
                       taken ? static_cast<int>(layout.peers[holder].process.pid) : 0,

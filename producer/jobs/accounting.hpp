@@ -16,7 +16,7 @@ void count_ended(const Layout& layout, Slots slots, Instant now);
 
 /// Whether a reader has yet to finish any job that the peer `origin` submitted. With no `origin`,
 /// it asks about all jobs.
-bool has_unfinished(Peer& peer, std::optional<std::uint8_t> origin);
+bool has_unfinished(Peer& peer, std::optional<PeerIndex> origin);
 bool is_overdue(Peer& peer, std::uint32_t slot, Instant now);
 /// The jobs that this peer submitted and that are past their deadline.
 std::vector<OverdueJob> overdue_jobs(Peer& peer, Instant now);

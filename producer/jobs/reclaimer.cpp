@@ -26,36 +26,17 @@ void drop_superseded(Peer& peer, std::size_t subscription, Instant now) {
 
 }  // namespace
 
-void drop_unread(Peer& peer, Instant now) {
-  // Long enough for a subscriber that keeps up, which a quick producer must not starve.
-  constexpr std::chrono::milliseconds grace{100};
-  const Layout& layout = peer.layout();
-  const std::uint32_t subscriptions =
-      layout.config().retain == 0 ? layout.header.subscriptions.load() : 0;
-  for_each_subscription(layout, subscriptions, [&](std::size_t index) {
-    if (layout.subscriptions[index].latest.load() == 0) {
-      return;
-    }
-    for (const SlotStates::Resting& queued :
-         SlotStates{layout, index}.resting({SlotState::queued})) {
-      if (time_since(layout.records[queued.slot].submitted_ns.load(), now) > grace &&
-          !peer.routing().is_unfinished(queued.slot)) {
-        drop_delivery(peer, index, queued, now, false);
-      }
-    }
-  });
-}
-
 bool Reclaimer::reclaim(Instant now) {
-  for_each_subscription(layout_, layout_.header.subscriptions.load(), [&](std::size_t index) {
+  for_each_subscription(layout_, layout_.header.subscriptions, [&](std::size_t index) {
     if (layout_.subscriptions[index].latest.load() != 0) {
       drop_superseded(peer_, index, now);
     }
   });
   bool fence_pending = false;
-  std::array<FenceMemo, limits::subscriptions + 1> memos;
+  memos_.clear();
   const auto has_passed = [&](std::size_t memo, SlotWord fence) {
-    const bool passed = memos[memo].passed(peer_.fences(), fence);
+    memos_.resize(std::max(memos_.size(), memo + 1));
+    const bool passed = memos_[memo].passed(peer_.fences(), fence);
     fence_pending = fence_pending || !passed;
     return passed;
   };
@@ -66,19 +47,17 @@ bool Reclaimer::reclaim(Instant now) {
     if (peer_.states().word(entry.slot) != entry.word) {
       return true;
     }
-    bool ended = has_passed(limits::subscriptions, entry.word) &&
-                 (was_never_sent(layout_, entry.slot) ||
-                  layout_.records[entry.slot].sequence.load() < keep_from_);
-    for_each_subscription(
-        layout_, ended ? layout_.marks[entry.slot].readers.load() : 0, [&](std::size_t index) {
-          const SlotWord word = SlotStates{layout_, index}.word(entry.slot);
-          ended = ended && (word.state == SlotState::free ||
-                            (word.state == SlotState::done && has_passed(index, word)));
-        });
+    bool ended =
+        has_passed(0, entry.word) && (was_never_sent(layout_, entry.slot) ||
+                                      layout_.records[entry.slot].sequence.load() < keep_from_);
+    for_each_subscription(layout_, layout_.readers[entry.slot].all, [&](std::size_t index) {
+      const SlotWord word = SlotStates{layout_, index}.word(entry.slot);
+      ended = ended && (word.state == SlotState::free ||
+                        (word.state == SlotState::done && has_passed(1 + index, word)));
+    });
     // Keeps are checked last, as a subscriber may begin one for as long as it has the buffer.
-    ended = ended && keeps_have_ended(layout_, entry.slot, [&](SlotWord fence) {
-              return has_passed(limits::subscriptions, fence);
-            });
+    ended = ended && keeps_have_ended(layout_, entry.slot,
+                                      [&](SlotWord fence) { return has_passed(0, fence); });
     if (ended) {
       unused.push_back(entry);
     }
@@ -115,7 +94,7 @@ void Reclaimer::free(std::span<const SlotStates::Resting> unused, Instant now) {
     for (const SlotStates::Resting& entry : unused) {
       if (peer_.states().claim(entry.slot, entry.word, held)) {
         slots.push_back(entry.slot);
-        layout_.marks[entry.slot].readers.store(0, std::memory_order_relaxed);
+        layout_.readers[entry.slot].all.clear();
         clear_keeps(layout_, entry.slot);
         if (!was_never_sent(layout_, entry.slot)) {
           jobs.push_back(entry.slot);

@@ -7,10 +7,6 @@
 
 namespace baton::detail {
 
-/// Makes room for a large item: drops the buffers that have long waited only for `latest`
-/// subscriptions. Their reservation counts single slots, and says nothing of where those lie.
-void drop_unread(Peer& peer, Instant now);
-
 /// Frees the published slots that every subscription has finished with or skipped, except the
 /// retained one. It has no state of its own in the segment, so any number of producers may run one
 /// at once, or die while they do. Not thread-safe.
@@ -28,6 +24,7 @@ class Reclaimer {
   const Layout& layout_;
   std::deque<SlotStates::Resting> published_;  ///< As last seen, oldest first.
   std::uint64_t keep_from_ = UINT64_MAX;       ///< Buffers from this sequence on are not freed.
+  std::vector<FenceMemo> memos_;  ///< For the publishers, and then for each subscription.
   PassBudget budget_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace baton::detail {
 
-ResultQueue::ResultQueue(Peer& peer, std::uint8_t collector, bool ordered)
+ResultQueue::ResultQueue(Peer& peer, PeerIndex collector, bool ordered)
     : peer_{peer},
       collector_{collector},
       ordered_{ordered},

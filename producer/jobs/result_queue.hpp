@@ -11,7 +11,7 @@ namespace baton::detail {
 class ResultQueue {
  public:
   /// Reads the lanes of the peer index `collector`, and claims their slots as `peer`.
-  ResultQueue(Peer& peer, std::uint8_t collector, bool ordered);
+  ResultQueue(Peer& peer, PeerIndex collector, bool ordered);
 
   /// Notes that results will come for these jobs. Call it before they are handed over.
   void expect(Slots slots);
@@ -33,7 +33,7 @@ class ResultQueue {
   RawLease take_in_order(std::size_t most, Stream stream, Instant now);
 
   Peer& peer_;
-  std::uint8_t collector_;
+  PeerIndex collector_;
   bool ordered_;
   std::mutex mutex_;
   LaneReader done_;

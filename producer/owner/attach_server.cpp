@@ -49,17 +49,59 @@ void AttachServer::open(const std::string& group) {
     group_ = group.empty() ? std::nullopt : std::optional{find_group(group)};
     listener_.emplace(path, group_);
   }
+  open_ = true;
 }
 
 void AttachServer::close() {
+  open_ = false;
   listener_.reset();
+  default_listener_.reset();
   incoming_.clear();
 }
 
 void AttachServer::poll(Instant now) {
+  keep_listening(now);
   std::erase_if(incoming_, [&](Incoming& incoming) { return !read_from(incoming, now); });
-  for (std::size_t taken = 0; listener_ && taken < most_incoming / 2; ++taken) {
-    Incoming incoming{listener_->accept(), now};
+  for (const auto* listener : {&listener_, &default_listener_}) {
+    if (*listener) {
+      accept_from(**listener, now);
+    }
+  }
+}
+
+void AttachServer::keep_listening(Instant now) {
+  using namespace std::chrono_literals;
+  const Segment& segment = owner_.segment();
+  const bool wanted = segment.header().wants_socket.exchange(0) != 0;
+  if (!open_ || (!wanted && now < next_check_)) {
+    return;
+  }
+  next_check_ = now + 5ms;
+  const std::string path = segment.socket();
+  const std::string default_path = default_socket_path(segment.name());
+  const auto listen = [&](std::optional<Listener>& listener, const std::string& at,
+                          std::optional<gid_t> group) {
+    try {
+      if (!listener || !listener->has_its_name()) {
+        listener.emplace(at, group);
+      }
+    } catch (const Error&) {
+      next_check_ = now + 1s;  // Its folder is gone, or another owner has the path.
+    }
+  };
+  if (!path.empty()) {
+    listen(listener_, path, group_);
+  }
+  const bool has_lost_its_name = access(segment_path(segment.name()).c_str(), F_OK) != 0;
+  if (path != default_path &&
+      (has_lost_its_name || default_listener_ || (wanted && path.empty()))) {
+    listen(default_listener_, default_path, std::nullopt);
+  }
+}
+
+void AttachServer::accept_from(const Listener& listener, Instant now) {
+  for (std::size_t taken = 0; taken < most_incoming / 2; ++taken) {
+    Incoming incoming{listener.accept(), now};
     if (!incoming.socket) {
       return;
     }
@@ -84,11 +126,12 @@ bool AttachServer::read_from(Incoming& incoming, Instant now) const {
     if (kind == Received::Kind::nothing_yet) {
       return incoming.process || now - incoming.since < least_answer_time;
     }
-    if (hello.magic != layout_magic || descriptors.empty() == incoming.process.has_value()) {
+    const bool needs_descriptors = incoming.process || hello.purpose == Purpose::deposit_chunk;
+    if (hello.magic != layout_magic || descriptors.empty() == needs_descriptors) {
       return false;
     }
     if (!incoming.process) {
-      return answer(incoming, hello);
+      return answer(incoming, hello, descriptors);
     }
     descriptors.resize(2);
     incoming.pidfd = std::move(descriptors[0]);
@@ -101,13 +144,25 @@ bool AttachServer::read_from(Incoming& incoming, Instant now) const {
   }
 }
 
-bool AttachServer::answer(Incoming& incoming, const Hello& hello) const {
+bool AttachServer::answer(Incoming& incoming, const Hello& hello,
+                          std::span<const Descriptor> given) const {
   const SegmentFile& file = owner_.segment().file();
   HelloReply reply;
   const auto message = std::as_bytes(std::span{&reply, 1});
   if (const std::string refusal = refusal_reason(incoming, hello); !refusal.empty()) {
     store_text(reply.refusal, refusal);
     send_message(incoming.socket, message, {});
+    return false;
+  }
+  if (hello.purpose == Purpose::deposit_chunk || hello.purpose == Purpose::fetch_chunk) {
+    Descriptor chunk;
+    try {
+      chunk = pass_chunk(hello, given);
+    } catch (const Error& error) {
+      store_text(reply.refusal, error.what());
+    }
+    const int fd = chunk.get();
+    send_message(incoming.socket, message, {&fd, chunk ? 1U : 0U});
     return false;
   }
   store_text(reply.name, file.name());
@@ -124,6 +179,22 @@ bool AttachServer::answer(Incoming& incoming, const Hello& hello) const {
   send_message(incoming.socket, message, sent);
   incoming.process = hello.process;
   return true;
+}
+
+Descriptor AttachServer::pass_chunk(const Hello& hello, std::span<const Descriptor> given) const {
+  if (hello.created_ns != owner_.layout().header.info.created_ns || hello.chunk >= most_chunks) {
+    fail(ErrorCode::incompatible, "it is a later channel of that name");
+  }
+  if (hello.purpose == Purpose::fetch_chunk) {
+    return depot_.fetch(hello.chunk);
+  }
+  // Its sender may have given up waiting, and another peer may have the entry by now.
+  if (const ChunkWord word = Chunks{owner_.layout()}.word(hello.chunk);
+      word.state != ChunkState::creating || word.pack() != hello.chunk_word) {
+    fail(ErrorCode::incompatible, "the chunk is no longer wanted");
+  }
+  depot_.deposit(hello.chunk, given.front());
+  return Descriptor{};
 }
 
 std::string AttachServer::refusal_reason(const Incoming& incoming, const Hello& hello) const {

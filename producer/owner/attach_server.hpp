@@ -3,17 +3,18 @@
 #include <list>
 #include <optional>
 
+#include "shared/os/message.hpp"
 #include "shared/os/socket_file.hpp"
-#include "shared/peer/attach/handshake.hpp"
 #include "shared/peer/peer.hpp"
+#include "shared/protocol/handshake.hpp"
 
 namespace baton::detail {
 
 /// The owner's end of a channel's socket: it gives attaching processes the descriptors of the
-/// segment and the pool. It never blocks. Not thread-safe.
+/// segment and the pool, and passes chunks between peers. It never blocks. Not thread-safe.
 class AttachServer {
  public:
-  explicit AttachServer(const Peer& owner) : owner_{owner} {}
+  AttachServer(const Peer& owner, Depot& depot) : owner_{owner}, depot_{depot} {}
 
   /// Starts listening, if the channel has a socket. `group` is the Unix group that may connect: a
   /// name, a number, or empty for none.
@@ -42,13 +43,24 @@ class AttachServer {
 
   /// Handles the connection's next message, if any. Returns whether to keep the connection open.
   bool read_from(Incoming& incoming, Instant now) const;
-  bool answer(Incoming& incoming, const Hello& hello) const;
+  bool answer(Incoming& incoming, const Hello& hello, std::span<const Descriptor> given) const;
+  /// Takes or finds the chunk that the hello names, and returns the descriptor to send back, if
+  /// any.
+  [[nodiscard]] Descriptor pass_chunk(const Hello& hello, std::span<const Descriptor> given) const;
+  void accept_from(const Listener& listener, Instant now);
+  /// Makes the sockets that are needed now, or that have been deleted, as logind's RemoveIPC does.
+  void keep_listening(Instant now);
   /// Why the connecting process may not use the channel, or empty if it may.
   [[nodiscard]] std::string refusal_reason(const Incoming& incoming, const Hello& hello) const;
 
   const Peer& owner_;
   std::optional<gid_t> group_;
-  std::optional<Listener> listener_;
+  Depot& depot_;
+  bool open_ = false;
+  std::optional<Listener> listener_;  ///< At the path in the segment.
+  /// At the default path, if that is another. It is made only for chunks, or for a lost name.
+  std::optional<Listener> default_listener_;
+  Instant next_check_;
   std::list<Incoming> incoming_;  ///< Oldest first.
 };
 

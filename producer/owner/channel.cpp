@@ -36,6 +36,15 @@ void Channel::leave() noexcept {
   }
 }
 
+bool Channel::is_referenced() const {
+  const auto owner = endpoint().get();
+  const Segment& segment = owner->peer()->segment();
+  // In this order: a process lends before it lets go, and locks before it redeems.
+  const std::uint64_t redeemed = segment.header().references_redeemed.load();
+  return segment.file().is_locked(LockByte::reference) ||
+         segment.header().references_lent.load() > redeemed;
+}
+
 ChannelStatus Channel::status() const { return take_snapshot(endpoint().get()->peer()->segment()); }
 
 }  // namespace baton

@@ -5,6 +5,7 @@
 #include <baton/support/fail.hpp>
 #include <filesystem>
 
+#include "shared/os/host_memory.hpp"
 #include "shared/os/socket_file.hpp"
 #include "shared/util/step.hpp"
 
@@ -34,7 +35,8 @@ std::size_t checked_bytes(const std::vector<ConstantSource>& constants) {
 
 Backend backend_of(const ChannelOptions& options) {
   return options.backend == Backend::automatic
-             ? usual_gpu_backend(!options.socket.empty(), options.broadcast)
+             ? usual_gpu_backend(!options.socket.empty(), options.broadcast,
+                                 options.slot_bytes != 0)
              : options.backend;
 }
 
@@ -44,6 +46,8 @@ ChannelConfig config_of(const ChannelOptions& options, bool owner_produces) {
           .dispatch = static_cast<std::uint64_t>(options.dispatch),
           .slots = options.slots,
           .slot_bytes = options.slot_bytes,
+          .max_bytes = {options.max_bytes,
+                        backend_of(options) == Backend::host ? 0 : options.max_bytes},
           .stages = options.stages,
           .max_peers = options.max_peers,
           .max_producers = options.max_producers != 0 ? options.max_producers
@@ -61,7 +65,8 @@ ChannelConfig config_of(const ChannelOptions& options, bool owner_produces) {
           .ordered = options.ordered,
           .broadcast = options.broadcast,
           .retain = options.retain,
-          .drop_oldest = options.when_full == WhenFull::drop_oldest};
+          .drop_oldest = options.when_full == WhenFull::drop_oldest,
+          .has_clients = !owner_produces || options.max_producers > 1};
 }
 
 std::string socket_of(std::string_view name, const ChannelOptions& options) {
@@ -76,8 +81,20 @@ std::string socket_of(std::string_view name, const ChannelOptions& options) {
   if (!options.socket_group.empty()) {
     fail(ErrorCode::invalid_argument, "a group's members attach through a socket; name one");
   }
-  return backend_of(options) == Backend::cuda_vmm ? concat(segment_folder, "/baton-socket.", name)
-                                                  : "";
+  return backend_of(options) == Backend::cuda_vmm ? default_socket_path(name) : "";
+}
+
+/// Without `max_bytes`, a channel may use a quarter of each kind of memory.
+void set_default_budgets(Geometry& geometry, std::size_t gpu_bytes) {
+  constexpr std::size_t share = 4;
+  auto& [main, host] = geometry.config.max_bytes;
+  if (main == 0) {
+    const bool on_gpu = geometry.is_on_gpu(Side::main);
+    const std::size_t host_share = total_host_memory() / share;
+    // Any item that would fill the whole pool is allowed too.
+    main = std::max(on_gpu ? gpu_bytes / share : host_share, geometry.pool_bytes);
+    host = on_gpu ? host_share : 0;
+  }
 }
 
 void write_constants(const std::vector<ConstantSource>& constants, const Layout& layout,
@@ -100,23 +117,28 @@ void write_constants(const std::vector<ConstantSource>& constants, const Layout&
 }  // namespace
 
 std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions& options,
-                                     bool owner_produces) {
+                                     bool owner_produces, std::shared_ptr<Depot> depot) {
   require_valid_name(name);
-  const Geometry geometry{config_of(options, owner_produces)};
+  Geometry geometry{config_of(options, owner_produces)};
   const std::string socket = socket_of(name, options);
   // Check the name before allocating: a refusal is then quick, and a dead owner's memory is freed
   // before it is needed.
   require_free_name(name);
+  const GpuIdentity gpu =
+      geometry.is_on_gpu(Side::main) ? identify_gpu(options.device) : GpuIdentity{};
+  set_default_budgets(geometry, gpu.memory_bytes);
   step("create.segment");
   auto segment = Segment::create(name, geometry);
   store_text(segment->header().info.socket, socket);
-  auto device = create_device(*segment, options.device);
+  segment->header().info.gpu = gpu.uuid;
+  segment->header().results_need_room.store(options.leave_room_for_results ? 1 : 0);
+  auto device = create_device(*segment, options.device, owner_produces && options.start_cuda);
   write_constants(options.constants, segment->layout(), *device);
   PeerRecord& record = segment->layout().peers[owner_index];
   record.process = this_process();
   record.state.store(PeerPhase::admitted);
-  return make_process_bound<Peer>(std::move(segment), std::move(device), owner_index,
-                                  Role::producer, options.notify_systemd);
+  return make_process_bound<Peer>(std::move(segment), std::move(device), std::move(depot),
+                                  owner_index, Role::producer, options.notify_systemd);
 }
 
 NameClaim::NameClaim(const Segment& segment) : lock_{[&] { return segment.file().reopen(); }} {

@@ -10,7 +10,7 @@ namespace baton::detail {
 
 /// Builds a channel that nobody can see yet, and returns its owner's peer.
 std::shared_ptr<Peer> create_channel(std::string_view name, const ChannelOptions& options,
-                                     bool owner_produces);
+                                     bool owner_produces, std::shared_ptr<Depot> depot);
 
 /// Owns a channel's name. It holds the file lock from which peers tell that the owner is alive.
 class NameClaim {

@@ -1,11 +1,10 @@
 #include "producer/owner/monitor.hpp"
 
-#include <csignal>
-
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/cancel.hpp"
 #include "producer/jobs/reclaimer.hpp"
 #include "producer/owner/peer_registry.hpp"
+#include "shared/os/thread.hpp"
 
 namespace baton::detail {
 
@@ -16,30 +15,20 @@ using namespace std::chrono_literals;
 constexpr Timeout round_period = 10ms;
 constexpr Timeout importers_grace = 1s;
 
-/// Starts a thread with signals blocked, so that they go to the application's own threads.
-template <class Function>
-std::thread start_without_signals(Function function) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const std::shared_ptr<sigset_t> restore{
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); }};
-  return std::thread{std::move(function)};
-}
-
 }  // namespace
 
 struct Monitor::State {
-  State(std::shared_ptr<Peer> owner, bool produces)
+  State(std::shared_ptr<Peer> owner, const std::shared_ptr<OwnDepot>& depot, bool produces)
       : peer{std::move(owner)},
         owner_produces{produces},
         layout{peer->layout()},
+        attach_server{*peer, *depot},
+        chunks{*peer, depot},
         repairs{layout, [this](SlotWord fence) { return passed(fence); }},
         subscriptions{*peer, repairs},
-        registry{*peer, owner_produces, attach_server, repairs, subscriptions},
+        registry{*peer, owner_produces, attach_server, chunks, repairs, subscriptions},
         unwanted{*peer, owner_index, false},
-        reported(layout.slots()) {}
+        reported{layout.most_slots()} {}
 
   [[nodiscard]] bool passed(SlotWord fence) const {
     try {
@@ -77,6 +66,7 @@ struct Monitor::State {
       unwanted.discard(now);
     }
     reclaimer.reclaim(now);
+    chunks.poll(now);
   }
 
   std::size_t cancel_all() {
@@ -89,7 +79,7 @@ struct Monitor::State {
       const std::uint64_t job = layout.records[slot].sequence.load() + 1;
       if (reported[slot] != job && is_overdue(*peer, slot, now)) {
         reported[slot] = job;
-        const std::uint8_t collector = layout.collector_of(slot);
+        const PeerIndex collector = layout.collector_of(slot);
         layout.header.overdue.fetch_add(1);
         layout.peers[collector].overdue.store(1);
         peer->states().lane({SlotState::done, collector}).wakeup.notify();
@@ -124,18 +114,20 @@ struct Monitor::State {
   bool owner_produces;
   const Layout& layout;
   std::mutex mutex;
-  AttachServer attach_server{*peer};
+  AttachServer attach_server;
+  ChunkKeeper chunks;
   Repairs repairs;
   Subscriptions subscriptions;
   PeerRegistry registry;
   ResultQueue unwanted;
   Reclaimer reclaimer{*peer};
-  std::vector<std::uint64_t> reported;  ///< By slot, one past the sequence last reported overdue.
+  ZeroedArray<std::uint64_t> reported;  ///< By slot, one past the sequence last reported overdue.
   std::atomic<bool> dismissed{false};
 };
 
-Monitor::Monitor(std::shared_ptr<Peer> peer, bool owner_produces)
-    : state_{std::make_shared<State>(std::move(peer), owner_produces)},
+Monitor::Monitor(std::shared_ptr<Peer> peer, const std::shared_ptr<OwnDepot>& depot,
+                 bool owner_produces)
+    : state_{std::make_shared<State>(std::move(peer), depot, owner_produces)},
       thread_{start_without_signals([state = state_] { state->run(); })} {}
 
 Monitor::~Monitor() {
@@ -152,6 +144,14 @@ Monitor::~Monitor() {
 void Monitor::start_listening(const std::string& group) {
   const std::lock_guard lock{state_->mutex};
   state_->attach_server.open(group);
+}
+
+void Monitor::let_clients_map_results() {
+  const auto are_mapped = [this] {
+    const std::lock_guard lock{state_->mutex};
+    return state_->layout.chunks_used() == 0 || state_->chunks.results_are_mapped();
+  };
+  keep_trying(are_mapped, importers_grace);
 }
 
 void Monitor::stop_listening() {

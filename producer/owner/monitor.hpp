@@ -10,7 +10,7 @@ namespace baton::detail {
 /// No job passes through it.
 class Monitor {
  public:
-  Monitor(std::shared_ptr<Peer> peer, bool owner_produces);
+  Monitor(std::shared_ptr<Peer> peer, const std::shared_ptr<OwnDepot>& depot, bool owner_produces);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   /// Waits briefly for other processes to close a cuda-ipc pool, since freeing it while they have
@@ -20,6 +20,8 @@ class Monitor {
   /// Starts and stops answering on the channel's socket, if it has one.
   void start_listening(const std::string& group);
   void stop_listening();
+  /// Waits briefly for clients to map their results, which they could not ask for after the close.
+  void let_clients_map_results();
   std::size_t cancel_all();
 
  private:

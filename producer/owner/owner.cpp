@@ -24,7 +24,7 @@ void ClosesOnExit::close_on_exit(const std::string& name,
   }
 }
 
-Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {
+Status drain(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout) {
   return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
     if (!has_unfinished(peer, origin)) {
       return Status::ok;
@@ -37,7 +37,7 @@ Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {
   });
 }
 
-void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout) {
+void drain_to_close(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout) {
   try {
     drain(peer, origin, timeout);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -48,8 +48,8 @@ void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout time
 Owner::Owner(std::string_view name, const ChannelOptions& options, bool produces)
     : ClosesOnExit{options.drain_timeout},
       notify_systemd_{options.notify_systemd},
-      peer_{create_channel(name, options, produces)},
-      monitor_{peer_, produces},
+      peer_{create_channel(name, options, produces, depot_)},
+      monitor_{peer_, depot_, produces},
       name_{peer_->segment()} {
   try {
     monitor_.start_listening(options.socket_group);
@@ -78,6 +78,7 @@ std::size_t Owner::close(Timeout drain_timeout) {
   if (layout.header.phase.load() == Phase::closed) {
     return 0;
   }
+  monitor_.let_clients_map_results();
   std::size_t cancelled = 0;
   try {
     cancelled = monitor_.cancel_all();

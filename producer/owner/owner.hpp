@@ -26,9 +26,9 @@ class ClosesOnExit {
 
 /// Waits until every job that the peer `origin` submitted has finished; with no `origin`, every
 /// job.
-Status drain(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout);
+Status drain(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout);
 /// The same, but a GPU fault ends the wait instead of throwing.
-void drain_to_close(Peer& peer, std::optional<std::uint8_t> origin, Timeout timeout);
+void drain_to_close(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout);
 
 /// The owner's side of a channel: creates it, runs its monitor, and closes it.
 class Owner : public ClosesOnExit {
@@ -43,6 +43,7 @@ class Owner : public ClosesOnExit {
 
  private:
   bool notify_systemd_;
+  std::shared_ptr<OwnDepot> depot_ = std::make_shared<OwnDepot>();
   std::shared_ptr<Peer> peer_;
   Monitor monitor_;
   NameClaim name_;

@@ -19,28 +19,29 @@ constexpr Timeout gpu_settle_time = std::chrono::milliseconds{250};
 }  // namespace
 
 PeerRegistry::PeerRegistry(Peer& owner, bool owner_produces, AttachServer& attach_server,
-                           Repairs& repairs, Subscriptions& subscriptions)
+                           ChunkKeeper& chunks, Repairs& repairs, Subscriptions& subscriptions)
     : owner_{owner},
       owner_produces_{owner_produces},
       layout_{owner.layout()},
       attach_server_{attach_server},
+      chunks_{chunks},
       repairs_{repairs},
-      subscriptions_{subscriptions},
-      entries_(layout_.peers.size()) {
+      subscriptions_{subscriptions} {
   publish_counts();
 }
 
 void PeerRegistry::review(Instant now) {
   const bool test_lock = lock_test_.due(now);
+  entries_.resize(std::max(entries_.size(), layout_.peers_used()));
   // Departures first, as they may make room.
   for (std::size_t peer = owner_index + 1; peer < entries_.size(); ++peer) {
     if (entries_[peer]) {
-      check(static_cast<std::uint8_t>(peer), now, test_lock);
+      check(static_cast<PeerIndex>(peer), now, test_lock);
     }
   }
   for (std::size_t peer = owner_index + 1; peer < entries_.size(); ++peer) {
     if (!entries_[peer] && layout_.peers[peer].state.load() != PeerPhase::vacant) {
-      admit(static_cast<std::uint8_t>(peer));
+      admit(static_cast<PeerIndex>(peer));
     }
   }
   publish_counts();
@@ -54,7 +55,7 @@ bool PeerRegistry::has_importers() const {
   });
 }
 
-void PeerRegistry::admit(std::uint8_t peer) {
+void PeerRegistry::admit(PeerIndex peer) {
   PeerRecord& record = layout_.peers[peer];
   auto requested = PeerPhase::requested;
   if (record.state.load() != requested) {
@@ -79,7 +80,6 @@ void PeerRegistry::admit(std::uint8_t peer) {
     record.overdue.store(0);
     store_text(record.message, "");
     entries_[peer] = std::move(entry);
-    layout_.header.peers_used.store(std::max(layout_.header.peers_used.load(), peer + 1U));
     publish_counts();
     publish_ending();
   } catch (const Error& error) {
@@ -110,7 +110,7 @@ std::size_t PeerRegistry::grant(const PeerRequest& request) {
   return request.role == Role::subscriber ? subscriptions_.join(request) : request.stage;
 }
 
-void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
+void PeerRegistry::check(PeerIndex peer, Instant now, bool test_lock) {
   Entry& entry = entries_[peer].value();
   const bool exited = entry.watch.exit.exited();
   // The lock is free before the exit only after an exec, or part-way through exiting.
@@ -138,20 +138,21 @@ void PeerRegistry::check(std::uint8_t peer, Instant now, bool test_lock) {
     step("harmless");
     layout_.peers[peer].incarnation.fetch_add(1);
     clear_keeps_of_peer(layout_, peer);
+    layout_.peers[peer].chunks.clear();
     if (cleared) {
       vacate(peer);
     }
   }
 }
 
-bool PeerRegistry::lives_on(std::uint8_t peer) const {
+bool PeerRegistry::lives_on(PeerIndex peer) const {
   const ProcessState state = state_of(entries_[peer].value().process);
   // For a hidden process, an exec cannot be told from an exit. That matters only if it uses a GPU.
   return state == ProcessState::hidden ? layout_.peers[peer].gpu_tag.load() == 0
                                        : state <= ProcessState::stopped;
 }
 
-bool PeerRegistry::driver_is_held(std::uint8_t peer) {
+bool PeerRegistry::driver_is_held(PeerIndex peer) {
   const std::uint64_t byte = layout_.peers[peer].driver_lock.load();
   Descriptor& driver = entries_[peer].value().watch.driver;
   if (byte != 0 && !driver) {
@@ -160,7 +161,7 @@ bool PeerRegistry::driver_is_held(std::uint8_t peer) {
   return is_driver_locked(driver, byte);
 }
 
-void PeerRegistry::end(std::uint8_t peer, PeerPhase state) {
+void PeerRegistry::end(PeerIndex peer, PeerPhase state) {
   PeerRecord& record = layout_.peers[peer];
   const Entry& entry = entries_[peer].value();
   const Role role = entry.request.role;
@@ -175,6 +176,7 @@ void PeerRegistry::end(std::uint8_t peer, PeerPhase state) {
                          : concat("the GPU work of consumer ", pid,
                                   fault.empty() ? " faulted or hung" : " faulted: ", fault));
   owner_.fences().watcher().retire(peer);
+  chunks_.seal_chunks_of(peer);
   record.held.store(0);
   record.waiting.store(0);
   if (role == Role::producer) {
@@ -195,12 +197,12 @@ void PeerRegistry::end(std::uint8_t peer, PeerPhase state) {
   }
 }
 
-bool PeerRegistry::clear_results(std::uint8_t peer, Instant now) {
+bool PeerRegistry::clear_results(PeerIndex peer, Instant now) {
   if (layout_.config().results == 0) {
     // Its jobs stay queued. Disown them, or they would count as jobs of the next producer that gets
     // this peer index.
-    for (SlotMarks& marks : layout_.marks) {
-      std::uint8_t origin = peer;
+    for (SlotMarks& marks : layout_.marks.first(layout_.slots())) {
+      PeerIndex origin = peer;
       marks.origin.compare_exchange_strong(origin, monitor_index);
     }
     return true;
@@ -221,7 +223,7 @@ bool PeerRegistry::clear_results(std::uint8_t peer, Instant now) {
   return true;
 }
 
-void PeerRegistry::vacate(std::uint8_t peer) {
+void PeerRegistry::vacate(PeerIndex peer) {
   entries_[peer].reset();
   PeerRecord& record = layout_.peers[peer];
   std::ranges::fill(record.imports, 0);

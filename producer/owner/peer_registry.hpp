@@ -5,6 +5,7 @@
 
 #include "producer/jobs/result_queue.hpp"
 #include "producer/owner/attach_server.hpp"
+#include "producer/owner/chunk_keeper.hpp"
 #include "producer/owner/subscriptions.hpp"
 
 namespace baton::detail {
@@ -14,8 +15,8 @@ namespace baton::detail {
 /// thread-safe.
 class PeerRegistry {
  public:
-  PeerRegistry(Peer& owner, bool owner_produces, AttachServer& attach_server, Repairs& repairs,
-               Subscriptions& subscriptions);
+  PeerRegistry(Peer& owner, bool owner_produces, AttachServer& attach_server, ChunkKeeper& chunks,
+               Repairs& repairs, Subscriptions& subscriptions);
 
   /// One round: deals with the peers that have left or died, and then with requests to attach.
   void review(Instant now);
@@ -34,23 +35,23 @@ class PeerRegistry {
     std::optional<Instant> let_go_at = std::nullopt;
   };
 
-  void admit(std::uint8_t peer);
+  void admit(PeerIndex peer);
   /// Returns the stage or subscription for the request. Throws the reason if it is refused.
   std::size_t grant(const PeerRequest& request);
-  void check(std::uint8_t peer, Instant now, bool test_lock);
+  void check(PeerIndex peer, Instant now, bool test_lock);
   /// Whether a process whose lock is free has only called exec, and is not part-way through
   /// exiting.
-  [[nodiscard]] bool lives_on(std::uint8_t peer) const;
+  [[nodiscard]] bool lives_on(PeerIndex peer) const;
   /// Whether the process or a child of it, however early that was forked, still has the driver's
   /// descriptors open.
-  bool driver_is_held(std::uint8_t peer);
+  bool driver_is_held(PeerIndex peer);
   /// Takes over the slots of a peer that has left, faulted or died, and retires its events.
-  void end(std::uint8_t peer, PeerPhase state);
+  void end(PeerIndex peer, PeerPhase state);
   /// Cancels a departed client's jobs and discards its results. Returns true once no job of it is
   /// left that could still produce a result.
-  bool clear_results(std::uint8_t peer, Instant now);
+  bool clear_results(PeerIndex peer, Instant now);
   /// Makes the peer record available to another process.
-  void vacate(std::uint8_t peer);
+  void vacate(PeerIndex peer);
   [[nodiscard]] Lane& queue_of(const Entry& entry) const;
   [[nodiscard]] std::uint32_t count_producers() const;
   void publish_counts();
@@ -60,6 +61,7 @@ class PeerRegistry {
   bool owner_produces_;
   const Layout& layout_;
   AttachServer& attach_server_;
+  ChunkKeeper& chunks_;
   Repairs& repairs_;
   Subscriptions& subscriptions_;
   std::vector<std::optional<Entry>> entries_;

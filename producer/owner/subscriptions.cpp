@@ -39,12 +39,13 @@ std::size_t Subscriptions::join(const PeerRequest& request) {
       std::transform_reduce(groups_.begin(), groups_.end(), needed, std::plus{},
                             [](const Group& other) { return other.reserved; });
   if (const std::size_t least = reserved + (layout_.config().retain != 0 ? 2 : 1);
-      needed != 0 && least > layout_.slots()) {
+      needed != 0 && least > layout_.most_slots()) {
     fail(ErrorCode::channel_full,
          "so that `latest` subscribers never slow the producer, the channel needs ", least,
-         " slots, and has ", layout_.slots(), "; raise slots, or lower max_held");
+         " slots, and has ", layout_.most_slots(), "; raise slots, or lower max_held");
   }
   if (group.members == 0) {
+    owner_.segment().use_subscriptions(index + 1);
     start(index, request);
   }
   ++group.members;
@@ -62,7 +63,7 @@ void Subscriptions::start(std::size_t index, const PeerRequest& request) {
   }
   // Set the bit, then read the sequence. A publisher takes its sequence and then reads the bits, so
   // every buffer from `sequence` on reaches this group.
-  layout_.header.subscriptions.fetch_or(1U << index);
+  layout_.header.subscriptions.add(index);
   const std::uint64_t sequence = layout_.header.submitted.load();
   const auto before = memberless_.extract(load_text(request.group));
   Group& group = groups_[index];
@@ -95,11 +96,11 @@ void Subscriptions::leave(std::size_t index, const PeerRequest& request, std::ui
     memberless_[name] = group.history;
   }
   group = {};
-  layout_.header.subscriptions.fetch_and(~(1U << index));
+  layout_.header.subscriptions.remove(index);
 }
 
 void Subscriptions::poll(Instant now) {
-  for (std::size_t index = 0; index < layout_.subscriptions.size(); ++index) {
+  for (std::size_t index = 0; index < layout_.subscriptions_used(); ++index) {
     groups_[index].members == 0 ? drop_queued(index, now) : deliver_retained(index);
   }
 }

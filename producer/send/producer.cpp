@@ -58,8 +58,31 @@ Maybe<Slot> Producer::acquire(Stream stream, Timeout timeout) {
 }
 
 Maybe<SlotBatch> Producer::acquire_batch(Stream stream, std::size_t most, Timeout timeout) {
+  return acquire_batch(stream, most, 0, timeout);
+}
+
+Status Producer::reallocate(const WriteView& slot, std::size_t bytes, Timeout timeout) {
   const auto own = endpoint().find();
-  return own ? lease_from<SlotBatch>(own->acquire(stream, batch_size(most), 0, timeout))
+  return own ? own->reallocate(slot.address(), detail::Part::data, bytes, timeout) : Status::closed;
+}
+
+Status Producer::reallocate_host(const WriteView& slot, std::size_t bytes, Timeout timeout) {
+  const auto own = endpoint().find();
+  return own ? own->reallocate(slot.address(), detail::Part::host_data, bytes, timeout)
+             : Status::closed;
+}
+
+bool Producer::memory_is_short() const {
+  const auto own = sender();
+  return std::ranges::any_of(own->peer().layout().header.memory_wanted_until_ns,
+                             [now = detail::to_nanoseconds(detail::Clock::now())](
+                                 const auto& until) { return until.load() > now; });
+}
+
+Maybe<SlotBatch> Producer::acquire_batch(Stream stream, std::size_t most, std::size_t bytes,
+                                         Timeout timeout) {
+  const auto own = endpoint().find();
+  return own ? lease_from<SlotBatch>(own->acquire(stream, batch_size(most), bytes, timeout))
              : Status::closed;
 }
 

@@ -72,12 +72,11 @@ bool Quota::is_blocked_by_own_slots() const {
 
 void Quota::note_acquired(Slots slots) {
   // A share that is the whole pool never shrinks, so its slots need not be counted.
-  for (const std::uint32_t slot : size() == layout_.slots() ? Slots{} : slots) {
-    used_ +=
-        layout_.span_of(slot) - std::size_t{std::exchange(spans_[slot], layout_.span_of(slot))};
+  for (const std::uint32_t slot : size() == layout_.most_slots() ? Slots{} : slots) {
+    used_ += std::exchange(counted_[slot], true) ? 0 : 1;
     uses_.push_back({slot, ++turns_[slot]});
   }
-  if (uses_.size() > 2 * turns_.size()) {
+  if (uses_.size() > 2 * std::size_t{layout_.slots()}) {
     std::erase_if(uses_, [this](const Use& use) { return retire(use); });
   }
 }
@@ -89,7 +88,7 @@ bool Quota::retire(const Use& use) {
   if (is_in_use(use.slot)) {
     return false;
   }
-  used_ -= std::exchange(spans_[use.slot], 0);
+  used_ -= std::exchange(counted_[use.slot], false) ? 1 : 0;
   return true;
 }
 
@@ -98,7 +97,6 @@ bool Quota::is_in_use(std::uint32_t slot) const {
   switch (word.state) {
     case SlotState::free:
     case SlotState::quarantined:
-    case SlotState::tail:
       return false;
     case SlotState::writing:
     case SlotState::reading:

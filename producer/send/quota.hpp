@@ -10,7 +10,10 @@ namespace baton::detail {
 class Quota {
  public:
   explicit Quota(Peer& peer)
-      : peer_{peer}, layout_{peer.layout()}, spans_(layout_.slots()), turns_(layout_.slots()) {}
+      : peer_{peer},
+        layout_{peer.layout()},
+        counted_{layout_.most_slots()},
+        turns_{layout_.most_slots()} {}
 
   /// The producer's share, in slots.
   [[nodiscard]] std::size_t size() const;
@@ -40,9 +43,9 @@ class Quota {
 
   Peer& peer_;
   const Layout& layout_;
-  std::deque<Use> uses_;  ///< Oldest first, which is mostly how they end.
-  std::vector<std::uint32_t> spans_;
-  std::vector<std::uint32_t> turns_;
+  std::deque<Use> uses_;       ///< Oldest first, which is mostly how they end.
+  ZeroedArray<bool> counted_;  ///< By slot, whether it is part of `used_`.
+  ZeroedArray<std::uint32_t> turns_;
   std::size_t used_ = 0;
   std::uint64_t admit_up_to_ = 0;  ///< The value of Header::admitted that fills the queue.
   PassBudget budget_;

@@ -42,21 +42,6 @@ Sender::~Sender() {
   }
 }
 
-std::uint32_t Sender::span_for(std::size_t bytes) const {
-  const std::size_t stride = peer_->layout().geometry.slot_stride;
-  const std::size_t slots =
-      config_.slots_per_producer != 0 ? config_.slots_per_producer : config_.slots;
-  const std::size_t most = (slots - 1) * stride + config_.slot_bytes;
-  if (bytes > most) {
-    fail(ErrorCode::invalid_argument, "channel \"", peer_->segment().name(), "\": an item of ",
-         bytes, " bytes does not fit ", slots == config_.slots ? "a pool" : "a producer's share",
-         " of ", most, "; raise slot_bytes or ",
-         slots == config_.slots ? "slots" : "slots_per_producer");
-  }
-  return static_cast<std::uint32_t>(
-      1 + round_up(bytes - std::min<std::size_t>(bytes, config_.slot_bytes), stride) / stride);
-}
-
 Status Sender::ending(Instant now) {
   const Status channel = peer_->waiting().channel_status(now);
   return !sending_.load() || header_.phase.load() != Phase::open ? Status::closed : channel;
@@ -65,14 +50,78 @@ Status Sender::ending(Instant now) {
 Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t bytes,
                                 Timeout timeout) {
   const TraceRange range{"acquire"};
-  const std::uint32_t span = span_for(bytes);
-  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
-    return try_acquire(stream, most, span, time, retry);
+  const bool fits_the_pool = bytes <= config_.slot_bytes;
+  if (!fits_the_pool) {
+    peer_->memory().require_within_budget(Part::data, bytes);
+  }
+  WaitTime last;
+  auto lease = wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+    last = time;
+    return try_acquire(stream, most, time, retry);
   });
+  if (lease && !fits_the_pool) {
+    if (const Status status =
+            allocate_for(*lease, bytes, std::max(timeout, last.waited) - last.waited, last.now);
+        status != Status::ok) {
+      peer_->leases().release(*lease, {});
+      return status;
+    }
+  }
+  return lease;
 }
 
-Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::uint32_t span,
-                                    const WaitTime& time, Retry& retry) {
+Status Sender::allocate_for(RawLease& lease, std::size_t bytes, Timeout timeout, Instant now) {
+  const Slots slots = lease.slots();
+  const std::function<void()> sweep = [this] { allocator_.sweep(Clock::now()); };
+  std::size_t served = 0;
+  try {
+    while (served < slots.size() &&
+           peer_->memory().try_now(slots[served], Part::data, bytes, now, sweep)) {
+      ++served;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // Those that were served will do. If none was, the wait meets the cause again and deals with
+    // it.
+  }
+  if (RawLease rest = lease.split_off(std::max<std::size_t>(served, 1)); rest.peer() != nullptr) {
+    peer_->leases().release(rest, {});
+  }
+  return served != 0 ? Status::ok
+                     : reallocate({peer_.get(), lease.slots().front()}, Part::data, bytes, timeout);
+}
+
+Status Sender::reallocate(const SlotAddress& address, Part part, std::size_t bytes,
+                          Timeout timeout) {
+  const std::function<void()> sweep = [this] { allocator_.sweep(Clock::now()); };
+  return peer_->memory().reallocate(
+      address, part, bytes, timeout, sweep,
+      [this](bool lasting, const WaitTime& time, Retry& retry) {
+        if (const Status status = ending(time.now); status != Status::ok || !lasting) {
+          return status;
+        }
+        if (config_.drop_oldest != 0 && !has_slot_coming_back() && drop_oldest(time.now)) {
+          retry.overrun_if(true);
+          return retry.after(Awaiting::moment);
+        }
+        return must_collect_first(Obstacle::full, time, 1) && !retry.notified()
+                   ? Status::collect_first
+                   : Status::ok;
+      });
+}
+
+bool Sender::asks_for_slots() const {
+  if (peer_->layout().slots() == peer_->layout().most_slots()) {
+    return false;
+  }
+  auto state = SlotsWanted::no;
+  if (header_.wants_slots.compare_exchange_strong(state, SlotsWanted::yes)) {
+    header_.monitor_wakeup.notify();
+  }
+  return state != SlotsWanted::refused;
+}
+
+Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, const WaitTime& time,
+                                    Retry& retry) {
   retry.watch(allocator_.wakeup());
   if (const Status status = ending(time.now); status != Status::ok) {
     return status;
@@ -81,11 +130,13 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::uint32
     return Status::closed;
   }
   peer_->waiting().poll(time.now);
-  auto [lease, obstacle, fence_pending] =
-      span == 1 ? allocator_.take_singles(most, stream, time.now)
-                : allocator_.take_span(span, !time.expired || time.waited > 0s, stream, time.now);
+  auto [lease, obstacle, fence_pending] = allocator_.take(most, stream, time.now);
   if (obstacle == Obstacle::none) {
     return std::move(lease);
+  }
+  if (obstacle == Obstacle::full && asks_for_slots()) {
+    retry.overrun_if(time.waited < others_grace);
+    return retry.after(Awaiting::wakeup);
   }
   if (obstacle == Obstacle::outrun || (config_.drop_oldest != 0 && obstacle != Obstacle::freeing &&
                                        !has_slot_coming_back() && drop_oldest(time.now))) {
@@ -93,7 +144,7 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::uint32
     return retry.after(Awaiting::moment);
   }
   // A slot may have been freed since we looked.
-  if (obstacle != Obstacle::freeing && must_collect_first(obstacle, time) && !retry.notified()) {
+  if (obstacle != Obstacle::freeing && must_collect_first(obstacle, time, 0) && !retry.notified()) {
     return Status::collect_first;
   }
   if (peer_->waiting().views_block(time)) {
@@ -133,7 +184,7 @@ bool Sender::drop_oldest(Instant now) {
   return false;
 }
 
-bool Sender::must_collect_first(Obstacle obstacle, const WaitTime& time) {
+bool Sender::must_collect_first(Obstacle obstacle, const WaitTime& time, std::size_t own_leases) {
   if (outstanding() == 0) {
     return false;
   }
@@ -143,7 +194,7 @@ bool Sender::must_collect_first(Obstacle obstacle, const WaitTime& time) {
     return false;
   }
   const bool alone = obstacle == Obstacle::share || config_.max_producers == 1;
-  Timeout grace = collector && alone && peer_->leases().leased() == 0 &&
+  Timeout grace = collector && alone && peer_->leases().leased() == own_leases &&
                           peer_->states().count_listed({SlotState::published}) == 0
                       ? 0s
                       : others_grace;
@@ -245,6 +296,7 @@ Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitT
     return Status::overdue;
   }
   if (RawLease lease = results_.take(most, stream, time.now); lease.peer() != nullptr) {
+    open_results(lease);
     return lease;
   }
   if (owner_gone || peer_->waiting().is_leaving() ||
@@ -257,6 +309,23 @@ Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitT
   }
   const bool fence = results_.fence_pending() || peer_->fences().pending();
   return retry.after(fence ? Awaiting::fence : Awaiting::wakeup);
+}
+
+void Sender::open_results(const RawLease& results) {
+  const Layout& layout = peer_->layout();
+  for (const std::uint32_t slot : results.kind() == LeaseKind::result && layout.chunks_used() != 0
+                                      ? results.slots()
+                                      : Slots{}) {
+    try {
+      peer_->memory().import({&slot, 1});
+    } catch (const Error& error) {
+      // For any other cause, asking for the result's memory tries again and throws it.
+      if (error.code() == ErrorCode::closed) {
+        store_text(layout.records[slot].message, error.what());
+        layout.marks[slot].outcome.store(Outcome::failed);
+      }
+    }
+  }
 }
 
 std::size_t Sender::cancel(const std::function<bool(std::uint32_t)>& chosen) {

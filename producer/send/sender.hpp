@@ -16,8 +16,10 @@ class Sender : public ClosesOnExit {
   Sender& operator=(const Sender&) = delete;
   ~Sender();
 
-  /// Up to `most` single slots, or one item if `bytes` needs several.
+  /// Takes up to `most` slots, each with room for `bytes`.
   Maybe<RawLease> acquire(Stream stream, std::size_t most, std::size_t bytes, Timeout timeout);
+  /// Gives a part of a slot that this producer holds new memory.
+  Status reallocate(const SlotAddress& address, Part part, std::size_t bytes, Timeout timeout);
   void submit(RawLease& lease);
   Maybe<RawLease> collect(Stream stream, std::size_t most, Timeout timeout);
   /// Cancels some of this peer's queued jobs.
@@ -32,10 +34,13 @@ class Sender : public ClosesOnExit {
 
  private:
   // The non-blocking steps of `acquire` and `collect`.
-  Maybe<RawLease> try_acquire(Stream stream, std::size_t most, std::uint32_t span,
-                              const WaitTime& time, Retry& retry);
+  Maybe<RawLease> try_acquire(Stream stream, std::size_t most, const WaitTime& time, Retry& retry);
   Maybe<RawLease> try_collect(Stream stream, std::size_t most, const WaitTime& time, Retry& retry);
-  [[nodiscard]] std::uint32_t span_for(std::size_t bytes) const;
+  /// Gives the first slots of a new lease their memory, waiting only for that of the very first,
+  /// and frees the others.
+  Status allocate_for(RawLease& lease, std::size_t bytes, Timeout timeout, Instant now);
+  /// Asks the monitor to bring more slots into use, and says whether it may.
+  [[nodiscard]] bool asks_for_slots() const;
   /// Why no more can be submitted, or `ok`.
   [[nodiscard]] Status ending(Instant now);
   /// Waits until `max_queued` lets in the first of these results, and returns their number.
@@ -45,8 +50,11 @@ class Sender : public ClosesOnExit {
   [[nodiscard]] bool has_slot_coming_back() const;
   /// Cancels a job to make room, and says whether it did.
   bool drop_oldest(Instant now);
+  /// Maps the memory of results, or marks them as failed if that can never be done.
+  void open_results(const RawLease& results);
   void note_collector();
-  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const WaitTime& time);
+  [[nodiscard]] bool must_collect_first(Allocator::Obstacle obstacle, const WaitTime& time,
+                                        std::size_t own_leases);
 
   std::optional<Owner> owner_;
   std::shared_ptr<Peer> peer_;

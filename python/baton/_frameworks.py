@@ -28,6 +28,12 @@ def _torch_has_started_cuda() -> bool:
     return getattr(getattr(sys.modules.get("torch"), "cuda", None), "_initialized", False)
 
 
+def has_cuda_context() -> bool:
+    """Whether the program works on a GPU. Asking starts nothing."""
+    current = getattr(sys.modules.get("cupy.cuda"), "driver", None)
+    return _torch_has_started_cuda() or bool(current and current.ctxGetCurrent())
+
+
 def _current_gpu() -> int:
     if _torch_has_started_cuda():
         return int(sys.modules["torch"].cuda.current_device())

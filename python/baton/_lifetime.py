@@ -8,21 +8,14 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import resource_tracker
-from pathlib import Path
 
 from baton import _core
 from baton.errors import Error
 
 ATTACH_SECONDS = 10
-SHARED_MEMORY = Path("/dev/shm")
 
 _joining_threads: dict[int, multiprocessing.util.Finalize] = {}
 """By process id, the finalizer that joins that process's threads at its exit."""
-
-
-def overflow_file(channel: str, tag: int | str) -> Path:
-    """Where a Pool's worker leaves a result for which its slot has no room."""
-    return SHARED_MEMORY / f"baton-result.{channel}.{tag}"
 
 
 def private_name(kind: str) -> str:
@@ -34,16 +27,7 @@ def private_name(kind: str) -> str:
         if re.fullmatch(r"(queue|pool)-\d+-[0-9a-f]{8}", name):
             with suppress(Error):  # It may be another user's.
                 _core.remove_if_dead(name)
-    remove_overflow_files()
     return f"{kind}-{os.getpid()}-{secrets.token_hex(4)}"
-
-
-def remove_overflow_files() -> None:
-    """Removes the overflow files of pools that have ended."""
-    for path in SHARED_MEMORY.glob(overflow_file("pool-*", "*").name):
-        with suppress(Error, OSError):
-            if _core.status(path.name.split(".")[1]) is None:
-                path.unlink()
 
 
 def track(name: str) -> Callable[[], None]:
@@ -54,9 +38,15 @@ def track(name: str) -> Callable[[], None]:
     status = _core.status(name)
     if not status or status["backend"] != "host":
         return lambda: None
-    resource = (f"/baton.{name}", "shared_memory")
-    resource_tracker.register(*resource)
-    return lambda: resource_tracker.unregister(*resource)
+    files = f"/baton.{name}", f"/baton-socket.{name}"
+    for file in files:
+        resource_tracker.register(file, "shared_memory")
+
+    def untrack() -> None:
+        for file in files:
+            resource_tracker.unregister(file, "shared_memory")
+
+    return untrack
 
 
 def finalizer(

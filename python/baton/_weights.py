@@ -17,6 +17,8 @@ from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
 SocketPath = str | os.PathLike[str] | None
 ROOM_SECONDS = 60
+MAX_READERS = 256
+MAX_NOTE_ROOM = 1 << 24
 DESCRIPTION_BYTES_EACH = 160
 """For one tensor of the highest rank, without its name."""
 
@@ -33,11 +35,12 @@ class _Version:
             for key, value in dict(state_dict).items()
         }
         # PyTorch keeps the versions of a model's modules in `_metadata`.
-        self.payload = Payload((self.entries, getattr(state_dict, "_metadata", None)), HOST)
+        value = self.entries, getattr(state_dict, "_metadata", None)
+        self.payload = Payload(value, None, whole_note=True)
 
     def write(self, slot: _core.Slot) -> None:
         """Writes the payload, and names its tensors so that C++ readers can find them."""
-        self.payload.write(slot._region())
+        self.payload.write(slot._regions())
         slot.user_bytes = self.payload.note
         arrays = (id(array) for _, array, _, _ in self.payload.arrays)
         places = dict(zip(arrays, self.payload.packing.places(), strict=True))
@@ -74,8 +77,9 @@ def _own_channel(
         broadcast=True,
         retain=True,
         when_full="drop_oldest",
-        user_bytes=NOTE_BYTES,
+        user_bytes=min(len(payload.note) + NOTE_BYTES, MAX_NOTE_ROOM),
         description_bytes=2 * (names + DESCRIPTION_BYTES_EACH),
+        max_peers=MAX_READERS,
         socket=socket,
         socket_group=socket_group,
     )
@@ -262,7 +266,9 @@ class Weights(dict[str, Any]):
                 sample, older = self._subscriber.receive(0), sample
                 older.release()
         with sample:
-            fresh, metadata = unpack(sample.user_bytes, sample._region(), Delivery.ALL_VIEWS)[0]
+            fresh, metadata = unpack(
+                sample.user_bytes, sample._regions(), Delivery.ALL_VIEWS, sample
+            )[0]
             self.version = sample.tag
         self.clear()
         self.update(fresh)
@@ -283,6 +289,6 @@ def load(name: str, timeout: float | None = None, *, socket: SocketPath = None) 
 
     Raises:
         Timeout: No weights were published in time.
-        ChannelFull: The weights already have 32 readers.
+        ChannelFull: The weights already have 256 readers.
     """
     return Weights(_core.Subscriber(name, timeout=timeout, socket=socket), timeout)

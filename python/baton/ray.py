@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 from baton._frameworks import HOST, parse_device
 from baton._pool.future import RemoteTraceback
 from baton._pool.pool import Pool as LocalPool
-from baton._values.payload import DEFAULT_SLOT_BYTES
 from baton.errors import Error, InvalidArgument, NoDevice, Timeout, WorkerLost
 
 try:
@@ -228,7 +227,7 @@ class Pool:
     def __init__(
         self,
         workers: int = 4,
-        slot_bytes: int = DEFAULT_SLOT_BYTES,
+        slot_bytes: int | None = None,
         device: object = "cuda",
         initializer: Callable[..., object] | None = None,
         initargs: tuple[Any, ...] = (),
@@ -241,7 +240,7 @@ class Pool:
 
         Args:
             workers: The number of worker processes on each node.
-            slot_bytes: The most memory that a call's arguments, or its result, may take.
+            slot_bytes: As for `baton.Pool`.
             device: "cuda" uses one GPU, which Ray chooses, on each node that has any. "cpu" uses
                 every node.
             initializer: A function that each worker runs before its first job.
@@ -263,7 +262,7 @@ class Pool:
             raise InvalidArgument(f"num_gpus must be above 0 and at most 1, not {num_gpus}")
         if not ray.is_initialized():
             raise Error("Ray has not joined a cluster; call ray.init() first")
-        self._options = {
+        self._options: dict[str, Any] = {
             "workers": workers,
             "slot_bytes": slot_bytes,
             "device": str(device),

@@ -66,7 +66,7 @@ class Endpoint {
     return wrap(self, std::move(*leased), batch);
   }
 
-  /// For Queue and Pool, which name the streams that they use: a lease on `own_stream` alone, or
+  /// For Queue and Pool, which name the streams that they use: a lease on no stream, or
   /// None if the time runs out, because raising Timeout would cost more than a whole job.
   template <class Take>
   nb::object quiet_lease(nb::handle self, Seconds seconds, Take take) const {
@@ -78,12 +78,6 @@ class Endpoint {
       raise_status(leased.status(), name, 0);
     }
     return nb::none();
-  }
-
-  /// Returns a stream of Baton's own, on which the program queues no work.
-  [[nodiscard]] Stream own_stream() const {
-    const int device = peer_.device();
-    return device < 0 ? nullptr : side_stream(device);
   }
 
   template <class Leased>

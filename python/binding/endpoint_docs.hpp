@@ -27,10 +27,16 @@ All options are keywords, and times are in seconds.
 
 Args:
     name: 1 to 64 letters, digits, `_`, `.` and `-`, not starting with `.` or `-`.
-    slot_bytes: The size of each slot. Required.
+    slot_bytes: Gives every slot this much memory from the start. By default, and for
+        any larger job, memory is allocated as it is needed.
+    max_bytes: The budget for that memory. Default: a quarter of the device's.
+    leave_room_for_results: Whether producers keep to half of the budget from the
+        start, so that consumers can `reallocate`. Default: False.
+    start_cuda: Whether a Producer creates its CUDA context at once, rather than
+        when it is first needed. Default: True.
     slots: The number of slots in the pool. Default: 64.
     device: Where the pool is: "cuda" (the current GPU), "cuda:N" or "cpu".
-        Default: GPU 0.
+        Default: the current GPU.
     backend: "cuda-ipc", "cuda-vmm" or "host". Default: chosen to suit the options.
     dispatch: "adaptive" (the default) keeps light work with one consumer, and
         "even" gives consumers equal shares.
@@ -123,8 +129,8 @@ inline constexpr const char* acquire = R"(Blocks until a slot is free, and retur
 
 Args:
     timeout: How long to wait, or None for no limit.
-    nbytes: The room that is needed. If it exceeds `slot_bytes`, the lease covers
-        enough adjacent slots, which travel as one job.
+    nbytes: The room that is needed. Above `slot_bytes` it is allocated, and the
+        call also waits while the budget has no room.
 
 Raises:
     Timeout: No slot became free in time.

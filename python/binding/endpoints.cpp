@@ -132,9 +132,8 @@ auto waits_for_peers(Call call) {
 /// Stores each result under its tag in one step, so that no interrupt can come between the two.
 void collect_into(nb::pointer_and_handle<PyProducer> self, const nb::dict& results,
                   double timeout) {
-  Stream stream = self.p->own_stream();
   auto batch = self.p->wait(timeout, [&](Producer& peer, Timeout limit) {
-    return peer.collect_batch(stream, limits::batch, limit);
+    return peer.collect_batch(no_stream(), limits::batch, limit);
   });
   if (!batch && batch.status() != Status::timed_out) {
     raise_status(batch.status(), self.p->name, 0);
@@ -154,13 +153,15 @@ void bind_producer(nb::module_& module) {
   type.def_static(
           "attach",
           [](const std::string& name, Seconds timeout, Seconds drain_timeout,
-             const std::string& gpu, bool notify_systemd, const Path& socket) {
-            const ClientOptions options{to_timeout(drain_timeout), Placement{gpu}, notify_systemd,
+             const std::string& gpu, bool start_cuda, bool notify_systemd, const Path& socket) {
+            const ClientOptions options{to_timeout(drain_timeout),
+                                        Placement{gpu, false, start_cuda}, notify_systemd,
                                         to_path(socket)};
             return attach<Producer>(name, options, timeout);
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "drain_timeout"_a.none() = 10.0,
-          "gpu"_a = "", "notify_systemd"_a = false, "socket"_a = nb::none(), doc::attach)
+          "gpu"_a = "", "start_cuda"_a = true, "notify_systemd"_a = false, "socket"_a = nb::none(),
+          doc::attach)
       .def(
           "acquire",
           [](Self self, Seconds timeout, std::size_t nbytes) {
@@ -174,25 +175,25 @@ void bind_producer(nb::module_& module) {
       .def(
           "_acquire_quietly",
           [](Self self, Seconds timeout) {
-            Stream stream = self.p->own_stream();
             return self.p->quiet_lease(self.h, timeout, [&](Producer& peer, Timeout limit) {
-              return peer.acquire(stream, limit);
+              return peer.acquire(no_stream(), limit);
             });
           },
           "timeout"_a.none())
       .def("_collect_into", collect_into, "results"_a, "timeout"_a)
+      .def("_memory_is_short", [](const PyProducer& self) { return self.peer().memory_is_short(); })
       .def("_is_queued",
            [](const PyProducer& self, std::uint64_t tag) { return self.peer().is_queued(tag); })
       .def(
           "acquire_batch",
-          [](Self self, std::size_t most, Seconds timeout) {
+          [](Self self, std::size_t most, Seconds timeout, std::size_t nbytes) {
             return self.p->lease(self.h, timeout, true, [&](Producer& peer, Timeout limit) {
-              return peer.acquire_batch(nullptr, most, limit);
+              return peer.acquire_batch(nullptr, most, nbytes, limit);
             });
           },
-          "most"_a = limits::batch, "timeout"_a = nb::none(),
-          nb::sig("def acquire_batch(self, most: int = 512, timeout: float | None = None) -> "
-                  "Batch[Slot]"),
+          "most"_a = limits::batch, "timeout"_a = nb::none(), nb::kw_only(), "nbytes"_a = 0,
+          nb::sig("def acquire_batch(self, most: int = 512, timeout: float | None = None, *, "
+                  "nbytes: int = 0) -> Batch[Slot]"),
           doc::acquire_batch)
       .def(
           "collect",
@@ -252,16 +253,17 @@ void bind_consumer(nb::module_& module) {
   type.def(
           "__init__",
           [](PyConsumer* self, const std::string& name, Seconds timeout, std::size_t stage,
-             std::size_t max_held, const std::string& gpu, bool copy, bool notify_systemd,
-             const Path& socket) {
+             std::size_t max_held, const std::string& gpu, bool copy, bool start_cuda,
+             bool notify_systemd, const Path& socket) {
             new (self) PyConsumer{attach<Consumer>(
                 name,
-                ConsumerOptions{max_held, stage, {gpu, copy}, notify_systemd, to_path(socket)},
+                ConsumerOptions{
+                    max_held, stage, {gpu, copy, start_cuda}, notify_systemd, to_path(socket)},
                 timeout)};
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "stage"_a = 0,
-          "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
-          "socket"_a = nb::none(), doc::consumer_init)
+          "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "start_cuda"_a = true,
+          "notify_systemd"_a = false, "socket"_a = nb::none(), doc::consumer_init)
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<PyConsumer> self, std::size_t most, Seconds timeout,
@@ -280,17 +282,17 @@ void bind_consumer(nb::module_& module) {
           doc::receive_jobs)
       .def(
           "_receive_quietly",
-          [](nb::pointer_and_handle<PyConsumer> self, Seconds timeout) {
-            Stream stream = self.p->own_stream();
+          [](nb::pointer_and_handle<PyConsumer> self, Seconds timeout, bool goes_back) {
             nb::object job = self.p->quiet_lease(
                 self.h, timeout,
-                [&](Consumer& peer, Timeout limit) { return peer.receive(stream, limit); });
-            if (!job.is_none()) {
+                [&](Consumer& peer, Timeout limit) { return peer.receive(no_stream(), limit); });
+            if (goes_back && !job.is_none()) {
               handle_of(job).on_release = Handle::OnRelease::requeue;
             }
             return job;
           },
-          "timeout"_a.none(), "A job that goes back to the queue unless it is marked as taken.")
+          "timeout"_a.none(), "goes_back"_a,
+          "With `goes_back`, the job returns to the queue unless it is marked as taken.")
       .def(
           "complete", [](const PyConsumer&, nb::handle lease) { handle_of(lease).complete(); },
           "lease"_a, nb::sig("def complete(self, lease: Job | Batch[Job]) -> None"), doc::complete);
@@ -352,12 +354,34 @@ Consumer& consumer_of(nb::handle endpoint) {
   return nb::cast<const PyConsumer&>(endpoint).peer();
 }
 
+bool reallocate(nb::handle endpoint, const SharedLease& lease, std::size_t position, bool on_host,
+                std::size_t bytes, Seconds timeout, bool quietly) {
+  const auto by = [&]<class Peer, class View>(const Endpoint<Peer>& own, const View& view) {
+    // A Maybe, so that it can wait as a call for a lease does.
+    const auto done = own.wait(timeout, [&](Peer& peer, Timeout limit) -> Maybe<bool> {
+      const Status status =
+          on_host ? peer.reallocate_host(view, bytes, limit) : peer.reallocate(view, bytes, limit);
+      return status == Status::ok ? Maybe<bool>{true} : status;
+    });
+    if (!done && !(quietly && (done.status() == Status::timed_out ||
+                               done.status() == Status::collect_first))) {
+      raise_status(done.status(), own.name, 0);
+    }
+    return bool{done};
+  };
+  return lease.is<JobView>()
+             ? by(nb::cast<const PyConsumer&>(endpoint), lease.slot<JobView>(position))
+             : by(nb::cast<const PyProducer&>(endpoint), lease.slot<WriteView>(position));
+}
+
 void bind_endpoints(nb::module_& module) {
   bind_producer(module);
   bind_consumer(module);
   bind_subscriber(module);
   nb::class_<Endpoint<Channel>> channel{module, "Channel", doc::channel};
   def_closing(channel);
+  channel.def("_is_referenced",
+              [](const Endpoint<Channel>& self) { return self.peer().is_referenced(); });
 }
 
 }  // namespace baton::python

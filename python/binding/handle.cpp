@@ -26,10 +26,14 @@ Handle::~Handle() {
 
 Tensor Handle::tensor(const void* data, const TensorInfo& info) {
   SharedLease::Memory& memory = lease_.memory();
-  if (std::exchange(streams_, Streams::current) == Streams::named) {
-    add_stream(memory, 0);
-  }
+  follow_current_streams();
   return {lease_.view(), &memory, data, info, memory.device(), lease_.is<SampleView>()};
+}
+
+void Handle::follow_current_streams() {
+  if (std::exchange(streams_, Streams::current) == Streams::named) {
+    add_stream(lease_.memory(), 0);
+  }
 }
 
 Consumer& Handle::consumer() const { return consumer_of(endpoint_); }

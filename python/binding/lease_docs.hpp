@@ -48,15 +48,26 @@ inline constexpr const char* capacity = "The size of the slot's memory, in bytes
 
 inline constexpr const char* item_device = "The ordinal of the GPU to work on, or -1 for the host.";
 
+inline constexpr const char* reallocate = R"(Gives the slot new memory, and clears its descriptions.
+
+Use it for a result that is larger than its job. Nothing is copied, and views of
+the earlier memory stay valid. It blocks while the channel's budget has no room.
+
+Args:
+    nbytes: The size of the new memory.
+    timeout: How many seconds to wait, or None for no limit.
+
+Raises:
+    Timeout: There was no room in time. The slot is as it was.
+    InvalidArgument: `nbytes` exceeds the channel's `max_bytes`.
+    OutOfMemory: The device has too little memory.)";
 inline constexpr const char* user_bytes = R"(The producer's own metadata for the job, as bytes.
 
-The producer sets it on a `Slot`. Setting more than the channel's `user_bytes`
-raises `InvalidArgument`.)";
+The producer sets it on a `Slot`.)";
 
 inline constexpr const char* reply = R"(Bytes from a consumer for later stages and the producer.
 
-The consumer sets it on a `Job`. Setting more than the channel's `user_bytes`
-raises `InvalidArgument`.)";
+The consumer sets it on a `Job`.)";
 
 inline constexpr const char* sample = R"(A subscriber's read-only lease on a broadcast buffer.
 

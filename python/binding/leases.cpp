@@ -125,11 +125,16 @@ void bind_item(nb::module_& module) {
             return all;
           },
           doc::tensors)
-      .def("_region",
+      .def("_regions",
            [](const Item& self) {
              const ReadView view = self.view();
-             return Region{self.handle, view.data<std::byte>(), view.capacity()};
+             // Asking for the GPU starts CUDA, which a slot with nothing on it must not do.
+             const int device = view.capacity() == 0 ? -1 : self.handle->lease().memory().device();
+             return nb::make_tuple(
+                 Region{self.handle, view.data<std::byte>(), view.capacity(), device},
+                 Region{self.handle, view.host_data<std::byte>(), view.host_capacity(), -1});
            })
+      .def_prop_ro("_host_capacity", [](const Item& self) { return self.view().host_capacity(); })
       .def_prop_ro(
           "tag", [](const Item& self) { return self.view().tag(); }, doc::tag)
       .def_prop_ro(
@@ -150,6 +155,20 @@ void bind_item(nb::module_& module) {
       doc::missed);
 
   nb::class_<WritableItem, Item>{module, "WritableItem", doc::writable_item}
+      .def(
+          "reallocate",
+          [](const WritableItem& self, std::size_t nbytes, Seconds timeout) {
+            reallocate(self.handle->endpoint(), self.handle->lease(), self.position, false, nbytes,
+                       timeout, false);
+          },
+          "nbytes"_a, "timeout"_a = nb::none(), doc::reallocate)
+      .def(
+          "_try_to_reallocate",
+          [](const WritableItem& self, bool on_host, std::size_t nbytes, Seconds timeout) {
+            return reallocate(self.handle->endpoint(), self.handle->lease(), self.position, on_host,
+                              nbytes, timeout, true);
+          },
+          "on_host"_a, "nbytes"_a, "timeout"_a.none())
       .def(
           "describe",
           [](const WritableItem& self, nb::handle dtype, const Extents& shape,
@@ -312,6 +331,8 @@ void bind_leases(nb::module_& module) {
             add_stream(self.handle->lease().memory(), stream);
           },
           "stream"_a, doc::add_stream)
+      .def("_follow_current_streams",
+           [](const Lease& self) { self.handle->follow_current_streams(); })
       .def("_is_viewed", [](const Lease& self) { return self.handle->lease().is_viewed(); })
       .def("_has_ended", [](const Lease& self) { return self.handle->lease().has_ended(); })
       .def("_keep",

@@ -28,6 +28,10 @@ class Handle {
   /// Raises Misuse unless a consumer gave the lease.
   [[nodiscard]] Consumer& consumer() const;
 
+  [[nodiscard]] nb::object endpoint() const { return endpoint_; }
+  /// From now on, its fence covers the default stream and the frameworks' current ones.
+  void follow_current_streams();
+
   void submit();
   void complete();
   void release();
@@ -53,5 +57,9 @@ Handle& handle_of(nb::handle lease);
 // The endpoint that gave a lease. Each raises Misuse if it is of another kind.
 Producer& producer_of(nb::handle endpoint);
 Consumer& consumer_of(nb::handle endpoint);
+/// Has that endpoint give a slot of the lease new memory. If the time runs out it raises, or with
+/// `quietly` returns false.
+bool reallocate(nb::handle endpoint, const SharedLease& lease, std::size_t position, bool on_host,
+                std::size_t bytes, Seconds timeout, bool quietly);
 
 }  // namespace baton::python

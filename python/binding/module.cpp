@@ -84,6 +84,8 @@ nb::dict to_dict(const ChannelStatus& status) {
   all["owner_alive"] = status.owner_alive;
   all["slot_bytes"] = status.slot_bytes;
   all["slots"] = to_dict(status.slots);
+  all["memory"] = to_dict(named_counts(status.memory));
+  all["host_memory"] = to_dict(named_counts(status.host_memory));
   all["jobs"] = to_dict(named_counts(status.jobs));
   all["p50_us"] = status.p50_us;
   all["p99_us"] = status.p99_us;
@@ -112,11 +114,13 @@ Each is a dict of its `ordinal`, `name`, `uuid` and `memory_bytes`. It creates n
 CUDA context and waits for no process. Raises `NoDevice` if there is no GPU.)");
   module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
   nb::class_<Reference>{module, "Reference", "Records that this process may still use a channel."}
-      .def(nb::init<std::string_view>())
+      .def(nb::init<std::string_view>(), nb::call_guard<Unlocked>())
       .def("fileno", &Reference::descriptor)
+      .def("is_open", &Reference::is_open)
+      .def("slots", [](const Reference& self) { return python::to_dict(self.slots()); })
       .def("lend", &Reference::lend)
       .def("redeem", &Reference::redeem);
-  module.def("is_referenced", is_referenced, nb::arg("name"));
+
   module.def("channels", list_channels, R"(Returns the sorted names of the channels on this host.
 
 They include channels whose owners have died. It does not block or start CUDA.)");

@@ -21,6 +21,13 @@ Setter plain(Field& field) {
   return [&field](nb::handle value) { field = nb::cast<Field>(value); };
 }
 
+/// None stands for 0.
+Setter size_or_none(std::size_t& field) {
+  return [&field](nb::handle value) {
+    field = nb::cast<std::optional<std::size_t>>(value).value_or(0);
+  };
+}
+
 Setter timed(Timeout& field) {
   return [&field](nb::handle value) { field = to_timeout(nb::cast<Seconds>(value)); };
 }
@@ -113,7 +120,10 @@ HeldOptions to_channel_options(const nb::kwargs& given) {
        }},
       {"constants", [&](nb::handle value) { add_constants(held, value); }},
       {"slots", plain(options.slots)},
-      {"slot_bytes", plain(options.slot_bytes)},
+      {"slot_bytes", size_or_none(options.slot_bytes)},
+      {"max_bytes", size_or_none(options.max_bytes)},
+      {"leave_room_for_results", plain(options.leave_room_for_results)},
+      {"start_cuda", plain(options.start_cuda)},
       {"dispatch", either(options.dispatch, "adaptive", "even")},
       {"stages", plain(options.stages)},
       {"results", plain(options.results)},
@@ -143,6 +153,9 @@ HeldOptions to_channel_options(const nb::kwargs& given) {
     } catch (const nb::cast_error&) {
       fail(ErrorCode::invalid_argument, name, " cannot be ", nb::repr(value).c_str());
     }
+  }
+  if (!given.contains("device") && backend != "host") {
+    setters.at("device")(nb::str("cuda"));
   }
   options.backend = choose_backend(options, backend, given.contains("device"));
   return held;

@@ -83,10 +83,8 @@ struct Allocating {
 
 }  // namespace
 
-Region::Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes)
-    : lease_{std::move(lease)},
-      location_{const_cast<std::byte*>(data), lease_->lease().memory().device()},
-      bytes_{bytes} {}
+Region::Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes, int device)
+    : lease_{std::move(lease)}, location_{const_cast<std::byte*>(data), device}, bytes_{bytes} {}
 
 Region::Region(std::size_t bytes, int device)
     : stash_{std::make_shared<Stash>(bytes, device)},
@@ -115,6 +113,10 @@ Tensor Region::view(std::size_t offset, const TensorInfo& info) const {
   if (!lease_) {
     wait_until_ready();
     return {stash_, nullptr, data, info, device(), false};
+  }
+  if (device() < 0) {
+    // No stream works on it, even if the rest of the slot is on a GPU.
+    return {lease_->lease().view(), nullptr, data, info, -1, lease_->lease().is<SampleView>()};
   }
   return lease_->tensor(data, info);
 }

@@ -11,7 +11,7 @@ namespace baton::python {
 /// lease object alive. Unlike a view it does not hold the slot, so it throws once the lease ends.
 class Region {
  public:
-  Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes);
+  Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes, int device);
   /// Allocates a Stash of this size.
   Region(std::size_t bytes, int device);
 

@@ -6,21 +6,32 @@
 
 namespace baton::detail {
 
-std::unique_ptr<Device> create_device(const Segment& segment, int ordinal) {
-  return segment.backend() == Backend::host ? map_host_device(segment)
-                                            : create_cuda_device(segment, ordinal);
+std::unique_ptr<Device> create_device(const Segment& segment, int ordinal, bool start_cuda) {
+  if (segment.backend() == Backend::host) {
+    return map_host_device(segment);
+  }
+  const auto start = [&segment, ordinal] { return create_cuda_device(segment, ordinal); };
+  return start_cuda || segment.layout().geometry.pool_bytes != 0 ? start()
+                                                                 : make_lazy_device(start);
 }
 
-std::unique_ptr<Device> open_device(const Segment& segment, const Placement& placement,
+std::unique_ptr<Device> open_device(const Segment& segment, PeerRecord& record,
+                                    const Placement& placement,
                                     std::span<const Descriptor> exports) {
   if (segment.backend() != Backend::host) {
-    return open_cuda_device(segment, placement, exports);
+    if (placement.start_cuda || segment.layout().geometry.pool_bytes != 0) {
+      return open_cuda_device(segment, record, placement, exports);
+    }
+    return make_lazy_device([&segment, &record, placement] {
+      return open_cuda_device(segment, record, placement, {});
+    });
   }
   if (placement.copy) {
     fail(ErrorCode::invalid_argument, "channel \"", segment.name(),
          "\" is in host memory, which every GPU can reach; leave `copy` off");
   }
-  return placement.gpu.empty() ? map_host_device(segment) : pin_host_device(segment, placement.gpu);
+  return placement.gpu.empty() ? map_host_device(segment)
+                               : pin_host_device(segment, record, placement.gpu);
 }
 
 Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
@@ -35,7 +46,7 @@ Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
   };
   const GpuInfo& worker = find(placement.gpu.empty() ? home : placement.gpu);
   if (placement.copy) {
-    return {worker.ordinal, find(home).ordinal};
+    return {worker.ordinal, find(home).ordinal, find(home).ordinal};
   }
   // CUDA cannot be asked about peer access to a hidden GPU. Opening the pool will fail without it.
   const auto visible = std::ranges::find(gpus, home, &GpuInfo::uuid);
@@ -43,7 +54,7 @@ Route choose_route(const std::vector<GpuInfo>& gpus, const std::string& home,
     fail(ErrorCode::no_device, worker.uuid, " has no peer access to ", home,
          "; work on that GPU, or set `copy` to work on copies");
   }
-  return {worker.ordinal, worker.ordinal};
+  return {worker.ordinal, worker.ordinal, visible == gpus.end() ? -1 : visible->ordinal};
 }
 
 std::string spell_uuid(const GpuUuid& uuid) {

@@ -47,6 +47,8 @@ std::byte* detail::allocate_stash(int /*device*/, std::size_t /*bytes*/) { fail_
 void detail::free_stash(int /*device*/, std::byte* /*memory*/,
                         std::span<const SharedEvent> /*after*/) noexcept {}
 
+detail::GpuIdentity detail::identify_gpu(int /*ordinal*/) { fail_host_only(); }
+
 std::size_t detail::available_gpu_memory(int /*ordinal*/) { fail_host_only(); }
 
 std::unique_ptr<detail::Device> detail::create_cuda_device(const Segment& /*segment*/,
@@ -55,11 +57,13 @@ std::unique_ptr<detail::Device> detail::create_cuda_device(const Segment& /*segm
 }
 
 std::unique_ptr<detail::Device> detail::pin_host_device(const Segment& /*segment*/,
+                                                        PeerRecord& /*record*/,
                                                         const std::string& /*gpu*/) {
   fail_host_only();
 }
 
 std::unique_ptr<detail::Device> detail::open_cuda_device(const Segment& /*segment*/,
+                                                         PeerRecord& /*record*/,
                                                          const Placement& /*placement*/,
                                                          std::span<const Descriptor> /*exports*/) {
   fail_host_only();

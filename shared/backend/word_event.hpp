@@ -26,6 +26,24 @@ class WordEvent : public Event {
   }
 
   std::span<WordPair> words;
+  unsigned long long first_stream =
+      0;  ///< On a GPU, the id of the stream that writes the first pair.
+};
+
+/// Gives a kind of Device its calls for making and opening such events.
+template <class Base, class Made = WordEvent>
+class WordEvents : public Base {
+ public:
+  using Base::Base;
+
+  std::shared_ptr<Event> create_event(EventRecord& record) final {
+    WordEvent::reset(record);
+    return open_event(record, {});
+  }
+
+  std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& /*handle*/) final {
+    return std::make_shared<Made>(record);
+  }
 };
 
 }  // namespace baton::detail

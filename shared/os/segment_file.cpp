@@ -11,8 +11,9 @@
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/shared_memory_object.hpp>
 #include <cstdlib>
-#include <fstream>
 #include <limits>
+
+#include "shared/os/host_memory.hpp"
 
 namespace baton::detail {
 
@@ -64,6 +65,10 @@ std::string segment_path(std::string_view name) {
   return concat(segment_folder, '/', segment_prefix, name);
 }
 
+std::string default_socket_path(std::string_view name) {
+  return concat(segment_folder, '/', socket_prefix, name);
+}
+
 bool try_lock(int fd, LockByte byte) {
   auto request = lock_request(F_WRLCK, byte);
   if (fcntl(fd, F_OFD_SETLK, &request) == 0) {
@@ -95,9 +100,6 @@ void unlock(int fd, LockByte byte) {
 
 SegmentFile SegmentFile::create(std::string_view name, std::size_t bytes) {
   require_valid_name(name);
-  if (bytes > available_shared_memory()) {
-    fail_full(name, bytes);
-  }
   constexpr mode_t private_mode = 0600;
   auto draft = std::make_shared<DraftFile>(segment_folder, private_mode);
   Descriptor file{draft->file() ? fcntl(draft->file().get(), F_DUPFD_CLOEXEC, 0) : -1};
@@ -106,21 +108,31 @@ SegmentFile SegmentFile::create(std::string_view name, std::size_t bytes) {
   }
   const char* const given = std::getenv(launch_variable);
   const std::uint64_t launch = given == nullptr ? 0 : std::strtoull(given, nullptr, 10);
-  // Allocate the pages now. Otherwise a full /dev/shm would show only later, as SIGBUS.
-  while (fallocate(file.get(), 0, 0, static_cast<off_t>(bytes + sizeof(launch))) != 0) {
+  if (pwrite(file.get(), &launch, sizeof(launch), static_cast<off_t>(bytes)) < 0) {
+    errno == ENOSPC ? fail_full(name, sizeof(launch))
+                    : fail_errno("cannot write a segment in ", segment_folder);
+  }
+  SegmentFile segment{name, std::move(file)};
+  segment.draft_ = std::move(draft);
+  return segment;
+}
+
+void SegmentFile::require_room(std::size_t bytes) const {
+  if (bytes > available_shared_memory()) {
+    fail_full(name_, bytes);
+  }
+}
+
+void SegmentFile::allocate(std::size_t offset, std::size_t bytes) const {
+  while (bytes != 0 &&
+         fallocate(file_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
     if (errno == ENOSPC || errno == ENOMEM) {
-      fail_full(name, bytes);
+      fail_full(name_, bytes);
     }
     if (errno != EINTR) {
       fail_errno("cannot allocate ", readable_bytes(bytes), " in ", segment_folder);
     }
   }
-  if (pwrite(file.get(), &launch, sizeof(launch), static_cast<off_t>(bytes)) < 0) {
-    fail_errno("cannot write a segment in ", segment_folder);
-  }
-  SegmentFile segment{name, std::move(file)};
-  segment.draft_ = std::move(draft);
-  return segment;
 }
 
 std::optional<SegmentFile> SegmentFile::open(std::string_view name) {
@@ -175,6 +187,8 @@ Descriptor SegmentFile::reopen() const {
 
 bool SegmentFile::is_locked(LockByte byte) const { return detail::is_locked(file_.get(), byte); }
 
+bool SegmentFile::has_its_name() const { return still_names(segment_path(name_), file_); }
+
 bool SegmentFile::link() const {
   const std::string path = segment_path(name_);
   if (draft_->link(path)) {
@@ -205,15 +219,9 @@ std::size_t available_shared_memory() {
     fail_errno("Baton needs a tmpfs on ", segment_folder);
   }
   // A tmpfs without a size limit reports no blocks at all.
-  std::size_t bytes = folder.f_blocks == 0 ? std::numeric_limits<std::size_t>::max()
-                                           : folder.f_bavail * folder.f_frsize;
-  std::ifstream memory{"/proc/meminfo"};
-  for (std::string word; memory >> word;) {
-    if (std::size_t kibibytes = 0; word == "MemAvailable:" && memory >> kibibytes) {
-      bytes = std::min(bytes, kibibytes * 1024);
-    }
-  }
-  return bytes;
+  const std::size_t bytes = folder.f_blocks == 0 ? std::numeric_limits<std::size_t>::max()
+                                                 : folder.f_bavail * folder.f_frsize;
+  return std::min(bytes, available_host_memory());
 }
 
 }  // namespace baton::detail

@@ -14,6 +14,7 @@ namespace baton::detail {
 
 inline constexpr const char* segment_folder = "/dev/shm";
 inline constexpr std::string_view segment_prefix = "baton.";
+inline constexpr std::string_view socket_prefix = "baton-socket.";
 
 /// `baton launch` gives its programs a number in this variable, and every segment that they create
 /// ends with it. That is how it tells their channels from those of others.
@@ -21,6 +22,8 @@ inline constexpr const char* launch_variable = "BATON_LAUNCH_ID";
 
 bool is_valid_name(std::string_view name);
 std::string segment_path(std::string_view name);
+/// Where the owner listens if it was given no socket, or if the segment has lost its name.
+std::string default_socket_path(std::string_view name);
 
 /// The bytes of a segment's file that are locked to say "I am alive". They are locks on an open
 /// file description, so the kernel releases them when the last process that has it ends.
@@ -40,8 +43,7 @@ bool is_locked(int fd, LockByte byte);
 /// The file in /dev/shm behind a segment, whatever it holds.
 class SegmentFile {
  public:
-  /// Creates a zeroed file with all its pages allocated and mode 0600. Nobody can find it by `name`
-  /// until `link`.
+  /// Makes a zeroed file of mode 0600. It has no pages until `allocate`, and no name until `link`.
   static SegmentFile create(std::string_view name, std::size_t bytes);
   /// Empty if there is none.
   static std::optional<SegmentFile> open(std::string_view name);
@@ -60,6 +62,14 @@ class SegmentFile {
   /// mapping would keep the lock alive.
   [[nodiscard]] Descriptor reopen() const;
   [[nodiscard]] bool is_locked(LockByte byte) const;
+  /// Whether its name in /dev/shm still refers to it.
+  [[nodiscard]] bool has_its_name() const;
+
+  /// Throws `out_of_memory` unless /dev/shm has this much free.
+  void require_room(std::size_t bytes) const;
+  /// Gives a range its pages, or throws `out_of_memory`. Touching one that has none would raise
+  /// SIGBUS if /dev/shm were full.
+  void allocate(std::size_t offset, std::size_t bytes) const;
 
   /// Gives a file from `create` its name, unless another file has it.
   [[nodiscard]] bool link() const;

@@ -30,6 +30,8 @@ class Listener {
 
   /// Empty if nobody is waiting. The connection never blocks.
   [[nodiscard]] Descriptor accept() const;
+  /// Whether its path still leads to it.
+  [[nodiscard]] bool has_its_name() const { return still_names(path_, file_); }
 
  private:
   std::string path_;

@@ -2,35 +2,29 @@
 
 namespace baton::detail {
 
-Mapping::Mapping(const Layout& layout, std::unique_ptr<Device> device, std::uint8_t index,
-                 Role role)
-    : layout_{layout},
+Mapping::Mapping(const Segment& segment, std::unique_ptr<Device> device,
+                 std::shared_ptr<Depot> depot, PeerIndex index, Role role)
+    : layout_{segment.layout()},
       device_{std::move(device)},
-      traits_{device_->traits()},
-      pool_{device_->pool()} {
-  const std::size_t writable = role == Role::subscriber ? 0 : layout.geometry.constants_offset;
-  if (writable < layout.geometry.pool_bytes) {
+      pool_{device_->pool()},
+      shared_pool_{device_->shared_pool()},
+      imports_{segment, index, *device_, std::move(depot), role != Role::subscriber} {
+  const std::size_t writable = role == Role::subscriber ? 0 : layout_.geometry.constants_offset;
+  if (writable < layout_.geometry.pool_bytes) {
     device_->forbid_writes_from(writable);
   }
-  PeerRecord& record = layout.peers[index];
-  if (index != owner_index && gpu() >= 0) {
+  device_->when_started([this, index] { describe_in(layout_.peers[index], index == owner_index); });
+}
+
+void Mapping::describe_in(PeerRecord& record, bool is_owner) {
+  traits_ = device_->traits();
+  if (!is_owner && traits_.ordinal >= 0) {
     record.driver_lock.store(driver_lock_.emplace().byte());
   }
   record.pool_address.store(reinterpret_cast<std::uintptr_t>(pool_));
   record.gpu_tag.store(traits_.gpu_tag);
   record.mps.store(traits_.mps ? 1 : 0);
-}
-
-std::vector<Device::Extent> Mapping::extents_of(Slots slots) const {
-  const std::size_t stride = layout_.geometry.slot_stride;
-  std::vector<Device::Extent> extents;
-  for (const std::uint32_t slot : slots) {
-    if (extents.empty() || extents.back().offset + extents.back().bytes != slot * stride) {
-      extents.push_back({slot * stride, 0});
-    }
-    extents.back().bytes += layout_.span_of(slot) * stride;
-  }
-  return extents;
+  started_.store(true, std::memory_order_release);
 }
 
 std::optional<Constant> Mapping::find_constant(std::string_view name,

@@ -14,9 +14,9 @@ using namespace std::chrono_literals;
 /// How long a departing peer waits for its own GPU work.
 constexpr Timeout departure_timeout = 10s;
 
-std::uint8_t checked_lane_index(const Layout& layout, std::uint8_t peer, Role role) {
+std::uint8_t checked_lane_index(const Layout& layout, PeerIndex peer, Role role) {
   const std::size_t lanes =
-      role == Role::subscriber ? layout.subscriptions.size() : layout.config().stages;
+      role == Role::subscriber ? layout.subscriptions_used() : layout.config().stages;
   const std::uint32_t lane_index = layout.peers[peer].lane_index.load();
   if (lane_index >= lanes) {
     fail(ErrorCode::incompatible, "a peer's record in the segment is damaged");
@@ -34,19 +34,24 @@ void keep_until_exit(std::shared_ptr<void> object) {
 
 }  // namespace
 
-Peer::Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
-           Role role, bool notify_systemd)
+Peer::Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device,
+           std::shared_ptr<Depot> depot, PeerIndex index, Role role, bool notify_systemd)
     : segment_{std::move(segment)},
       index_{index},
       role_{role},
       lane_index_{checked_lane_index(layout(), index, role)},
       states_{role == Role::subscriber ? SlotStates{layout(), lane_index_} : SlotStates{layout()}},
-      mapping_{std::make_unique<Mapping>(layout(), std::move(device), index, role)},
+      mapping_{
+          std::make_unique<Mapping>(*segment_, std::move(device), std::move(depot), index, role)},
       fences_{std::make_unique<Fences>(layout(), mapping_->device(), index)},
-      waiting_{*this, notify_systemd} {}
+      waiting_{*this, notify_systemd} {
+  mapping_->imports().watch_fences(
+      [this] { return !leases_.settle(Clock::now(), Instant::max()); });
+}
 
 Peer::~Peer() {
   step("leave");
+  mapping_->imports().stop_unmapping();
   if (!finish_gpu_work()) {
     // Its kernels may still write. The lock stays held, so its slots stay quarantined, and the pool
     // stays mapped, until the process ends.

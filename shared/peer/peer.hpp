@@ -6,6 +6,7 @@
 #include "shared/os/fork.hpp"
 #include "shared/peer/lease/leases.hpp"
 #include "shared/peer/mapping.hpp"
+#include "shared/peer/memory/slot_memory.hpp"
 #include "shared/peer/routing/routing.hpp"
 #include "shared/peer/wait/waiting.hpp"
 
@@ -15,8 +16,8 @@ namespace baton::detail {
 /// that do the work. Leases share it, so it lasts until the last of them has ended. Thread-safe.
 class Peer : public std::enable_shared_from_this<Peer> {
  public:
-  Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device, std::uint8_t index,
-       Role role, bool notify_systemd);
+  Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device,
+       std::shared_ptr<Depot> depot, PeerIndex index, Role role, bool notify_systemd);
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
   /// Leaves the channel, once its GPU work has finished.
@@ -30,6 +31,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   [[nodiscard]] const Mapping& mapping() const { return *mapping_; }
   [[nodiscard]] Fences& fences() const { return *fences_; }
   [[nodiscard]] Leases& leases() { return leases_; }
+  [[nodiscard]] SlotMemory& memory() { return memory_; }
   [[nodiscard]] Waiting& waiting() { return waiting_; }
   [[nodiscard]] Routing& routing() const { return *routing_; }
 
@@ -39,7 +41,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   /// The slot words that this peer moves. For a subscriber they are its subscription's.
   [[nodiscard]] const SlotStates& states() const { return states_; }
   /// The peer index: the place of its record in the segment's table of peers.
-  [[nodiscard]] std::uint8_t index() const { return index_; }
+  [[nodiscard]] PeerIndex index() const { return index_; }
   [[nodiscard]] PeerRecord& record() const { return layout().peers[index_]; }
   [[nodiscard]] Role role() const { return role_; }
   /// The pipeline stage of a consumer, or the subscription of a subscriber.
@@ -57,7 +59,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
 
   ForkGuard fork_guard_;
   std::shared_ptr<Segment> segment_;
-  std::uint8_t index_;
+  PeerIndex index_;
   Role role_;
   std::uint8_t lane_index_;
   SlotStates states_;
@@ -65,6 +67,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   std::unique_ptr<Mapping> mapping_;
   std::unique_ptr<Fences> fences_;
   Leases leases_{*this};
+  SlotMemory memory_{*this};
   Waiting waiting_;
   std::unique_ptr<Routing> routing_ = Routing::of(*this);
 };

@@ -22,8 +22,14 @@ void require(bool condition, std::string_view rule) {
 void check(const ChannelConfig& config) {
   require_between("backend", config.backend, 0, static_cast<std::size_t>(Backend::cuda_vmm));
   require_between("dispatch", config.dispatch, 0, static_cast<std::size_t>(Dispatch::even));
-  require_between("slots", config.slots, 1, limits::slots);
-  require_between("slot_bytes", config.slot_bytes, 1, limits::pool_bytes);
+  require_between("slots", config.slots, 1,
+                  config.slot_bytes == 0 ? limits::growing_slots : limits::slots);
+  require_between("slot_bytes", config.slot_bytes, 0, limits::pool_bytes);
+  for (const std::uint64_t bytes : config.max_bytes) {
+    require_between("max_bytes", bytes, 0, limits::pool_bytes);
+  }
+  require(config.slot_bytes != 0 || config.backend != static_cast<std::uint64_t>(Backend::cuda_ipc),
+          "cuda-ipc has a fixed pool; give slot_bytes, or choose the cuda-vmm back end");
   require_between("stages", config.stages, 1, limits::stages);
   require_between("max_peers", config.max_peers, 1, limits::peers);
   require_between("max_producers", config.max_producers, 1, limits::peers);
@@ -52,8 +58,11 @@ void for_each_part(const Geometry& sizes, Parts& parts, Place place) {
   place(parts.tickets, (1 + sizes.subscriptions) * config.slots);
   place(parts.marks, config.slots);
   place(parts.keeps, sizes.peers * config.slots);
+  place(parts.readers, config.slots);
+  place(parts.extents, config.slots);
+  place(parts.chunk_table, 1);
   place(parts.records, config.slots);
-  place(parts.notes, config.slots * 2 * config.user_bytes);
+  place(parts.notes, config.slots * sizes.note_bytes);
   place(parts.descriptions, config.slots * config.description_bytes);
 }
 
@@ -72,12 +81,13 @@ Geometry::Geometry(const ChannelConfig& given) : config{given} {
   constants_offset = round_up(config.slots * slot_stride,
                               config.constant_bytes == 0 ? 1 : protection_unit(backend()));
   pool_bytes = constants_offset + config.constant_bytes;
-  require_between("the pool's size in bytes", pool_bytes, 1, limits::pool_bytes);
+  require_between("the pool's size in bytes", pool_bytes, 0, limits::pool_bytes);
   peers = config.max_peers + 1;
-  collectors = config.results != 0 ? peers : 1;
+  collectors = config.results != 0 && config.has_clients != 0 ? peers : 1;
   subscriptions = config.broadcast != 0 ? limits::subscriptions : 0;
-  lanes =
-      static_cast<std::size_t>(SlotState::queued) + config.stages + 2 * collectors + subscriptions;
+  lanes = lanes_for(peers, subscriptions);
+  // Nobody could read a reply otherwise, so one that is set all the same goes into a chunk.
+  note_bytes = config.user_bytes * (config.results != 0 || config.stages > 1 ? 2 : 1);
   // Whole cache lines, so that two lanes never share one.
   hint_words = round_up(config.slots, 512) / 64;
 
@@ -97,6 +107,36 @@ Layout::Layout(void* base, const Geometry& sizes)
     part = {reinterpret_cast<T*>(static_cast<std::byte*>(base) + end), count};
     end += part.size_bytes();
   });
+}
+
+std::vector<std::span<const std::byte>> Layout::ranges_for(const TableSizes& sizes) const {
+  std::vector<std::span<const std::byte>> ranges{std::as_bytes(std::span{&header, 1})};
+  const auto add = [&](auto part) { ranges.push_back(std::as_bytes(part)); };
+  const auto add_rows = [&](auto part, std::size_t rows, std::size_t length, std::size_t used) {
+    if (used == length) {
+      add(part.first(rows * length));
+    }
+    for (std::size_t row = 0; row < rows && used != length; ++row) {
+      add(part.subspan(row * length, used));
+    }
+  };
+  const std::size_t lanes_used = geometry.lanes_for(sizes.peers, sizes.subscriptions);
+  add(peers.first(sizes.peers));
+  add(subscriptions.first(sizes.subscriptions));
+  add(constants);
+  add(lanes.first(lanes_used));
+  add_rows(hints, lanes_used, geometry.hint_words, round_up(sizes.slots, 512) / 64);
+  add_rows(words, 1 + sizes.subscriptions, most_slots(), sizes.slots);
+  add_rows(tickets, 1 + sizes.subscriptions, most_slots(), sizes.slots);
+  add(marks.first(sizes.slots));
+  add_rows(keeps, sizes.peers, most_slots(), sizes.slots);
+  add(readers.first(sizes.slots));
+  add(extents.first(sizes.slots));
+  add(chunk_table);
+  add(records.first(sizes.slots));
+  add(notes.first(sizes.slots * geometry.note_bytes));
+  add(descriptions.first(sizes.slots * config().description_bytes));
+  return ranges;
 }
 
 }  // namespace baton::detail

@@ -11,17 +11,16 @@ namespace {
 constexpr std::uint16_t kept_bit = 1U << events_per_peer;
 
 std::span<std::atomic<std::uint16_t>> marks_of(const Layout& layout, std::size_t peer) {
-  return layout.keeps.subspan(peer * layout.slots(), layout.slots());
+  return layout.keeps.subspan(peer * layout.most_slots(), layout.most_slots());
 }
 
 /// Calls `test(peer, mark)` for each mark on the slot, until it returns true.
 template <class Test>
 bool any_mark(const Layout& layout, std::uint32_t slot, Test test) {
-  const std::size_t peers =
-      layout.header.has_keeps.load() == 0 ? 0 : std::max<std::size_t>(layout.peers_used(), 1);
+  const std::size_t peers = layout.header.has_keeps.load() == 0 ? 0 : layout.peers_used();
   for (std::size_t peer = 0; peer < peers; ++peer) {
     if (auto& mark = marks_of(layout, peer)[slot];
-        mark.load() != 0 && test(static_cast<std::uint8_t>(peer), mark)) {
+        mark.load() != 0 && test(static_cast<PeerIndex>(peer), mark)) {
       return true;
     }
   }
@@ -31,11 +30,11 @@ bool any_mark(const Layout& layout, std::uint32_t slot, Test test) {
 }  // namespace
 
 bool has_keeps(const Layout& layout, std::uint32_t slot) {
-  return any_mark(layout, slot, [](std::uint8_t, auto&) { return true; });
+  return any_mark(layout, slot, [](PeerIndex, auto&) { return true; });
 }
 
 bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePassed& passed) {
-  return !any_mark(layout, slot, [&](std::uint8_t peer, auto& mark) {
+  return !any_mark(layout, slot, [&](PeerIndex peer, auto& mark) {
     const std::uint16_t bits = mark.load();
     // A mark has no room for the fence's stamp. Use a stamp that the peer has not issued yet, which
     // makes `passed` ask the event itself about its latest record.
@@ -49,31 +48,34 @@ bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePasse
 }
 
 void clear_keeps(const Layout& layout, std::uint32_t slot) {
-  any_mark(layout, slot, [](std::uint8_t, auto& mark) {
+  any_mark(layout, slot, [](PeerIndex, auto& mark) {
     mark.store(0);
     return false;
   });
 }
 
-void clear_keeps_of_peer(const Layout& layout, std::uint8_t peer) {
-  std::ranges::fill(marks_of(layout, peer), 0);
+void clear_keeps_of_peer(const Layout& layout, PeerIndex peer) {
+  std::ranges::fill(marks_of(layout, peer).first(layout.slots()), 0);
+}
+
+bool is_kept_by(const Layout& layout, std::uint32_t slot, PeerIndex peer) {
+  return (marks_of(layout, peer)[slot].load() & kept_bit) != 0;
 }
 
 std::size_t count_kept(const Layout& layout) {
   std::size_t count = 0;
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
-    count += any_mark(layout, slot,
-                      [](std::uint8_t, auto& mark) { return (mark.load() & kept_bit) != 0; });
+    count +=
+        any_mark(layout, slot, [](PeerIndex, auto& mark) { return (mark.load() & kept_bit) != 0; });
   }
   return count;
 }
 
-Keeper::Keeper(const Layout& layout, std::uint8_t peer)
-    : layout_{layout}, marks_{marks_of(layout, peer)} {}
+Keeper::Keeper(const Layout& layout, PeerIndex peer)
+    : layout_{layout}, marks_{marks_of(layout, peer)}, counts_{marks_.size()} {}
 
 void Keeper::keep(Slots slots) {
-  if (counts_.empty()) {
-    counts_.resize(marks_.size());
+  if (layout_.header.has_keeps.load() == 0) {
     layout_.header.has_keeps.store(1);
   }
   for (const std::uint32_t slot : slots) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shared/protocol/slot_states.hpp"
+#include "shared/util/zeroed_array.hpp"
 
 namespace baton::detail {
 
@@ -19,14 +20,16 @@ bool keeps_have_ended(const Layout& layout, std::uint32_t slot, const FencePasse
 /// Clears the slot's marks. Only its holder may call this, once `keeps_have_ended`.
 void clear_keeps(const Layout& layout, std::uint32_t slot);
 /// For the owner: clears all marks of a peer index, once its process's kernels cannot run.
-void clear_keeps_of_peer(const Layout& layout, std::uint8_t peer);
+void clear_keeps_of_peer(const Layout& layout, PeerIndex peer);
 /// The slots that some peer keeps now.
 std::size_t count_kept(const Layout& layout);
+/// Whether this peer has a keep of the slot that it has not finished.
+bool is_kept_by(const Layout& layout, std::uint32_t slot, PeerIndex peer);
 
 /// One peer's own keeps. Not thread-safe.
 class Keeper {
  public:
-  Keeper(const Layout& layout, std::uint8_t peer);
+  Keeper(const Layout& layout, PeerIndex peer);
 
   void keep(Slots slots);
   /// Finishes one keep of each slot, behind a fence of this peer.
@@ -43,7 +46,7 @@ class Keeper {
 
   const Layout& layout_;
   std::span<std::atomic<std::uint16_t>> marks_;
-  std::vector<std::uint32_t>
+  ZeroedArray<std::uint32_t>
       counts_;  ///< By slot: a job that is submitted again can be kept again.
   std::array<Released, events_per_peer> released_;
 };

@@ -22,14 +22,11 @@ bool LaneReader::look(std::size_t wanted) {
   return ready() != 0;
 }
 
-Slots LaneReader::claim(std::size_t most, SlotWord held, std::uint32_t avoid_first,
-                        std::uint32_t avoid_end) {
+Slots LaneReader::claim(std::size_t most, SlotWord held) {
   claimed_.clear();
   for (; claimed_.size() < most && next_ready_ < ready_.size(); ++next_ready_) {
     const Entry& entry = ready_[next_ready_];
-    if (entry.slot >= avoid_first && entry.slot < avoid_end) {
-      changes_seen_ = 0;  // So that the next scan finds it again.
-    } else if (states_.claim(entry.slot, entry.word, held)) {
+    if (states_.claim(entry.slot, entry.word, held)) {
       claimed_.push_back(entry.slot);
     }
   }
@@ -111,11 +108,13 @@ void LaneReader::promote_passed() {
 }
 
 void LaneReader::hold_back_overtakers() {
-  std::bitset<256> waiting;  // By the producer's peer index: an earlier job is pending.
-  std::vector<std::uint8_t> overtaken;
+  std::bitset<monitor_index + 1>
+      waiting;  // By the producer's peer index: an earlier job is pending.
+  std::vector<PeerIndex> overtaken;
   std::size_t first = 0;
   for (Group& group : groups_) {
-    const std::uint8_t origin = states_.layout().marks[pending_[first].slot].origin.load();
+    const PeerIndex origin =
+        states_.layout().marks[pending_[first].slot].origin.load() & monitor_index;
     first += group.size;
     if (!group.passed) {
       if (!waiting[origin] || group.word.peer == monitor_index) {

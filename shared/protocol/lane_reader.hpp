@@ -19,7 +19,7 @@ class LaneReader {
   /// Makes each slot wait for the earlier ones of its producer. It also waits for an earlier slot
   /// of another producer if `has_died(the peer behind that slot's fence)`, so that the loss is
   /// reported in order.
-  void keep_order(std::function<bool(std::uint8_t)> has_died) { has_died_ = std::move(has_died); }
+  void keep_order(std::function<bool(PeerIndex)> has_died) { has_died_ = std::move(has_died); }
   /// Makes the next look start afresh.
   void forget();
   /// Says whether a slot is ready, looking for more if fewer than `wanted` are known to be.
@@ -27,9 +27,7 @@ class LaneReader {
   /// Whether the last look saw slots that wait for a fence.
   [[nodiscard]] bool fence_pending() const { return !pending_.empty(); }
   /// Claims up to `most` of the ready slots. Others may have been quicker.
-  /// It leaves alone those from `avoid_first` up to `avoid_end`.
-  Slots claim(std::size_t most, SlotWord held, std::uint32_t avoid_first = 0,
-              std::uint32_t avoid_end = 0);
+  Slots claim(std::size_t most, SlotWord held);
   [[nodiscard]] std::size_t ready() const { return ready_.size() - next_ready_; }
 
  private:
@@ -49,7 +47,7 @@ class LaneReader {
   SlotStates states_;
   LaneId lane_;
   FencePassed fence_passed_;
-  std::function<bool(std::uint8_t)> has_died_;
+  std::function<bool(PeerIndex)> has_died_;
   std::uint64_t changes_seen_ = 0;
   std::vector<Entry> pending_;
   std::vector<Group> groups_;

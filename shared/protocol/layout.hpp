@@ -14,18 +14,20 @@
 
 #include "shared/os/event_count.hpp"
 #include "shared/os/process.hpp"
-#include "shared/protocol/slot_word.hpp"
+#include "shared/protocol/chunk_word.hpp"
+#include "shared/util/atomic_bits.hpp"
 #include "shared/util/histogram.hpp"
 
 namespace baton::detail {
 
 inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
-inline constexpr std::uint32_t layout_version = 3;
+inline constexpr std::uint32_t layout_version = 4;
 
 using Counter = std::atomic<std::uint64_t>;
 using SmallCounter = std::atomic<std::uint32_t>;
 static_assert(Counter::is_always_lock_free && sizeof(void*) == 8);
 
+using SubscriptionSet = AtomicBits<limits::subscriptions>;
 using IpcHandle = std::array<unsigned char, 64>;
 using GpuUuid = std::array<unsigned char, 16>;
 using Name = std::array<char, limits::name_length>;
@@ -35,7 +37,8 @@ struct ChannelConfig {
   std::uint64_t backend;
   std::uint64_t dispatch;
   std::uint64_t slots;
-  std::uint64_t slot_bytes;
+  std::uint64_t slot_bytes;  ///< 0 for a channel with no pool.
+  std::array<std::uint64_t, sides> max_bytes;
   std::uint64_t stages;
   std::uint64_t max_peers;
   std::uint64_t max_producers;
@@ -53,6 +56,7 @@ struct ChannelConfig {
   std::uint8_t broadcast;
   std::uint8_t retain;
   std::uint8_t drop_oldest;
+  std::uint8_t has_clients;  ///< Whether any producer but the owner may attach.
 };
 
 /// What the owner writes once, before the channel has its name.
@@ -70,26 +74,38 @@ struct ChannelInfo {
 };
 
 enum class Phase : std::uint32_t { open, draining, closed };
+enum class SlotsWanted : std::uint32_t { no, yes, refused };
 
 /// The start of a segment: the channel's description, and its channel-wide state and counters.
 struct Header {
   ChannelInfo info;
   alignas(128) std::atomic<Phase> phase;
-  SmallCounter consumers;      ///< Serving consumers and subscribers.
-  SmallCounter producers;      ///< Attached producers.
-  SmallCounter peers_used;     ///< One past the highest peer index ever admitted.
-  SmallCounter subscriptions;  ///< A bit for each that has members.
+  SmallCounter consumers;  ///< Serving consumers and subscribers.
+  SmallCounter producers;  ///< Attached producers.
+  // How much of each table has been used. The segment has memory only for that much.
+  SmallCounter peers_used;
+  SmallCounter slots_used;
+  SmallCounter subscriptions_used;
+  SmallCounter chunks_used;
   SmallCounter retirements;    ///< Grows when a peer's events are retired.
   SmallCounter endings;        ///< Odd while every producer has finished.
   SmallCounter has_deadlines;  ///< Set once any job has had one.
   SmallCounter has_expiries;
   SmallCounter has_keeps;
   SmallCounter lifting;  ///< Set while the monitor has a slot between quarantine and its next lane.
-  Counter window;        ///< Slots kept for a large item: see Allocator.
+  SubscriptionSet subscriptions;         ///< Those that have members.
+  std::atomic<SlotsWanted> wants_slots;  ///< Asks the monitor to bring more slots into use.
+  SmallCounter wants_socket;             ///< Asks it to listen, so that chunks can be passed.
+  SmallCounter results_need_room;        ///< Set to keep producers to half of each budget.
+  /// By side, one past the slot whose holder is served next while memory is short; otherwise 0.
+  std::array<SmallCounter, sides> memory_turn;
+  /// By side, until when someone is known to wait for memory.
+  alignas(128) std::array<Counter, sides> memory_wanted_until_ns;
   Counter references_lent;  ///< See Reference.
   Counter references_redeemed;
   EventCount monitor_wakeup;  ///< Notified when a peer changes its own record's state.
   EventCount peers_changed;   ///< Notified when the monitor changes a peer's state.
+  EventCount chunks_changed;  ///< Notified when peers must unmap chunks.
   alignas(128) Counter submitted;
   Counter admitted;              ///< Slots that `max_queued` has let in: see Quota.
   std::array<Counter, 4> ended;  ///< By Outcome.
@@ -156,13 +172,13 @@ struct alignas(128) PeerRecord {
   alignas(128) Counter stamp;
   Counter jobs;
   Counter held;  ///< Leased jobs, and completed ones whose fence has not passed.
-  /// 0 unless the peer is waiting. Otherwise a time: when a consumer last got work, or when a
-  /// producer began to wait.
+  /// 0 unless the peer is a consumer that waits for its turn; then, when it last got work.
   Counter waiting;
   Counter overdue;
   alignas(128) std::array<EventRecord, events_per_peer> events;
   /// By peer, the low byte of the `ring` that this process has open; 0 for none.
-  std::array<std::atomic<std::uint8_t>, 256> imports;
+  std::array<std::atomic<std::uint8_t>, limits::peers + 1> imports;
+  AtomicBits<most_chunks> chunks;  ///< Those that this process has mapped.
 };
 
 /// A name that `status` may read while the monitor replaces it.
@@ -216,11 +232,45 @@ struct Lane {
 /// The fields of a slot that change with every job, packed so that a batch touches few cache lines.
 struct SlotMarks {
   std::atomic<std::int32_t> consumer_pid;
-  SmallCounter readers;              ///< A bit for each subscription that has it.
-  SmallCounter late_readers;         ///< Those that got it because it was retained.
-  std::atomic<std::uint16_t> tails;  ///< The further slots of a large item.
+  std::atomic<PeerIndex> origin;  ///< The peer that submitted it.
   std::atomic<Outcome> outcome;
-  std::atomic<std::uint8_t> origin;  ///< The peer that submitted it.
+  std::atomic<std::uint8_t> extents;  ///< Which of its SlotExtents are in use: see extents.hpp.
+};
+
+/// The subscriptions that have a broadcast buffer.
+struct SlotReaders {
+  SubscriptionSet all;
+  SubscriptionSet late;  ///< Those that got it because it was retained.
+};
+
+/// The things of a slot that can lie in a chunk. The last three do so only if they are long.
+enum class Part : std::uint8_t { data, host_data, user_bytes, reply, descriptions };
+
+/// The pieces of chunks that a slot names, as packed Places. Only the slot's holder writes them.
+struct alignas(64) SlotExtents {
+  struct Extent {
+    Counter place;
+    Counter bytes;
+  };
+
+  Counter staged;  ///< A piece that has been carved, and is about to become one of the parts.
+  std::array<Extent, 5> parts;       ///< By Part.
+  std::array<Counter, 13> replaced;  ///< Earlier memory that kernels or views may still use.
+};
+
+/// What the holder of a slot says while it waits for memory.
+struct MemoryRequest {
+  Counter since_ns;
+  Counter until_ns;  ///< It lapses unless it is renewed, so a stopped peer holds up nobody.
+  Counter bytes;
+  std::atomic<Side> side;
+  std::atomic<std::uint8_t> may_overdraw;  ///< Set by the monitor if no memory could come back.
+};
+
+/// The table of a channel's chunks.
+struct ChunkTable {
+  std::array<Counter, most_chunks> words;
+  std::array<std::atomic<std::uint8_t>, most_chunks> carved;  ///< Since the monitor last looked.
 };
 
 /// The other fields of a slot's job. Only the slot's holder writes them.
@@ -234,25 +284,27 @@ struct alignas(64) SlotRecord {
   std::uint32_t reply_size;
   std::uint32_t description_size;
   std::uint32_t culprit_incarnation;
-  std::uint8_t culprit_peer;  ///< With the above, the process whose kernels may still write.
+  PeerIndex culprit_peer;  ///< With the above, the process whose kernels may still write.
   std::uint8_t retry_stage;
   std::atomic<std::uint8_t> retries_allowed;
   std::atomic<std::uint8_t> retries_used;
   alignas(64) TensorRecord tensor;
   std::uint64_t tensors_end;  ///< Of the last named tensor.
   std::array<char, limits::message_bytes> message;
+  MemoryRequest request;
 };
 
-static_assert(offsetof(ChannelInfo, version) == 8 && sizeof(ChannelInfo) == 4368);
-static_assert(sizeof(SlotMarks) == 16 && sizeof(SlotRecord) == 512);
+static_assert(offsetof(ChannelInfo, version) == 8 && sizeof(ChannelInfo) == 4384);
+static_assert(sizeof(SlotMarks) == 8 && sizeof(SlotRecord) == 512 && sizeof(SlotExtents) == 192);
 
 /// Text in a fixed field: cut to fit, and ended by a zero if it is shorter.
 void store_text(std::span<char> field, std::string_view text);
 std::string load_text(std::span<const char> field);
 
 /// Makes the counter at least `value`, and returns what it was.
-inline std::uint64_t raise_to(Counter& counter, std::uint64_t value) {
-  std::uint64_t before = counter.load();
+template <class T>
+T raise_to(std::atomic<T>& counter, std::type_identity_t<T> value) {
+  T before = counter.load();
   while (before < value && !counter.compare_exchange_weak(before, value)) {
   }
   return before;

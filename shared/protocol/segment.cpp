@@ -44,13 +44,20 @@ Geometry read_geometry(const SegmentFile& file) {
 std::shared_ptr<Segment> Segment::create(std::string_view name, const Geometry& geometry) {
   auto segment =
       std::make_shared<Segment>(SegmentFile::create(name, geometry.file_bytes()), geometry);
+  const TableSizes sizes{1, geometry.first_slots(), 0};
+  const std::size_t pool_bytes = geometry.file_bytes() - geometry.control_bytes;
+  segment->file().require_room(segment->bytes_for(sizes) + pool_bytes);
+  segment->allocate(sizes);
+  segment->file().allocate(geometry.control_bytes, pool_bytes);
   ChannelInfo& info = segment->header().info;
   info.magic = layout_magic;
   info.version = layout_version;
   info.config = geometry.config;
   info.created_ns = to_nanoseconds(Clock::now());
   info.owner = this_process();
-  SlotStates{segment->layout()}.free_all();
+  segment->header().peers_used.store(1);
+  segment->header().slots_used.store(static_cast<std::uint32_t>(sizes.slots));
+  SlotStates{segment->layout()}.free_from(0);
   return segment;
 }
 
@@ -63,5 +70,30 @@ Segment::Segment(SegmentFile file, const Geometry& geometry)
     : file_{std::move(file)},
       mapping_{file_.map(0, geometry.control_bytes)},
       layout_{mapping_.get(), geometry} {}
+
+std::size_t Segment::bytes_for(const TableSizes& sizes) const {
+  std::size_t bytes = 0;
+  for (const auto range : layout_.ranges_for(sizes)) {
+    bytes += range.size();
+  }
+  return bytes;
+}
+
+void Segment::allocate(const TableSizes& sizes) const {
+  for (const auto range : layout_.ranges_for(sizes)) {
+    file_.allocate(static_cast<std::size_t>(range.data() - static_cast<std::byte*>(mapping_.get())),
+                   range.size());
+  }
+}
+
+void Segment::grow(std::size_t TableSizes::* table, SmallCounter& used, std::size_t count) const {
+  TableSizes sizes = layout_.sizes_used();
+  if (std::exchange(sizes.*table, count) < count) {
+    allocate(sizes);
+    raise_to(used, static_cast<std::uint32_t>(count));
+    // Again, in case another process has just grown another table.
+    allocate(layout_.sizes_used());
+  }
+}
 
 }  // namespace baton::detail

@@ -31,7 +31,30 @@ class Segment {
   [[nodiscard]] std::string socket() const { return load_text(header().info.socket); }
   [[nodiscard]] bool owner_alive() const { return file_.is_locked(LockByte::owner); }
 
+  /// Whether the owner lives, and has not closed the channel.
+  [[nodiscard]] bool is_open() const {
+    return header().phase.load() != Phase::closed && owner_alive();
+  }
+
+  /// Maps a host channel's pool anew. Null if that is empty.
+  [[nodiscard]] std::shared_ptr<void> map_host_pool() const {
+    const Geometry& sizes = layout_.geometry;
+    return sizes.pool_bytes == 0 ? nullptr : file_.map(sizes.control_bytes, sizes.pool_bytes);
+  }
+
+  /// The memory that tables of these sizes take.
+  [[nodiscard]] std::size_t bytes_for(const TableSizes& sizes) const;
+  // Each of these brings the first `count` entries of a table into use, or throws `out_of_memory`.
+  void use_peers(std::size_t count) const { grow(&TableSizes::peers, header().peers_used, count); }
+  void use_slots(std::size_t count) const { grow(&TableSizes::slots, header().slots_used, count); }
+  void use_subscriptions(std::size_t count) const {
+    grow(&TableSizes::subscriptions, header().subscriptions_used, count);
+  }
+
  private:
+  void allocate(const TableSizes& sizes) const;
+  void grow(std::size_t TableSizes::* table, SmallCounter& used, std::size_t count) const;
+
   SegmentFile file_;
   std::shared_ptr<void> mapping_;
   Layout layout_;

@@ -29,19 +29,20 @@ void for_each_mask(Slots slots, Apply apply) {
 
 SlotStates::SlotStates(const Layout& layout)
     : layout_{&layout},
-      words_{layout.words.first(layout.slots())},
-      tickets_{layout.tickets.first(layout.slots())} {}
+      words_{layout.words.first(layout.most_slots())},
+      tickets_{layout.tickets.first(layout.most_slots())} {}
 
 SlotStates::SlotStates(const Layout& layout, std::size_t subscription)
     : layout_{&layout},
       subscription_{subscription},
-      words_{layout.words.subspan((1 + subscription) * layout.slots(), layout.slots())},
-      tickets_{layout.tickets.subspan((1 + subscription) * layout.slots(), layout.slots())} {}
+      words_{layout.words.subspan((1 + subscription) * layout.most_slots(), layout.most_slots())},
+      tickets_{
+          layout.tickets.subspan((1 + subscription) * layout.most_slots(), layout.most_slots())} {}
 
 std::size_t SlotStates::index_of(LaneId lane) const {
   const Geometry& sizes = layout_->geometry;
   if (subscription_) {
-    return sizes.lanes - 1 - *subscription_;
+    return sizes.lanes_for(1, *subscription_);
   }
   constexpr auto first_stage = static_cast<std::size_t>(SlotState::queued);
   if (lane.state < SlotState::queued) {
@@ -66,14 +67,14 @@ EventCount& SlotStates::wakeup_of(LaneId lane) const {
       .wakeup;
 }
 
-SlotWord SlotStates::held_by(std::uint8_t peer, LaneId state, Instant now) {
+SlotWord SlotStates::held_by(PeerIndex peer, LaneId state, Instant now) {
   return {state.state, state.address, peer, no_event,
-          to_nanoseconds(now) / 1000 & SlotWord::stamp_mask};
+          to_nanoseconds(now) / 1'000'000 & SlotWord::stamp_mask};
 }
 
 std::chrono::microseconds SlotStates::held_for(SlotWord word, Instant now) {
   const std::uint64_t stamp = held_by(word.peer, word.lane(), now).stamp;
-  return std::chrono::microseconds{
+  return std::chrono::milliseconds{
       reached(stamp, word.stamp) ? (stamp - word.stamp) & SlotWord::stamp_mask : 0};
 }
 
@@ -128,24 +129,7 @@ void SlotStates::free(Slots slots, SlotWord resting) const {
     enlist(kept, resting.in({SlotState::published}));
     slots = Slots{sorted}.first(sorted.size() - kept.size());
   }
-  for (const std::uint32_t slot : slots) {
-    if (layout_->span_of(slot) > 1) {
-      free_tails(slot, resting);
-    }
-  }
   enlist(slots, resting);
-}
-
-void SlotStates::free_tails(std::uint32_t head, SlotWord resting) const {
-  // Some may not be the item's: its last holder can have died while taking or freeing them.
-  std::vector<std::uint32_t> tails;
-  for (std::uint32_t slot = head + 1, end = head + layout_->span_of(head); slot < end; ++slot) {
-    if (word(slot) == SlotWord::tail_of(head)) {
-      tails.push_back(slot);
-    }
-  }
-  enlist(tails, resting);
-  layout_->marks[head].tails.store(0, std::memory_order_relaxed);
 }
 
 void SlotStates::enlist(Slots slots, SlotWord resting) const {
@@ -186,9 +170,9 @@ void SlotStates::publish(LaneId id, Slots slots, std::uint64_t end_ticket) const
   wakeup_of(id).notify();
 }
 
-void SlotStates::free_all() const {
-  std::vector<std::uint32_t> all(words_.size());
-  std::iota(all.begin(), all.end(), 0);
+void SlotStates::free_from(std::uint32_t first) const {
+  std::vector<std::uint32_t> all(layout_->slots() - first);
+  std::iota(all.begin(), all.end(), first);
   hand_over(all, {});
 }
 

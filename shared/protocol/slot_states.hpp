@@ -36,7 +36,7 @@ class SlotStates {
   }
 
   /// The word of a slot that `peer` claims now.
-  [[nodiscard]] static SlotWord held_by(std::uint8_t peer, LaneId state, Instant now);
+  [[nodiscard]] static SlotWord held_by(PeerIndex peer, LaneId state, Instant now);
   [[nodiscard]] static std::chrono::microseconds held_for(SlotWord word, Instant now);
 
   /// Takes the slot if it is still as `seen`. The caller must then `unlist` it.
@@ -46,24 +46,25 @@ class SlotStates {
   /// `claim` and `unlist`, for one slot.
   [[nodiscard]] bool seize(std::uint32_t slot, SlotWord seen, SlotWord held) const;
   /// Puts held slots to rest as `resting`, in this order, and wakes whoever waits for them.
-  /// Freeing a large item frees its tails.
   void hand_over(Slots slots, SlotWord resting) const;
   /// Returns slots to the lane that they were claimed from, each to its old place in the order.
   void put_back(Slots slots, SlotWord resting) const;
   /// Finishes a hand-over that a dead peer may have left half done.
   void relist(LaneId lane, Slots slots) const;
-  void free_all() const;
+  /// Lists the slots from `first` on as free, when they have just come into use.
+  void free_from(std::uint32_t first) const;
   /// Overwrites a slot's word. It must be in no lane, and nobody else may write it meanwhile.
   void set(std::uint32_t slot, SlotWord word) const { words_[slot].store(word.pack()); }
 
   /// Calls `visit(slot)` for each slot that may rest in the lane.
   template <class Visit>
   void for_each_listed(LaneId lane, Visit visit) const {
+    const std::size_t slots = layout_->slots();
     const auto bits = hints(lane);
     for (std::size_t group = 0; group < bits.size(); ++group) {
       for (std::uint64_t rest = bits[group].load(); rest != 0; rest &= rest - 1) {
         const std::size_t slot = group * 64 + static_cast<std::size_t>(std::countr_zero(rest));
-        if (slot < words_.size()) {
+        if (slot < slots) {
           visit(static_cast<std::uint32_t>(slot));
         }
       }
@@ -83,12 +84,11 @@ class SlotStates {
  private:
   [[nodiscard]] std::span<Counter> hints(LaneId lane) const {
     const std::size_t words = layout_->geometry.hint_words;
-    return layout_->hints.subspan(index_of(lane) * words, words);
+    return layout_->hints.subspan(index_of(lane) * words, (layout_->slots() + 63) / 64);
   }
   [[nodiscard]] std::size_t index_of(LaneId lane) const;
   [[nodiscard]] EventCount& wakeup_of(LaneId lane) const;
   void free(Slots slots, SlotWord resting) const;
-  void free_tails(std::uint32_t head, SlotWord resting) const;
   void enlist(Slots slots, SlotWord resting) const;
   void publish(LaneId id, Slots slots, std::uint64_t end_ticket) const;
 
@@ -100,19 +100,18 @@ class SlotStates {
 
 /// Calls `visit(index)` for each subscription whose bit is set.
 template <class Visit>
-void for_each_subscription(const Layout& layout, std::uint32_t bits, Visit visit) {
-  bits &= static_cast<std::uint32_t>((std::uint64_t{1} << layout.subscriptions.size()) - 1);
-  for (; bits != 0; bits &= bits - 1) {
-    visit(static_cast<std::size_t>(std::countr_zero(bits)));
-  }
+void for_each_subscription(const Layout& layout, const SubscriptionSet& set, Visit visit) {
+  set.for_each(layout.subscriptions_used(), visit);
 }
 
 inline void wake_all(const Layout& layout) {
-  for (Lane& lane : layout.lanes) {
+  for (Lane& lane : layout.lanes.first(
+           layout.geometry.lanes_for(layout.peers_used(), layout.subscriptions_used()))) {
     lane.wakeup.notify();
     lane.idle_wakeup.notify();
   }
   layout.header.peers_changed.notify();
+  layout.header.chunks_changed.notify();
 }
 
 /// Whether the job in a slot has outlived a limit such as its expiry; 0 is no limit.

@@ -37,13 +37,15 @@ enum class SlotState : std::uint8_t {
   working,
   reading,
   repairing,
-  tail,  ///< Part of a large item; it belongs to whoever has the item's first slot.
 };
 
 constexpr bool is_resting(SlotState state) { return state < SlotState::writing; }
 
-inline constexpr std::uint8_t owner_index = 0;
-inline constexpr std::uint8_t monitor_index = 255;
+/// A place in the table of peers.
+using PeerIndex = std::uint16_t;
+
+inline constexpr PeerIndex owner_index = 0;
+inline constexpr PeerIndex monitor_index = 2047;  ///< The highest that a word has room for.
 inline constexpr std::uint8_t events_per_peer = 8;
 inline constexpr std::uint8_t no_event = 15;
 
@@ -51,42 +53,37 @@ inline constexpr std::uint8_t no_event = 15;
 struct LaneId {
   SlotState state = SlotState::free;
   /// For queued, the stage; for done and lost, the peer that collects. A working slot keeps it.
-  std::uint8_t address = 0;
+  PeerIndex address = 0;
 
   auto operator<=>(const LaneId&) const = default;
 };
 
 /// The whole truth about a slot, in one atomic word.
 ///
-///   63    60 59     52 51    44 43    40 39                0
+///   63    60 59     49 48    38 37    34 33                0
 ///   | state | address |  peer  | event  |      stamp       |
 ///
 /// In a resting slot (peer, event, stamp) is the fence that the slot waits for. A peer never
 /// repeats a stamp, not even after a change of process, so a stale claim always fails.
-/// In a held slot `peer` is the holder, and `stamp` the microsecond of its claim.
-/// In a tail, `stamp` is the item's first slot.
+/// In a held slot `peer` is the holder, and `stamp` the millisecond of its claim.
 struct SlotWord {
-  static constexpr std::uint64_t stamp_mask = (std::uint64_t{1} << 40) - 1;
+  static constexpr std::uint64_t stamp_mask = (std::uint64_t{1} << 34) - 1;
 
   SlotState state = SlotState::free;
-  std::uint8_t address = 0;
-  std::uint8_t peer = owner_index;
+  PeerIndex address = 0;
+  PeerIndex peer = owner_index;
   std::uint8_t event = no_event;
   std::uint64_t stamp = 0;
 
   [[nodiscard]] constexpr std::uint64_t pack() const {
-    return std::uint64_t{static_cast<std::uint8_t>(state)} << 60 | std::uint64_t{address} << 52 |
-           std::uint64_t{peer} << 44 | std::uint64_t{event} << 40 | (stamp & stamp_mask);
+    return std::uint64_t{static_cast<std::uint8_t>(state)} << 60 | std::uint64_t{address} << 49 |
+           std::uint64_t{peer} << 38 | std::uint64_t{event} << 34 | (stamp & stamp_mask);
   }
 
   static constexpr SlotWord unpack(std::uint64_t word) {
-    return {static_cast<SlotState>(word >> 60), static_cast<std::uint8_t>(word >> 52),
-            static_cast<std::uint8_t>(word >> 44), static_cast<std::uint8_t>(word >> 40 & 15),
-            word & stamp_mask};
-  }
-
-  static constexpr SlotWord tail_of(std::uint32_t head) {
-    return {SlotState::tail, 0, monitor_index, no_event, head};
+    return {static_cast<SlotState>(word >> 60), static_cast<PeerIndex>(word >> 49 & monitor_index),
+            static_cast<PeerIndex>(word >> 38 & monitor_index),
+            static_cast<std::uint8_t>(word >> 34 & 15), word & stamp_mask};
   }
 
   [[nodiscard]] constexpr LaneId lane() const { return {state, address}; }

@@ -24,6 +24,7 @@ void remove_files_of(const SegmentFile& file) {
       remove_driver_files(owner.pid);
     }
     remove_socket_if_dead(dead->socket());
+    remove_socket_if_dead(default_socket_path(file.name()));
   } catch (const Error& error) {
     // A segment that cannot be read names no owner.
     if (error.code() != ErrorCode::incompatible) {
@@ -38,17 +39,24 @@ std::vector<std::string> list_channels() {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator{segment_folder}) {
     const std::string file = entry.path().filename();
-    if (file.starts_with(segment_prefix)) {
-      names.push_back(file.substr(segment_prefix.size()));
+    // A channel whose segment has lost its name is found by its socket.
+    for (const std::string_view prefix : {segment_prefix, socket_prefix}) {
+      if (file.starts_with(prefix)) {
+        names.push_back(file.substr(prefix.size()));
+      }
     }
   }
   std::erase_if(names, [](const std::string& name) { return !is_valid_name(name); });
   std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
   return names;
 }
 
 bool remove_if_dead(std::string_view name) {
   auto file = SegmentFile::open(name);
+  if (!file) {
+    remove_socket_if_dead(default_socket_path(name));
+  }
   // An owner locks its file before naming it, so a named file that is unlocked stays so.
   if (!file || file->is_locked(LockByte::owner)) {
     return false;
@@ -67,7 +75,8 @@ bool remove_if_dead(std::string_view name) {
 
 void require_free_name(std::string_view name) {
   remove_if_dead(name);
-  if (const auto file = SegmentFile::open(name); file && file->is_locked(LockByte::owner)) {
+  if (const auto file = SegmentFile::open(name);
+      file ? file->is_locked(LockByte::owner) : bool{connect_socket(default_socket_path(name))}) {
     fail(ErrorCode::name_in_use, "channel \"", name,
          "\" is in use by a live owner; stop it (`baton status ", name,
          "` shows its pid), or choose another name");

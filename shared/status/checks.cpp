@@ -35,7 +35,8 @@ Connection connect_to_owner(const std::string& name, const std::string& socket) 
 void check_kernel() { static_cast<void>(watch_exit(this_process())); }
 
 void check_shared_memory() {
-  static_cast<void>(SegmentFile::create("doctor", std::size_t{1} << 20));
+  constexpr std::size_t bytes = std::size_t{1} << 20;
+  SegmentFile::create("doctor", bytes).allocate(0, bytes);
 }
 
 // Mapping the pool meets each obstacle that a peer would: user, namespaces, versions, a hidden GPU.
@@ -46,7 +47,9 @@ void check_can_attach(const std::string& name, const std::string& socket) {
   if (channel.owner.state == PeerState::stopped) {
     fail(ErrorCode::timed_out, "its owner, pid ", channel.owner.pid, ", is stopped; continue it");
   }
-  static_cast<void>(open_device(*connection.segment, Placement(), connection.pool));
+  static_cast<void>(open_device(*connection.segment,
+                                connection.segment->layout().peers[owner_index], Placement(),
+                                connection.pool));
   if (const std::size_t peers = connection.segment->layout().config().max_peers;
       channel.consumers.size() + channel.clients.size() >= peers) {
     fail(ErrorCode::channel_full, "it already has its ", peers,

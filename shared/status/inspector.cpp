@@ -1,7 +1,7 @@
 #include <baton/admin.hpp>
 #include <baton/support/fail.hpp>
 
-#include "shared/protocol/segment.hpp"
+#include "shared/peer/attach/connection.hpp"
 #include "shared/protocol/slot_states.hpp"
 
 namespace baton {
@@ -32,12 +32,10 @@ Inspector::SlotMove::State public_state(SlotState state) {
 
 }  // namespace
 
-Inspector::Inspector(std::string_view name) {
-  auto file = SegmentFile::open(name);
-  if (!file) {
+Inspector::Inspector(std::string_view name) : segment_{find_segment(name)} {
+  if (!segment_) {
     fail(ErrorCode::invalid_argument, "there is no channel \"", name, '"');
   }
-  segment_ = Segment::adopt(std::move(*file));
 }
 
 std::string Inspector::path() const { return segment_path(segment_->name()); }
@@ -65,7 +63,7 @@ Inspector::SlotMove Inspector::last_move(std::size_t slot) const {
   const SlotWord word = SlotStates{layout}.word(static_cast<std::uint32_t>(slot));
   return {
       public_state(word.state),
-      word.peer < layout.peers.size() ? static_cast<int>(layout.peers[word.peer].process.pid) : 0,
+      word.peer < layout.peers_used() ? static_cast<int>(layout.peers[word.peer].process.pid) : 0,
       word.event == no_event ? std::nullopt : std::optional<int>{word.event}};
 }
 

@@ -2,6 +2,7 @@
 
 #include "shared/backend/backend.hpp"
 #include "shared/peer/attach/connection.hpp"
+#include "shared/protocol/chunks.hpp"
 #include "shared/protocol/slot_states.hpp"
 
 namespace baton::detail {
@@ -82,6 +83,26 @@ void note_leases(const SlotStates& states, Peers& peers, Instant now) {
   }
 }
 
+MemoryStatus measure_memory(const Layout& layout, Side side) {
+  const Geometry& sizes = layout.geometry;
+  const Chunks::Totals chunks = Chunks{layout}.totals(side);
+  const std::size_t pool = side == Side::main ? sizes.pool_bytes : 0;
+  MemoryStatus memory{0, pool + chunks.charged, pool + sizes.max_bytes(side), chunks.retired};
+  const SlotStates states{layout};
+  for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
+    if (states.word(slot).state == SlotState::free) {
+      continue;
+    }
+    const Extents extents{layout, slot};
+    memory.in_use +=
+        side == Side::main && !extents.has(Part::data) ? layout.config().slot_bytes : 0;
+    extents.for_each_part([&](Part part) {
+      memory.in_use += sizes.side_of(part) == side ? extents.piece(part).bytes : 0;
+    });
+  }
+  return memory;
+}
+
 JobCounts count_jobs(const Header& header) {
   const auto ended = [&](Outcome outcome) {
     return header.ended[static_cast<std::size_t>(outcome)].load();
@@ -96,12 +117,8 @@ JobCounts count_jobs(const Header& header) {
 SlotCounts count_slots(const Layout& layout) {
   const SlotStates states{layout};
   SlotCounts counts{.total = layout.slots()};
-  auto state = SlotState::writing;
-  for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
-    // A large item's tails count as its first slot does.
-    const SlotState own = states.word(slot).state;
-    state = own == SlotState::tail ? state : own;
-    ++count_for(counts, state);
+  for (std::uint32_t slot = 0; slot < counts.total; ++slot) {
+    ++count_for(counts, states.word(slot).state);
   }
   return counts;
 }
@@ -131,7 +148,7 @@ ChannelStatus take_snapshot(const Segment& segment) {
   status.p99_us = header.latency.quantile_us(0.99);
   status.latencies = header.latency.buckets();
 
-  Peers peers(layout.peers.size());
+  Peers peers(layout.peers_used());
   for (std::size_t index = 0; index < peers.size(); ++index) {
     const PeerPhase state = layout.peers[index].state.load();
     if (index == owner_index || state != PeerPhase::vacant) {
@@ -139,8 +156,10 @@ ChannelStatus take_snapshot(const Segment& segment) {
     }
   }
   status.slots = count_slots(layout);
+  status.memory = measure_memory(layout, Side::main);
+  status.host_memory = measure_memory(layout, Side::host);
   note_leases(SlotStates{layout}, peers, now);
-  for_each_subscription(layout, header.subscriptions.load(), [&](std::size_t index) {
+  for_each_subscription(layout, header.subscriptions, [&](std::size_t index) {
     const SlotStates states{layout, index};
     const SubscriptionRecord& record = layout.subscriptions[index];
     note_leases(states, peers, now);
@@ -166,9 +185,6 @@ std::optional<baton::ChannelStatus> baton::inspect(std::string_view name,
     const auto connection = detail::connect_by_socket(socket, name, detail::Purpose::look);
     return connection ? std::optional{detail::take_snapshot(*connection->segment)} : std::nullopt;
   }
-  auto file = detail::SegmentFile::open(name);
-  if (!file) {
-    return std::nullopt;
-  }
-  return detail::take_snapshot(*detail::Segment::adopt(std::move(*file)));
+  const auto segment = detail::find_segment(name);
+  return segment ? std::optional{detail::take_snapshot(*segment)} : std::nullopt;
 }

@@ -66,6 +66,13 @@ NamedCounts named_counts(const JobCounts& jobs) {
           {"overdue", jobs.overdue}};
 }
 
+NamedCounts named_counts(const MemoryStatus& memory) {
+  return {{"in_use", memory.in_use},
+          {"allocated", memory.allocated},
+          {"allowed", memory.allowed},
+          {"retired", memory.retired}};
+}
+
 std::string support::printable(std::string_view text) {
   std::string spelt;
   for (const char character : text) {

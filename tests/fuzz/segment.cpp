@@ -2,6 +2,7 @@
 
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/cancel.hpp"
+#include "producer/owner/chunk_keeper.hpp"
 #include "producer/owner/create_channel.hpp"
 #include "producer/owner/repair/repairs.hpp"
 #include "producer/send/allocator.hpp"
@@ -22,7 +23,7 @@ void refusable(Action action) {
 /// Every four bytes choose a part of the segment, a place in it, and a value.
 void damage(const Layout& layout, std::span<const std::uint8_t> changes) {
   using std::as_writable_bytes;
-  const std::array<std::span<std::byte>, 13> parts{
+  const std::array<std::span<std::byte>, 16> parts{
       as_writable_bytes(std::span{&layout.header, 1}).first(offsetof(Header, latency)),
       as_writable_bytes(layout.peers),
       as_writable_bytes(layout.subscriptions),
@@ -34,6 +35,9 @@ void damage(const Layout& layout, std::span<const std::uint8_t> changes) {
       as_writable_bytes(layout.marks),
       as_writable_bytes(layout.keeps),
       as_writable_bytes(layout.records),
+      as_writable_bytes(layout.readers),
+      as_writable_bytes(layout.extents),
+      as_writable_bytes(layout.chunk_table),
       layout.notes,
       layout.descriptions};
   for (; changes.size() >= 4; changes = changes.subspan(4)) {
@@ -54,14 +58,14 @@ void touch(const void* memory, std::size_t bytes) {
 void read_slot(Peer& peer, std::uint32_t slot) {
   const ResultView view{{&peer, slot}};
   const auto inside = [&](std::size_t offset, std::size_t bytes) {
-    if (slot * peer.layout().geometry.slot_stride + offset + bytes >
-        peer.layout().geometry.pool_bytes) {
+    if (offset + bytes > view.capacity()) {
       std::abort();
     }
   };
-  inside(0, view.capacity());
-  touch(view.user_bytes().data(), view.user_bytes().size());
-  touch(view.reply().data(), view.reply().size());
+  refusable([&] { touch(view.data(), view.capacity()); });
+  refusable([&] { touch(view.host_data(), view.host_capacity()); });
+  refusable([&] { touch(view.user_bytes().data(), view.user_bytes().size()); });
+  refusable([&] { touch(view.reply().data(), view.reply().size()); });
   static_cast<void>(view.message());
   refusable([&] { inside(0, view.tensor().bytes()); });
   refusable([&] {
@@ -89,9 +93,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                                     .max_peers = 2,
                                     .description_bytes = 64,
                                     .constants = {{"c", {DType::uint64, {}}, &value}}},
-                                   true);
+                                   true, std::make_shared<OwnDepot>());
   const Layout& layout = peer->layout();
   SlotView{{peer.get(), 0}}.add_tensor("x", {DType::float32, {2, 2}});
+  WriteView{{peer.get(), 1}}.set_user_bytes(std::vector<std::byte>(1000));
   damage(layout, {data, size});
 
   const Instant now = Clock::now();
@@ -115,7 +120,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   cancel_queued(*peer, [](std::uint32_t) { return true; }, true);
   ResultQueue{*peer, owner_index, false}.discard(now);
   Allocator allocator{*peer};
-  allocator.take_span(2, true, nullptr, now);
-  allocator.take_singles(4, nullptr, now);
+  allocator.take(4, nullptr, now);
+  ChunkKeeper{*peer, std::make_shared<OwnDepot>()}.poll(now);
   return 0;
 }

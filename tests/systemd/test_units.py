@@ -173,10 +173,10 @@ def test_scaling_to_none_and_back(systemd, host_channel):
 
 def test_a_bad_count_is_refused_and_changes_nothing(systemd, host_channel):
     pids = host_channel.start(1)
-    for count in ("two", "-1", "255"):
+    for count in ("two", "-1", "1025"):
         systemd.configure("demo", BATON_CONSUMERS=count)
         assert systemd.ctl("reload", SCALE, check=False).returncode != 0
-        assert f'from 0 to 254, not "{count}"' in systemd.log(SCALE)
+        assert f'from 0 to 1024, not "{count}"' in systemd.log(SCALE)
     assert host_channel.wait_for_work(1) == pids
 
 

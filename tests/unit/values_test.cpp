@@ -93,9 +93,8 @@ TEST(Refusal, of_bad_names_and_of_options_past_their_limits) {
                   [&] { Producer{name.text, options}.close(); });
   };
   EXPECT_TRUE(refused("slots must be from 1 to 65536", [](auto& o) { o.slots = 65'537; }));
-  EXPECT_TRUE(refused("slot_bytes", [](auto& o) { o.slot_bytes = 0; }));
   EXPECT_TRUE(refused("slot_bytes", [](auto& o) { o.slot_bytes = SIZE_MAX; }));
-  EXPECT_TRUE(refused("max_peers", [](auto& o) { o.max_peers = 255; }));
+  EXPECT_TRUE(refused("max_peers", [](auto& o) { o.max_peers = 1025; }));
   EXPECT_TRUE(refused("no data", [](auto& o) { o.constants = {{"b", {}, nullptr}}; }));
   EXPECT_TRUE(
       refused("two constants", [](auto& o) { o.constants = {{"b", {}, &o}, {"b", {}, &o}}; }));

@@ -111,6 +111,17 @@ class Consumer : public Reader {
   void complete(JobBatch&& jobs);
   /// Completes the jobs as `complete` does, and returns a Kept that lets you go on reading them.
   [[nodiscard]] Kept complete_and_keep(JobBatch&& jobs);
+  /// Gives a job that you hold new memory of `bytes` for its result, and clears its descriptions.
+  /// Nothing is copied: take the input's address first, and it stays valid until the job is
+  /// completed. The job is no longer repeatable.
+  ///
+  /// Blocks while the budget has no room. Returns `ok`, `timed_out`, `closed` or `owner_lost`.
+  /// Throws `invalid_argument` if `bytes` exceeds the budget, and `out_of_memory` if the device has
+  /// too little. Unless it returns `ok`, the job is as it was.
+  [[nodiscard]] Status reallocate(const JobView& job, std::size_t bytes, Timeout timeout = forever);
+  /// The same for the job's `host_data`.
+  [[nodiscard]] Status reallocate_host(const JobView& job, std::size_t bytes,
+                                       Timeout timeout = forever);
   /// Returns the jobs to the head of the queue as they are, for any consumer to receive again. It
   /// throws as `complete` does.
   void requeue(JobBatch&& jobs);

@@ -32,6 +32,9 @@ class Channel {
   std::size_t close(Timeout drain_timeout);
   /// Gives up the channel as `Producer::leave` does, and may block as that does.
   void leave() noexcept;
+  /// Returns whether any process has a Reference to the channel, or one is lent. Does not block.
+  /// Throws `closed` after `leave`.
+  [[nodiscard]] bool is_referenced() const;
   /// Returns a snapshot of the channel. Does not block. Throws `closed` after `leave`.
   [[nodiscard]] ChannelStatus status() const;
 

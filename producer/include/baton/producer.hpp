@@ -50,13 +50,28 @@ class Producer {
   /// Blocks until a slot is free, and returns it for filling. Otherwise it returns `timed_out`,
   /// `closed`, `owner_lost`, `collect_first` or `exhausted`.
   Maybe<Slot> acquire(Stream stream, Timeout timeout = forever);
-  /// Acquires as above, but takes enough adjacent slots to hold `bytes`, which travel as one job.
-  /// The slots that it waits for are reserved, so small jobs cannot starve a large one. Throws
-  /// `invalid_argument` if `bytes` exceeds the memory that this producer may use.
+  /// Acquires as above a slot with room for `bytes`. Above `slot_bytes` that memory is allocated,
+  /// and the call also blocks while the budget has no room. Those who wait for it are served in
+  /// turn. Throws `invalid_argument` if `bytes` exceeds the budget, and `out_of_memory` if the
+  /// device has too little; the channel goes on in both cases.
   Maybe<Slot> acquire(Stream stream, std::size_t bytes, Timeout timeout = forever);
   /// Blocks until one slot is free, and returns up to `most` of them (at most `limits::batch`), or
   /// a status as `acquire` does. Throws `invalid_argument` if `most` is 0.
   Maybe<SlotBatch> acquire_batch(Stream stream, std::size_t most, Timeout timeout = forever);
+  /// Acquires a batch as above, in which each slot has room for `bytes`. It blocks and throws as
+  /// `acquire` does for the first slot, and takes as many more as there is memory for.
+  Maybe<SlotBatch> acquire_batch(Stream stream, std::size_t most, std::size_t bytes,
+                                 Timeout timeout = forever);
+  /// Gives a slot or a result that you hold memory for `bytes`, and clears its descriptions.
+  /// Nothing is copied. The earlier memory stays valid until the lease is handed on. Returns `ok`,
+  /// or blocks, throws and fails as `acquire` does, and then leaves the slot as it was.
+  [[nodiscard]] Status reallocate(const WriteView& slot, std::size_t bytes,
+                                  Timeout timeout = forever);
+  /// The same for the slot's `host_data`, which lets one job carry both GPU and host memory.
+  [[nodiscard]] Status reallocate_host(const WriteView& slot, std::size_t bytes,
+                                       Timeout timeout = forever);
+  /// Returns whether any peer is waiting for memory, so that results should not be held for long.
+  [[nodiscard]] bool memory_is_short() const;
 
   /// Queues the slot as a job, which a consumer gets when the work now on the lease's streams has
   /// finished. It does not wait for that work.

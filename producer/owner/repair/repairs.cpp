@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "shared/protocol/chunks.hpp"
+
 namespace baton::detail {
 
 namespace {
@@ -21,8 +23,8 @@ std::vector<std::uint32_t> slots_by_ticket(const SlotStates& states) {
 
 }  // namespace
 
-void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) {
-  for (std::size_t subscription = 0; subscription < layout_.subscriptions.size(); ++subscription) {
+void Repairs::take_over(PeerIndex peer, Role role, const std::string& cause) {
+  for (std::size_t subscription = 0; subscription < layout_.subscriptions_used(); ++subscription) {
     take_over_deliveries(peer, subscription);
   }
   for (const std::uint32_t slot : slots_by_ticket(states_)) {
@@ -50,7 +52,7 @@ void Repairs::take_over(std::uint8_t peer, Role role, const std::string& cause) 
     const SlotRecord& record = layout_.records[slot];
     const bool blamed = word.state == SlotState::reading &&
                         layout_.marks[slot].outcome.load() == Outcome::lost &&
-                        record.culprit_peer < layout_.peers.size();
+                        record.culprit_peer < layout_.peers_used();
     if (!blamed) {
       blame(slot, peer);
     }
@@ -71,7 +73,7 @@ bool Repairs::confirm_passed(const SlotStates& states, std::uint32_t slot, SlotW
   return true;
 }
 
-void Repairs::take_over_deliveries(std::uint8_t peer, std::size_t subscription) {
+void Repairs::take_over_deliveries(PeerIndex peer, std::size_t subscription) {
   const SlotStates states{layout_, subscription};
   for (const std::uint32_t slot : slots_by_ticket(states)) {
     const SlotWord word = states.word(slot);
@@ -107,12 +109,12 @@ bool Repairs::lose_in_place(std::uint32_t slot, SlotWord word) {
   return true;
 }
 
-void Repairs::blame(std::uint32_t slot, std::uint8_t peer) const {
+void Repairs::blame(std::uint32_t slot, PeerIndex peer) const {
   layout_.records[slot].culprit_peer = peer;
   layout_.records[slot].culprit_incarnation = layout_.peers[peer].incarnation.load();
 }
 
-void Repairs::lose(std::uint32_t slot, std::uint8_t peer, const std::string& cause) {
+void Repairs::lose(std::uint32_t slot, PeerIndex peer, const std::string& cause) {
   SlotRecord& record = layout_.records[slot];
   record.retry_stage = static_cast<std::uint8_t>(layout_.peers[peer].lane_index.load());
   // The consumer may have died between claiming the slot and clearing its hint bit.
@@ -138,18 +140,24 @@ void Repairs::end_quarantines() {
     for (const auto& [ticket, word, slot] : states_.resting({state})) {
       SlotRecord& record = layout_.records[slot];
       const bool unsafe =
-          record.culprit_peer < layout_.peers.size() &&
+          record.culprit_peer < layout_.peers_used() &&
           layout_.peers[record.culprit_peer].incarnation.load() == record.culprit_incarnation;
       layout_.header.lifting.store(1);
-      if (unsafe || !seize(states_, slot, word)) {
+      // Memory in chunks is retired instead, so its slot need not wait. A retry needs that memory.
+      const bool retires = state == SlotState::quarantined && !layout_.geometry.has_pool();
+      if ((unsafe && !retires) || !seize(states_, slot, word)) {
         continue;
+      }
+      if (unsafe) {
+        Extents{layout_, slot}.for_each_place(
+            [this](std::uint64_t place) { Chunks{layout_}.taint(Place::unpack(place).chunk); });
       }
       if (state == SlotState::retrying) {
         ++record.retries_used;
         layout_.marks[slot].outcome.store(Outcome::done);
         layout_.header.retried.fetch_add(1);
         rest(states_, slot, {SlotState::queued, record.retry_stage});
-      } else if (layout_.marks[slot].readers.load() != 0) {
+      } else if (!layout_.readers[slot].all.empty()) {
         // Its publisher may have died after giving it to some subscriptions, which may still read
         // it.
         layout_.marks[slot].outcome.store(Outcome::failed);
@@ -179,8 +187,8 @@ bool Repairs::deliver_late(const SlotStates::Resting& buffer, std::size_t subscr
   const SlotStates deliveries{layout_, subscription};
   const SlotWord word = deliveries.word(buffer.slot);
   if (word.state == SlotState::free || (word.state == SlotState::done && fence_passed_(word))) {
-    layout_.marks[buffer.slot].readers.fetch_or(1U << subscription);
-    layout_.marks[buffer.slot].late_readers.fetch_or(1U << subscription);
+    layout_.readers[buffer.slot].all.add(subscription);
+    layout_.readers[buffer.slot].late.add(subscription);
     rest(deliveries, buffer.slot, {SlotState::queued});
   }
   rest(states_, buffer.slot, {SlotState::published});

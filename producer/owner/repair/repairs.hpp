@@ -17,7 +17,7 @@ class Repairs {
   /// handed on behind a fence that has passed stay where they are. Of the rest, a consumer's jobs
   /// are lost, with `cause` as their message, or wait to be retried; a producer's slots are
   /// quarantined; and a subscriber's are released.
-  void take_over(std::uint8_t peer, Role role, const std::string& cause);
+  void take_over(PeerIndex peer, Role role, const std::string& cause);
   /// Lets a slot out of quarantine once the peer record that is blamed for it has a new
   /// incarnation, which means that the dead process's kernels have stopped.
   void end_quarantines();
@@ -30,14 +30,14 @@ class Repairs {
   /// Returns true if the slot rests behind a fence that has passed, and so may stay. It then also
   /// finishes the hand-over, so that readers can find the slot.
   bool confirm_passed(const SlotStates& states, std::uint32_t slot, SlotWord word);
-  void take_over_deliveries(std::uint8_t peer, std::size_t subscription);
+  void take_over_deliveries(PeerIndex peer, std::size_t subscription);
   /// Where jobs are delivered in order, leaves a dead producer's job in the queue, marked as lost.
   /// Says whether it did.
   bool lose_in_place(std::uint32_t slot, SlotWord word);
   /// Records that the kernels of this peer's current process may still write to the slot.
-  void blame(std::uint32_t slot, std::uint8_t peer) const;
+  void blame(std::uint32_t slot, PeerIndex peer) const;
   /// Sends a dead consumer's job to be retried, or to its producer as lost.
-  void lose(std::uint32_t slot, std::uint8_t peer, const std::string& cause);
+  void lose(std::uint32_t slot, PeerIndex peer, const std::string& cause);
   [[nodiscard]] static bool seize(const SlotStates& states, std::uint32_t slot, SlotWord seen);
   /// Hands over a slot that the monitor holds, with no fence to wait for.
   void rest(const SlotStates& states, std::uint32_t slot, LaneId lane);

@@ -8,7 +8,8 @@ from concurrent.futures._base import FINISHED
 from baton import _core
 from baton._pool.future import Task
 from baton._pool.worker import ISOLATED
-from baton.errors import OutOfMemory
+from baton._values.payload import copy_regions, make_room
+from baton.errors import InvalidArgument, OutOfMemory
 
 
 class Backlog:
@@ -24,7 +25,23 @@ class Backlog:
         self._tasks = tasks
         self._workers = workers
         self._retries = retries
-        self._half_the_slots: int = producer.status()["slots"]["total"] // 2
+        status = producer.status()
+        self._half_the_slots: int = status["slots"]["total"] // 2
+        allowed = status["memory"]["allowed"], status["host_memory"]["allowed"]
+        self._most_bytes: int = min(filter(None, allowed)) // 2
+        self.pending_bytes = 0
+        """At least the size of the unfinished jobs' arguments."""
+
+    def has_room_for(self, nbytes: int) -> bool:
+        """Whether a job may wait here. Its arguments count against the jobs' half of the budget."""
+        if self.pending_bytes + nbytes <= self._most_bytes:
+            return True
+        # Adding up takes long, so it is done only as often as much room has come free.
+        pending = sum(task.nbytes for task in list(self._tasks.values()))
+        if pending + nbytes > self._most_bytes * 7 // 8:
+            return False
+        self.pending_bytes = pending
+        return True
 
     def may_move_soon(self) -> bool:
         """Whether it waits for a copy to finish, rather than for a result."""
@@ -42,6 +59,9 @@ class Backlog:
                 hopeless = as_manager and not self._producer.outstanding
                 if not (hopeless and task.try_to_end(FINISHED, None, error, if_watched=True)):
                     return
+            except InvalidArgument as error:
+                if not (as_manager and task.try_to_end(FINISHED, None, error, if_watched=True)):
+                    return
             if task.has_ended():
                 self._tasks.pop(task.tag, None)
             self.waiting.popleft()
@@ -53,14 +73,17 @@ class Backlog:
             return True
         note, arguments = call
         if slot is None:
-            if not arguments.is_ready() or (slot := self._free_slot()) is None:
+            if not arguments[0].is_ready() or (slot := self._free_slot()) is None:
                 return False
             task.slot = slot
         if not slot._has_ended():
+            if not make_room(slot, arguments[0].nbytes, arguments[1].nbytes, 0):
+                self.stash_results(keep=0)
+                return False
             # Another job may have crashed this one's worker. Running it alone tells which did.
             slot.tag = task.tag | (ISOLATED if task.runs_lost else 0)
             slot.user_bytes = note
-            slot._region().copy_in(arguments)
+            copy_regions(slot._regions(), arguments)
             slot.submit()
         task.is_sent = True
         if not self._retries:

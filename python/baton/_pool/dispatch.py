@@ -25,13 +25,11 @@ from contextlib import suppress
 from typing import Any
 
 from baton import _core
-from baton._frameworks import HOST
-from baton._lifetime import overflow_file
 from baton._pool.backlog import Backlog
-from baton._pool.future import PackedReply, Task, new_stash
+from baton._pool.future import PackedReply, Task
 from baton._pool.reply import HEADER, Kind
 from baton._pool.worker import ISOLATED
-from baton._values.payload import Payload
+from baton._values.payload import Payload, make_room, new_stash
 from baton.errors import Closed, Error, Misuse, WorkerLost
 
 LONGEST_WAIT = 0.02
@@ -58,7 +56,7 @@ class Dispatch:
         self.is_helped = False
         self.lock = threading.RLock()
         self.pid = os.getpid()
-        self.device = producer.device
+        self._device: int | None = None
         self._most_pending = max_pending and max(max_pending, workers)
         self._retries = retries
         self._tags = itertools.count()
@@ -69,6 +67,13 @@ class Dispatch:
         self._turn_ends_at = 0.0
         """When the thread that is collecting, if any, should be back."""
         self._collected_at = 0.0
+
+    @property
+    def device(self) -> int:
+        """The channel's device. Asking starts CUDA, so it is asked for late, and only once."""
+        if self._device is None:
+            self._device = self.producer.device
+        return self._device
 
     def require_open(self) -> None:
         if self.refusal:
@@ -93,19 +98,46 @@ class Dispatch:
     def _has_room(self) -> bool:
         return self._most_pending is None or len(self.tasks) < self._most_pending
 
-    def submit(self, payload: Payload) -> Task:
+    def _make_room(self, slot: _core.Slot | None, payload: Payload) -> bool:
+        if slot is None:
+            return self.backlog.has_room_for(payload.nbytes + payload.host_nbytes)
+        return make_room(slot, payload.nbytes, payload.host_nbytes, 0)
+
+    def _wait_at_budget(self) -> None:
+        """Collects results for a moment, and moves unclaimed ones out of the channel."""
+        self.require_open()
+        if not self._help(bool, LONGEST_WAIT):
+            self._require_progress()
+            time.sleep(SHORTEST_WAIT)
+        with self.lock:
+            self.backlog.stash_results(keep=0)
+
+    def submit(self, payload: Payload, pack_again: Callable[[], Payload]) -> Task:
         task = Task(self, next(self._tags))
         slot = None
         try:
-            slot = None if self._waiting else self.producer._acquire_quietly(0)
+            is_stale = False
+            while True:
+                if slot is None and not self._waiting:
+                    slot = self.producer._acquire_quietly(0)
+                if not self._make_room(slot, payload):
+                    self._wait_at_budget()
+                    # Its arrays could have been given other memory meanwhile.
+                    is_stale = bool(payload.arrays) and not payload.has_descriptors
+                elif is_stale:
+                    payload, is_stale = pack_again(), False
+                else:
+                    break
+            task.nbytes = payload.nbytes + payload.host_nbytes
+            self.backlog.pending_bytes += task.nbytes
             if slot is None or self._retries:
                 self._require_own_process()
-                task.call = payload.note, new_stash(payload.nbytes, self.device)
+                task.call = payload.note, new_stash(payload.nbytes, payload.host_nbytes, self)
                 payload.write(task.call[1])
             if slot is not None:
                 slot.tag = task.tag
                 slot.user_bytes = payload.note
-                payload.write(slot._region())
+                payload.write(slot._regions())
             with self.lock:
                 self.require_open()
                 if slot is None:
@@ -226,23 +258,20 @@ class Dispatch:
     def _settle(self, task: Task, result: _core.Result, as_manager: bool) -> bool:
         """Passes a result on to its future, and says whether it has."""
         outcome = result.outcome
-        kind = None
         value: Any = None
         error: BaseException | None = None
         if task.has_ended():
             pass
         elif outcome == "done":
             reply = result.reply
-            kind, start, nbytes = HEADER.unpack_from(reply)
+            kind, start, nbytes, host_nbytes = HEADER.unpack_from(reply)
             if not as_manager and (kind >= Kind.RAISED or task.is_watched()):
                 return False
-            if kind == Kind.IN_FILE:
-                value = PackedReply(kind, reply[HEADER.size :], self._read_overflow(result.tag))
-            else:
-                value = PackedReply(
-                    kind, reply[HEADER.size :], result._region().part(start, nbytes)
-                )
+            main, host = result._regions()
+            regions = main.part(start, nbytes), host.part(0, host_nbytes)
+            value = PackedReply(kind, reply[HEADER.size :], regions)
             if kind == Kind.ON_GPU:
+                self._device = self.device  # The result may be asked for after the close.
                 self.backlog.still_packed[task.tag] = task
             else:
                 value, error = self._open_now(task, value, as_manager)
@@ -259,8 +288,6 @@ class Dispatch:
         if not task.try_to_end(state, value, error, if_watched=as_manager):
             return False
         self.tasks.pop(task.tag, None)
-        if kind == Kind.IN_FILE:
-            overflow_file(self.producer.name, result.tag).unlink()
         return True
 
     @staticmethod
@@ -273,12 +300,6 @@ class Dispatch:
             if not as_manager:
                 raise
             return None, error.with_traceback(None)
-
-    def _read_overflow(self, tag: int) -> _core.Region:
-        contents = overflow_file(self.producer.name, tag).read_bytes()
-        stash = _core.Region(len(contents), HOST)
-        stash.write_bytes(contents)
-        return stash
 
     def fail_all(self, error: Exception) -> None:
         """Ends every job that is left, for the manager."""

@@ -14,12 +14,10 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from baton import _core
-from baton._frameworks import HOST
 from baton._pool.reply import Kind
-from baton._values.adapter import Adapter, Delivery
-from baton._values.payload import is_permanent_failure, unpack
+from baton._values.adapter import Adapter, Delivery, Regions
+from baton._values.payload import copy_regions, is_permanent_failure, new_stash, unpack
 from baton._values.torch_adapter import TORCH
-from baton.errors import OutOfMemory
 
 if TYPE_CHECKING:
     from baton._pool.dispatch import Dispatch
@@ -31,21 +29,13 @@ LOST_LOCK_SECONDS = 2
 """An interrupt in `concurrent.futures.wait` can leave a future locked for good."""
 
 
-def new_stash(nbytes: int, device: int) -> _core.Region:
-    """Allocates private memory on the device, or on the host if the GPU is full."""
-    try:
-        return _core.Region(nbytes, device)
-    except OutOfMemory:
-        return _core.Region(nbytes, HOST)
-
-
 @dataclass(slots=True)
 class PackedReply:
     """A reply that has not been unpacked. Its arrays are made on the stream that asks for them."""
 
     kind: int
     note: bytes
-    region: _core.Region
+    regions: Regions
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
@@ -72,10 +62,12 @@ class Task(Future[Any]):
     """The result's `Reader.on_gpu`: the copies that streams are making of its arrays."""
     _copies: Sequence[_core.Completion] = ()
 
-    call: tuple[bytes, _core.Region] | None = None
+    call: tuple[bytes, Regions] | None = None
     """The note and the arguments, while the job waits for a slot or may be run again."""
     slot: _core.Slot | None = None
     """The job's slot, while it is being sent from the backlog."""
+    nbytes = 0
+    """The size of its arguments."""
     is_sent = False
     runs_lost = 0
 
@@ -131,7 +123,7 @@ class Task(Future[Any]):
 
     def open(self, packed: PackedReply) -> tuple[Any, BaseException | None]:
         """Unpacks a reply, and returns the job's result and its exception."""
-        arguments = packed.note, packed.region, Delivery.COPIES, self._dispatch.device
+        arguments = packed.note, packed.regions, Delivery.COPIES, self._dispatch
         try:
             # The result must not inherit inference mode from whichever thread unpacks it.
             value, reader = TORCH.outside_inference_mode(unpack, *arguments)
@@ -195,9 +187,10 @@ class Task(Future[Any]):
             if not lock.acquire(False):
                 return False
             if type(packed := self._result) is PackedReply:
-                stash = new_stash(packed.region.nbytes, packed.region.device)
-                stash.copy_in(packed.region)
-                packed.region = stash
+                main, host = packed.regions
+                stash = new_stash(main.nbytes, host.nbytes, self._dispatch)
+                copy_regions(stash, packed.regions)
+                packed.regions = stash
             return True
         finally:
             if lock._is_owned():

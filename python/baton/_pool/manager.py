@@ -13,10 +13,10 @@ from contextlib import suppress
 from multiprocessing.util import is_exiting
 from typing import Any
 
-from baton._lifetime import finalizer, remove_overflow_files, track
+from baton._lifetime import finalizer, track
 from baton._pool.dispatch import LONGEST_WAIT, SHORTEST_WAIT, Dispatch
 from baton._pool.worker import Stage, Workers, WorkerSetup
-from baton.errors import Error
+from baton.errors import Error, OutOfMemory
 
 CHECK_SECONDS = 0.02
 IDLE_SECONDS = 0.002
@@ -185,6 +185,9 @@ class Manager:
                 dispatch.collect(0)
                 watched = dispatch.advance(as_manager=True)
             self._cancel_if_asked()
+            if dispatch.backlog.still_packed and dispatch.producer._memory_is_short():
+                with dispatch.lock, suppress(OutOfMemory):
+                    dispatch.backlog.stash_results(keep=0)
             if time.monotonic() > check_at and not self._aborted:
                 check_at = time.monotonic() + CHECK_SECONDS
                 self.workers.replace_the_ended()
@@ -212,4 +215,3 @@ class Manager:
                 producer.close(0)
             producer._leave()
             self._untrack()
-            remove_overflow_files()

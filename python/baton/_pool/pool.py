@@ -19,11 +19,11 @@ from baton._lifetime import private_name
 from baton._pool.dispatch import Dispatch
 from baton._pool.manager import Manager
 from baton._pool.worker import WorkerSetup
-from baton._values.payload import DEFAULT_SLOT_BYTES, NOTE_BYTES, Payload, is_permanent_failure
+from baton._values.payload import NOTE_BYTES, Payload, is_permanent_failure
 from baton.errors import InvalidArgument
 
 DEFAULT_WORKERS = 4
-MAX_WORKERS = 127
+MAX_WORKERS = 512
 """Half of a channel's peers, as a dead worker still counts while its replacement attaches."""
 DEFAULT_POOL_BYTES = 256 << 20
 
@@ -73,7 +73,7 @@ class Pool(Executor):
     def __init__(
         self,
         workers: int | None = _UNSET,
-        slot_bytes: int = DEFAULT_SLOT_BYTES,
+        slot_bytes: int | None = None,
         device: object = "cuda",
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
@@ -83,14 +83,17 @@ class Pool(Executor):
         mp_context: BaseContext | None = None,
         max_tasks_per_child: int | None = None,
         retries: int = 0,
+        max_bytes: int | None = None,
     ) -> None:
-        """Allocates the pool's memory and starts its workers, without waiting until they are ready.
+        """Starts the workers, without waiting until they are ready.
 
         Args:
-            workers: The number of worker processes, up to 127. The default is 4. On the CPU, None
+            workers: The number of worker processes, up to 512. The default is 4. On the CPU, None
                 means one for each core.
-            slot_bytes: The most memory that a call's arguments, or its result, may take.
-            device: Where that memory is: "cuda" (the current GPU), "cuda:N" or "cpu".
+            slot_bytes: Allocates room for jobs of this size at once. By default, and for larger
+                ones, memory is allocated as jobs and results need it.
+            device: Where GPU arrays travel: "cuda" (the current GPU), "cuda:N" or "cpu". CPU arrays
+                always stay on the host.
             initializer: A function that each worker runs before its first job.
             initargs: The arguments of `initializer`.
             max_pending: `submit` blocks while this many jobs are unfinished. None means no limit,
@@ -101,15 +104,17 @@ class Pool(Executor):
             max_tasks_per_child: A worker is replaced after this many jobs.
             retries: How many times a job is run again, on its original arguments, if its worker
                 dies.
+            max_bytes: The most memory that the pool allocates, on the GPU and again on the host.
+                The arguments of unfinished jobs get half of it. The default is a quarter of each.
 
         Raises:
             InvalidArgument: An argument's value is not acceptable.
             NoDevice: The GPU or its driver is missing.
-            OutOfMemory: The memory is not available.
+            OutOfMemory: The memory for `slot_bytes` is not available.
         """
         self._device = parse_device(device)
         self._max_workers = workers = _count_workers(workers, max_workers, self._device == HOST)
-        if slot_bytes is None or isinstance(slot_bytes, BaseContext):
+        if isinstance(slot_bytes, BaseContext):
             raise TypeError("the second argument is slot_bytes; give mp_context by keyword")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
@@ -128,20 +133,26 @@ class Pool(Executor):
             raise InvalidArgument("a forked worker cannot use CUDA; use 'spawn' or 'forkserver'")
 
         self.slot_bytes = slot_bytes
-        usual = max(2 * workers, min(DEFAULT_POOL_BYTES // max(slot_bytes, 1), 64))
+        usual = max(2 * workers, min(DEFAULT_POOL_BYTES // max(slot_bytes or 1, 1), 64))
         producer = _core.Producer(
             private_name("pool"),
             device="cpu" if self._device == HOST else self._device,
             # For jobs, for as many results, and for an argument that each worker may keep.
-            slots=2 * (max_pending or usual) + workers,
+            slots=2 * (max_pending if max_pending and slot_bytes else usual) + workers,
             slot_bytes=slot_bytes,
+            max_bytes=max_bytes,
+            leave_room_for_results=True,
+            start_cuda=False,
             max_peers=2 * MAX_WORKERS,
             user_bytes=NOTE_BYTES,
             description_bytes=0,
             drain_timeout=0,
         )
         self._dispatch = Dispatch(producer, workers, max_pending, retries)
-        setup = WorkerSetup(producer.name, initializer, tuple(initargs), max_tasks_per_child)
+        self._gpu = None if self._device == HOST else self._dispatch
+        setup = WorkerSetup(
+            producer.name, self._gpu is not None, initializer, tuple(initargs), max_tasks_per_child
+        )
         self._manager = Manager(self._dispatch, context, workers, setup)
         weakref.finalize(self, self._manager.shut_down, wait=False).atexit = False
 
@@ -154,11 +165,13 @@ class Pool(Executor):
         """Schedules `fn(*args, **kwargs)`, and returns its future.
 
         The arrays are copied now, on the current stream, so you can change or free them at once. It
-        blocks only while `max_pending` jobs are unfinished. The future raises whatever the function
-        or its pickling raised, or `WorkerLost` if its worker died.
+        blocks only while `max_pending` jobs are unfinished, or while their arguments fill half of
+        `max_bytes`. The future raises whatever the function or its pickling raised, or `WorkerLost`
+        if its worker died.
 
         Raises:
-            InvalidArgument: The arguments take more than `slot_bytes`.
+            InvalidArgument: The arguments take more than `max_bytes`.
+            OutOfMemory: The device has too little memory for them.
             RuntimeError: The pool was shut down, or its workers cannot start.
         """
         self._dispatch.require_open()
@@ -170,7 +183,7 @@ class Pool(Executor):
     def _submit(self, fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
         # A plain function of one array, the commonest call, is quicker to pack without a pickle.
         plain = type(fn) is FunctionType and len(args) == 1 and not kwargs
-        call = (args[0], self._device, fn) if plain else ((fn, args, kwargs), self._device, None)
+        call = (args[0], self._gpu, fn) if plain else ((fn, args, kwargs), self._gpu, None)
         try:
             payload = Payload(*call)
         except Exception as error:
@@ -179,8 +192,7 @@ class Pool(Executor):
             failed: Future[Any] = Future()
             failed.set_exception(error)
             return failed
-        payload.require_room(self.slot_bytes, "the call")
-        return self._dispatch.submit(payload)
+        return self._dispatch.submit(payload, lambda: Payload(*call))
 
     def map(
         self,

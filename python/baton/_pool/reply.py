@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import struct
 
-HEADER = struct.Struct("<BQQ")
-"""The kind of reply, and the offset and size of its payload in the slot."""
+HEADER = struct.Struct("<BQQQ")
+"""The kind of reply, the offset and size of its payload's main region, and its size on the host."""
 
 
 class Kind(enum.IntEnum):
@@ -15,5 +15,3 @@ class Kind(enum.IntEnum):
     """A result that waits to be unpacked until it is asked for, on that caller's stream."""
     RAISED = 2
     """The payload holds the exception and the text of its traceback."""
-    IN_FILE = 3
-    """A result for which the slot had no room, as the function has kept an argument."""

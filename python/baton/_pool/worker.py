@@ -12,15 +12,17 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
 from baton import _core
+from baton._frameworks import has_cuda_context
 from baton._pool.call import run
 from baton._values.adapter import Delivery
-from baton.errors import CudaError, OwnerLost
+from baton.errors import Closed, CudaError, Ended, OwnerLost
 
 MAX_EARLY_DEATHS = 3
 ISOLATED = 1 << 63
@@ -31,6 +33,7 @@ THREADS_VARIABLE = "OMP_NUM_THREADS"
 
 class WorkerSetup(NamedTuple):
     channel: str
+    on_gpu: bool
     initializer: Callable[..., object] | None
     initargs: tuple[Any, ...]
     most_jobs: int | None
@@ -48,13 +51,22 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
+def _jobs(consumer: _core.Consumer) -> Iterator[_core.Job]:
+    with suppress(Ended):
+        while job := consumer._receive_quietly(None, False):
+            yield job
+
+
 def _serve(consumer: _core.Consumer, setup: WorkerSetup) -> None:
-    for job in itertools.islice(consumer, setup.most_jobs):
+    for job in itertools.islice(_jobs(consumer), setup.most_jobs):
         isolated = job.tag & ISOLATED
         if isolated:
             consumer.flush()
         # A function that keeps its arguments must not use up the pool.
-        job.reply = run(job, Delivery.COPIES if consumer.viewed else Delivery.VIEWS, setup.channel)
+        run(job, Delivery.COPIES if consumer.viewed else Delivery.VIEWS, setup.on_gpu)
+        # A kernel that faults must fail its own job, even if that has no array on the GPU.
+        if setup.on_gpu and has_cuda_context():
+            job._follow_current_streams()
         job.complete()
         if isolated:
             consumer.flush()
@@ -79,10 +91,10 @@ def work(setup: WorkerSetup, stage: Any, threads: int | None, forked: bool) -> N
         logging.getLogger("concurrent.futures").critical("Exception in initializer:", exc_info=True)
         return
     try:
-        with _core.Consumer(setup.channel, timeout=60) as consumer:
+        with _core.Consumer(setup.channel, timeout=60, start_cuda=False) as consumer:
             stage.value = Stage.SERVING
             _serve(consumer, setup)
-    except OwnerLost:
+    except (Closed, OwnerLost):
         pass
     except CudaError:
         traceback.print_exc()

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import weakref
+from contextlib import suppress
 from functools import partial
 from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
@@ -16,7 +17,7 @@ from typing import Any
 from baton import _core
 from baton._lifetime import ATTACH_SECONDS, finalizer, track
 from baton._values.ndarray_adapters import CUPY
-from baton.errors import QueueClosed
+from baton.errors import Closed, QueueClosed
 
 POLL_SECONDS = 0.1
 
@@ -25,7 +26,7 @@ class OwnedChannel:
     """A channel that this process made. It ends with this process, or when none refers to it."""
 
     def __init__(self, channel: _core.Channel) -> None:
-        self._name = channel.name
+        self._channel = channel
         untrack = track(channel.name)
 
         def close() -> None:
@@ -41,8 +42,9 @@ class OwnedChannel:
             _thread.start_new_thread(self._watch, ())
 
     def _end_if_unused(self) -> bool:
-        if self.end.still_active() and not _core.is_referenced(self._name):
-            self.end()
+        with suppress(Closed):  # Another thread has just ended it.
+            if self.end.still_active() and not self._channel._is_referenced():
+                self.end()
         return not self.end.still_active()
 
     def _watch(self) -> None:
@@ -53,30 +55,32 @@ class OwnedChannel:
 class Endpoints:
     """A process's producer and consumer, each of which attaches when it is first needed."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, references: list[_core.Reference]) -> None:
         self._name = name
+        self._references = references
         self._lock = threading.RLock()
         self._closed = False
         self.producer: _core.Producer | None = None
         self.consumer: _core.Consumer | None = None
 
     def _require_open(self) -> None:
-        status = None if self._closed else _core.status(self._name)
-        if status is None or not status["owner_alive"]:
+        if self._closed or not any(reference.is_open() for reference in self._references):
             raise QueueClosed("the queue is closed, or the process that made it has ended")
 
     def attach_producer(self) -> _core.Producer:
         with self._lock:
             if self.producer is None:
                 self._require_open()
-                self.producer = _core.Producer.attach(self._name, timeout=ATTACH_SECONDS)
+                self.producer = _core.Producer.attach(
+                    self._name, timeout=ATTACH_SECONDS, start_cuda=False
+                )
             return self.producer
 
     def attach_consumer(self) -> _core.Consumer:
         with self._lock:
             if self.consumer is None:
                 self._require_open()
-                self.consumer = _core.Consumer(self._name, timeout=ATTACH_SECONDS)
+                self.consumer = _core.Consumer(self._name, timeout=ATTACH_SECONDS, start_cuda=False)
             return self.consumer
 
     def flush(self) -> None:
@@ -147,7 +151,7 @@ class Link:
         self._start()
 
     def _start(self) -> None:
-        self.endpoints = Endpoints(self.name)
+        self.endpoints = Endpoints(self.name, self._references)
         self._finalizer: Finalize | None = None
 
     def own_endpoints(self) -> Endpoints:
@@ -157,6 +161,16 @@ class Link:
             leave = partial(_leave, self.endpoints, self._references, self.owned)
             self._finalizer = finalizer(self, leave, late=True)
         return self.endpoints
+
+    def is_open(self) -> bool:
+        return any(reference.is_open() for reference in self._references)
+
+    def count(self, *states: str) -> int:
+        """Returns how many of the channel's slots are in these states."""
+        # A closed queue has let go of its reference, and may still be asked for its size.
+        reference = next(iter(self._references), None) or _core.Reference(self.name)
+        slots = reference.slots()
+        return sum(slots[state] for state in states) if reference.is_open() else 0
 
     def restart_after_fork(self) -> None:
         self.owned = None

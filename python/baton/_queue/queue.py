@@ -4,29 +4,46 @@ from __future__ import annotations
 
 import queue
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.util import is_exiting
 from typing import Any, NoReturn
 
 from baton import _core
+from baton._frameworks import HOST, parse_device
 from baton._lifetime import private_name
 from baton._queue.link import link_to
 from baton._values.adapter import Delivery
 from baton._values.payload import (
-    DEFAULT_SLOT_BYTES,
     NOTE_BYTES,
     Payload,
     ReservedArray,
     is_permanent_failure,
-    require_room,
+    make_room,
     unpack,
 )
-from baton.errors import Closed, InvalidArgument, ItemLost, Misuse, OwnerLost, QueueClosed
+from baton.errors import Closed, ItemLost, Misuse, OwnerLost, QueueClosed
 
-MAX_PROCESSES = 254
+MAX_PEERS = 1024
+MAX_ITEMS = 1 << 20
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
+
+_Settings = tuple[str, int, int | None, bool]
+"""A queue's name, `maxsize` and `slot_bytes`, and whether it is on a GPU."""
+
+
+def _deadline(block: bool, timeout: float | None) -> float | None:
+    if not block:
+        return 0
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def _wait_for_room(slot: _core.Slot, nbytes: int, host_nbytes: int, deadline: float | None) -> None:
+    left = None if deadline is None else max(deadline - time.monotonic(), 0)
+    if not make_room(slot, nbytes, host_nbytes, left):
+        raise queue.Full
 
 
 class Queue:
@@ -39,54 +56,63 @@ class Queue:
     """
 
     def __init__(
-        self, maxsize: int = 8, slot_bytes: int = DEFAULT_SLOT_BYTES, device: object = "cuda"
+        self,
+        maxsize: int = 8,
+        slot_bytes: int | None = None,
+        device: object = "cuda",
+        *,
+        max_bytes: int | None = None,
     ) -> None:
-        """Creates the queue, which takes `(2 * maxsize + 1) * slot_bytes` of memory.
+        """Creates the queue. It allocates memory as items need it, and frees what falls idle.
 
         Args:
-            maxsize: The most items that the queue holds. It must be at least 1.
-            slot_bytes: The most memory that one item may take.
-            device: Where that memory is: "cuda" (the current GPU), "cuda:N" or "cpu".
+            maxsize: The most items that the queue holds. With 0 or less, `max_bytes` is the limit.
+            slot_bytes: Allocates room for `2 * maxsize + 1` items of this size at once. Larger
+                items still work.
+            device: Where GPU arrays travel: "cuda" (the current GPU), "cuda:N" or "cpu". CPU arrays
+                always stay on the host.
+            max_bytes: The most memory that the queue allocates for items, on the GPU and again on
+                the host. The default is a quarter of each.
 
         Raises:
             InvalidArgument: An argument is not acceptable.
             NoDevice: The GPU or its driver is missing.
-            OutOfMemory: The memory is not available.
+            OutOfMemory: The memory for `slot_bytes` is not available.
         """
-        if maxsize < 1:
-            raise InvalidArgument(f"maxsize must be at least 1, not {maxsize}: the pool is fixed")
+        maxsize = max(maxsize, 0)
         # The slots beyond `maxsize` are for items that are being read, or that views still show.
-        slots = 2 * maxsize + 1
+        slots = min(2 * maxsize + 1, MAX_ITEMS) if maxsize else MAX_ITEMS
+        ordinal = parse_device(device)
         channel = _core.Channel(
             private_name("queue"),
-            device=device,
+            device="cpu" if ordinal == HOST else ordinal,
             slots=slots,
-            slot_bytes=slot_bytes,
+            slot_bytes=slot_bytes if maxsize else None,
+            max_bytes=max_bytes,
             results=False,
             ordered=True,
-            max_queued=maxsize,
-            max_peers=MAX_PROCESSES,
-            max_producers=MAX_PROCESSES,
+            max_queued=maxsize if maxsize < slots else 0,
+            max_peers=MAX_PEERS,
+            max_producers=MAX_PEERS,
             slots_per_producer=slots,
             user_bytes=NOTE_BYTES,
             description_bytes=0,
         )
-        self._open(channel.name, maxsize, slot_bytes, channel)
+        self._open((channel.name, maxsize, slot_bytes, ordinal != HOST), channel)
 
-    def _open(
-        self, name: str, maxsize: int, slot_bytes: int, channel: _core.Channel | None = None
-    ) -> None:
-        self._name, self.maxsize, self.slot_bytes = name, maxsize, slot_bytes
+    def _open(self, settings: _Settings, channel: _core.Channel | None = None) -> None:
+        self._settings = settings
+        self._name, self.maxsize, self.slot_bytes, self._on_gpu = settings
         self._closed = False
         self._made_it = channel is not None
-        self._link = link_to(name, self, channel)
+        self._link = link_to(self._name, self, channel)
 
-    def __getstate__(self) -> tuple[str, int, int, object]:
-        return self._name, self.maxsize, self.slot_bytes, self._link.lend()
+    def __getstate__(self) -> tuple[_Settings, object]:
+        return self._settings, self._link.lend()
 
-    def __setstate__(self, state: tuple[str, int, int, object]) -> None:
-        self._open(*state[:3])
-        self._link.redeem(state[3])
+    def __setstate__(self, state: tuple[_Settings, object]) -> None:
+        self._open(state[0])
+        self._link.redeem(state[1])
 
     def _producer(self) -> _core.Producer:
         if self._closed:
@@ -100,7 +126,7 @@ class Queue:
 
     def _raise(self, error: Closed | OwnerLost | Misuse) -> NoReturn:
         """Translates an error of the channel into the queue's own, and raises that."""
-        if isinstance(error, Misuse) and _core.status(self._name) is not None:
+        if isinstance(error, Misuse) and self._link.is_open():
             raise error
         # A daemon thread should not report that its own process, in exiting, closed the queue.
         if is_exiting() and threading.current_thread().daemon:
@@ -121,9 +147,9 @@ class Queue:
         """Returns the next job, which goes back to the queue unless it is marked as taken."""
         try:
             consumer = self._consumer()
-            job = consumer._receive_quietly(timeout if block else 0)
+            job = consumer._receive_quietly(timeout if block else 0, True)
             if job is None and not block and consumer.slots()["queued"]:
-                job = consumer._receive_quietly(FENCE_SECONDS)
+                job = consumer._receive_quietly(FENCE_SECONDS, True)
         except (Closed, OwnerLost) as error:
             self._raise(error)
         except ItemLost:
@@ -147,22 +173,30 @@ class Queue:
 
         Raises:
             queue.Full: There was no room in time.
-            InvalidArgument: The item takes more than `slot_bytes`.
+            InvalidArgument: The item takes more than `max_bytes`.
+            OutOfMemory: The device has too little memory for it. The queue goes on.
             QueueClosed: The queue is closed.
         """
         try:
             producer = self._producer()
+            deadline = _deadline(block, timeout)
             # Pack only after the wait, as the arrays could be given other memory during it.
             with self._acquire(producer, block, timeout) as slot:
-                self._write(Payload(obj, producer.device), slot)
+                self._write(obj, slot, deadline)
             if is_exiting():
                 producer.flush()
         except (Closed, OwnerLost, Misuse) as error:
             self._raise(error)
 
-    def _write(self, payload: Payload, slot: _core.Slot) -> None:
-        payload.require_room(self.slot_bytes, "the item")
-        payload.write(slot._region())
+    def _write(self, item: object, slot: _core.Slot, deadline: float | None) -> None:
+        gpu = slot if self._on_gpu else None
+        payload = Payload(item, gpu)
+        while not make_room(slot, payload.nbytes, payload.host_nbytes, 0):
+            _wait_for_room(slot, payload.nbytes, payload.host_nbytes, deadline)
+            # A descriptor must be pickled just once.
+            if payload.arrays and not payload.has_descriptors:
+                payload = Payload(item, gpu)
+        payload.write(slot._regions())
         slot.user_bytes = payload.note
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
@@ -193,17 +227,17 @@ class Queue:
 
     @staticmethod
     def _unpack(job: _core.Job, delivery: Delivery) -> Any:
+        arguments = job.user_bytes, job._regions(), delivery, job
         try:
-            return unpack(job.user_bytes, job._region(), delivery)[0]
+            return unpack(*arguments)[0]
         except BaseException as error:
-            job._taken = is_permanent_failure(
-                error, unpack, job.user_bytes, job._region(), delivery
-            )
+            job._taken = is_permanent_failure(error, unpack, *arguments)
             raise
 
     def _delivery_for(self, lease: _core.Lease) -> Delivery:
         """Chooses views, unless live views would then leave fewer than `maxsize` slots."""
-        return Delivery.VIEWS if lease._keep(self.maxsize + 1) else Delivery.COPIES
+        most = self.maxsize + 1 if self.maxsize else MAX_ITEMS
+        return Delivery.VIEWS if lease._keep(most) else Delivery.COPIES
 
     @contextmanager
     def borrow(self, block: bool = True, timeout: float | None = None) -> Iterator[Any]:
@@ -248,20 +282,23 @@ class Queue:
         try:
             producer = self._producer()
             reserved = ReservedArray(shape, dtype, producer.device)
-            require_room(reserved.nbytes, self.slot_bytes, "the item")
+            deadline = _deadline(block, timeout)
             slot = self._acquire(producer, block, timeout)
         except (Closed, OwnerLost) as error:
             self._raise(error)
         try:
-            region = slot._region()
-            out = reserved.make(region, self._delivery_for(slot))
-            yield out
-            payload = Payload(out, region.device)
-            if in_place := payload.note_in_place(region):
-                slot.user_bytes = in_place[0]
-            else:
-                self._write(payload, slot)
             try:
+                _wait_for_room(slot, reserved.nbytes, 0, deadline)
+            except (Closed, OwnerLost) as error:
+                self._raise(error)
+            regions = slot._regions()
+            out = reserved.make(regions, self._delivery_for(slot))
+            yield out
+            try:
+                if in_place := Payload(out, slot if self._on_gpu else None).note_in_place(regions):
+                    slot.user_bytes = in_place
+                else:
+                    self._write(out, slot, None)
                 slot.submit()
             except (Closed, Misuse) as error:
                 self._raise(error)
@@ -276,13 +313,9 @@ class Queue:
         """Returns `get(block=False)`, and so raises `queue.Empty` if there is no item."""
         return self.get(block=False)
 
-    def _count(self, *states: str) -> int:
-        status = _core.status(self._name)
-        return sum(status["slots"][state] for state in states) if status else 0
-
     def qsize(self) -> int:
         """Returns the number of items in the queue, which other processes may change at once."""
-        return self._count("queued")
+        return self._link.count("queued")
 
     def empty(self) -> bool:
         """Returns whether the queue has no item at this moment."""
@@ -290,7 +323,7 @@ class Queue:
 
     def full(self) -> bool:
         """Returns whether the queue has `maxsize` items, counting those still being written."""
-        return self._count("queued", "writing") >= self.maxsize
+        return 0 < self.maxsize <= self._link.count("queued", "writing")
 
     def close(self) -> None:
         """Closes this object. Other processes can still get the items that it put.
@@ -309,7 +342,7 @@ class Queue:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """In the process that made the queue, this ends it for all, and frees the pool."""
+        """In the process that made the queue, this ends it for all, and frees its memory."""
         try:
             self.close()
         finally:

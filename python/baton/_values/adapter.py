@@ -6,7 +6,7 @@ import enum
 import importlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 from baton import _core
 from baton._frameworks import HOST
@@ -23,13 +23,24 @@ Described: TypeAlias = tuple[Source, Spec, object]
 """An array's Source and Spec, and an object that keeps its present memory alive."""
 
 
+Regions: TypeAlias = tuple[_core.Region, _core.Region]
+"""A slot's main memory, which is on the channel's device, and its memory on the host."""
+
+
+class OnDevice(Protocol):
+    """An endpoint or a lease. Asking one of a GPU channel for its device starts CUDA."""
+
+    @property
+    def device(self) -> int: ...
+
+
 class Delivery(enum.Enum):
     """Whether unpacking gives copies of the arrays, or views of the slot."""
 
     COPIES = enum.auto()
     """Ordinary arrays, each on the device that it came from."""
     VIEWS = enum.auto()
-    """Views, but for arrays that came from another device than the channel's."""
+    """Views, but for arrays that do not lie on the device that they came from."""
     ALL_VIEWS = enum.auto()
     """Views of every array whose framework can use the channel's device."""
 
@@ -43,26 +54,30 @@ class Reader:
         "delivery",
         "on_gpu",
         "places",
-        "region",
+        "regions",
         "sender_device",
+        "splits",
     )
 
     def __init__(
         self,
-        region: _core.Region,
+        regions: Regions,
+        splits: bool,
         delivery: Delivery,
         channel_device: int,
         sender_device: int,
         places: list[Place],
     ) -> None:
-        self.region = region
+        self.regions = regions
+        self.splits = splits
+        """Whether CPU arrays lie in the host region."""
         self.delivery = delivery
         self.channel_device = channel_device
         self.sender_device = sender_device
         """The channel's device, as the sending process numbers it."""
         self.places = places
-        self.blocks: dict[int, Any] = {}
-        """By offset, the memory that several arrays share."""
+        self.blocks: dict[tuple[int, int], Any] = {}
+        """By offset and device of origin, the memory that several arrays share."""
         self.on_gpu: list[tuple[Adapter, Any, int, int]] = []
         """Each copy that a stream is making: its adapter, array, device and stream."""
 
@@ -71,7 +86,7 @@ class Reader:
 
         `any_device` says whether its framework has arrays both on the host and on GPUs.
         """
-        channel_device = self.channel_device
+        channel_device = HOST if self.splits and came_from == HOST else self.channel_device
         if self.delivery is Delivery.ALL_VIEWS and (
             any_device or HOST not in (came_from, channel_device)
         ):
@@ -79,9 +94,12 @@ class Reader:
         device = channel_device if came_from == self.sender_device != HOST else came_from
         return device, device == channel_device and self.delivery is not Delivery.COPIES
 
+    def region_of(self, place: Place) -> _core.Region:
+        return self.regions[self.splits and place[5] == HOST]
+
     def view(self, place: Place) -> _core.Tensor:
         """The array's block, as bytes."""
-        return self.region.view(place[0], "uint8", (place[1],))
+        return self.region_of(place).view(place[0], "uint8", (place[1],))
 
 
 class Adapter:

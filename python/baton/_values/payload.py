@@ -1,8 +1,8 @@
 """Packs a Python value for a slot: its arrays go into the slot's memory, and the rest into a note.
 
-The value is pickled as usual, except that each array is replaced by its index. The note travels in
-the job's user bytes. It is the marshalled tuple of the payload's size, the channel's device, the
-arrays' places, and that pickle.
+The value is pickled as usual, except that each array is replaced by its index. A slot has two
+regions: the main one on the channel's device, and one on the host. On a GPU channel, CPU arrays go
+into the second. The note travels in the job's user bytes, or if it is long in the host region too.
 """
 
 from __future__ import annotations
@@ -22,17 +22,16 @@ from typing import Any
 
 from baton import _core
 from baton._frameworks import HOST
-from baton._values.adapter import Adapter, Delivery, Place, Reader, Source, Spec
+from baton._values.adapter import Adapter, Delivery, OnDevice, Place, Reader, Regions, Source, Spec
 from baton._values.ndarray_adapters import CUPY, JAX, NUMPY
 from baton._values.torch_adapter import TORCH
-from baton.errors import InvalidArgument, Misuse
+from baton.errors import InvalidArgument, Misuse, OutOfMemory
 
 ALIGNMENT = 256
-NOTE_BYTES = 16 << 10
-"""Room for a note beside the slot."""
-MAX_NOTE_BYTES = NOTE_BYTES - 64
-"""A longer note goes into the slot. The rest of the room is for the header of a Pool's reply."""
-DEFAULT_SLOT_BYTES = 16 << 20
+NOTE_BYTES = 512
+"""Room for a note in the slot's record."""
+MAX_NOTE_BYTES = NOTE_BYTES - 32
+"""A longer note goes into the host region. The rest of the room is for the header of a reply."""
 ADAPTERS = {adapter.name: adapter for adapter in (TORCH, NUMPY, CUPY, JAX)}
 
 _READER = pickle.PickleBuffer(bytearray())
@@ -90,21 +89,30 @@ def _stays_in_band(buffer: pickle.PickleBuffer) -> bool:
 
 
 class Payload:
-    """A value that is ready to be written to a channel on `device`."""
+    """A value that is ready to be written to a slot."""
 
     __slots__ = (
         "_body",
         "_device",
+        "_host_packing",
         "_long_note",
+        "_splits",
         "arrays",
         "has_descriptors",
+        "host_nbytes",
         "nbytes",
         "note",
         "packing",
     )
 
-    def __init__(self, value: Any, device: int, function: object = None) -> None:
-        """With a `function`, what arrives is the call `(function, (value,), {})`."""
+    def __init__(
+        self, value: Any, gpu: OnDevice | None, function: object = None, *, whole_note: bool = False
+    ) -> None:
+        """Packs the value for a channel on `gpu`, or with None so that all goes to the main region.
+
+        With a `function`, what arrives is the call `(function, (value,), {})`. With `whole_note`,
+        even a long note is left for the user bytes.
+        """
         adapter = _adapter_of(type(value))
         self._body: bytes | tuple[str, Spec, bytes]
         # A lone array needs no pickle, unless its type does.
@@ -119,72 +127,106 @@ class Payload:
             pickler.dump((function, (value,), {}) if function else value)
             self._body = stream.getvalue()
             self.has_descriptors = pickler.has_descriptors
-        self._device = device
-        self.packing = _core.Packing([array[2] for array in self.arrays])
+        sources = [array[2] for array in self.arrays]
+        self._host_packing = _NO_ARRAYS
+        self._splits = gpu is not None
+        self._device = HOST
+        if gpu is not None:
+            if on_host := [source for source in sources if source[1] == HOST]:
+                self._host_packing = _core.Packing(on_host)
+                sources = [source for source in sources if source[1] != HOST]
+            # Asking for the device starts CUDA.
+            self._device = gpu.device if sources else HOST
+        self.packing = _core.Packing(sources) if sources else _NO_ARRAYS
         self.nbytes = self.packing.nbytes
-        """How many bytes of a slot it takes."""
-        self.note = marshal.dumps((self.nbytes, device, self.packing.places(), self._body))
+        """What it takes of the main region."""
+        self.host_nbytes = self._host_packing.nbytes
+        self.note = self._note_for(self.packing.places(), self._host_packing.places)
         self._long_note = b""
-        if len(self.note) > MAX_NOTE_BYTES:
+        if len(self.note) > MAX_NOTE_BYTES and not whole_note:
             self._long_note = self.note
-            self.nbytes = padded(self.nbytes) + len(self.note)
-            self.note = marshal.dumps((self.nbytes, len(self._long_note)))
+            self.note = marshal.dumps((self.nbytes, self.host_nbytes, len(self._long_note)))
+            self.host_nbytes += len(self._long_note)
+
+    def _note_for(self, places: list[Place], host_places: Callable[[], Any]) -> bytes:
+        if self._host_packing is not _NO_ARRAYS:
+            by_side = iter(places), iter(host_places())
+            places = [next(by_side[array[2][1] == HOST]) for array in self.arrays]
+        return marshal.dumps((self.nbytes, self._device, self._splits, places, self._body))
 
     def is_on_gpu(self) -> bool:
         return any(array[2][1] != HOST for array in self.arrays)
 
-    def require_room(self, slot_bytes: int, what: str) -> None:
-        require_room(self.nbytes, slot_bytes, what)
-
-    def write(self, region: _core.Region) -> None:
+    def write(self, regions: Regions) -> None:
         """Copies the arrays, each on its framework's current stream."""
-        self.packing.write(region)
+        main, host = regions
+        self.packing.write(main)
         for adapter, array, source, _ in self.arrays:
             if source[5] is not None:
                 adapter.protect(array, source[1], source[5])
-        if size := len(self._long_note):
-            region.part(self.nbytes - size, size).write_bytes(self._long_note)
+        if self.host_nbytes:
+            self._host_packing.write(host)
+            if size := len(self._long_note):
+                host.part(self.host_nbytes - size, size).write_bytes(self._long_note)
 
-    def note_in_place(self, region: _core.Region) -> tuple[bytes, int] | None:
-        """If the arrays already lie in the region, returns a note for them and their extent."""
-        if self._long_note or (places := self.packing.places_within(region)) is None:
+    def note_in_place(self, regions: Regions) -> bytes | None:
+        """If the arrays already lie in the regions, returns a note that finds them there."""
+        places = self.packing.places_within(regions[0])
+        host_places = self._host_packing.places_within(regions[1])
+        if places is None or host_places is None or len(self._long_note) > 1 << 16:
             return None
-        nbytes = max([place[0] + place[1] for place in places], default=0)
-        note = marshal.dumps((nbytes, self._device, places, self._body))
-        return (note, nbytes) if len(note) <= MAX_NOTE_BYTES else None
+        return self._note_for(places, lambda: host_places)
 
     def forget_arrays(self) -> None:
         """Lets go of the arrays. It can still be written if something else keeps their memory."""
         self.arrays = []
 
 
-def require_room(nbytes: int, slot_bytes: int, what: str) -> None:
-    if nbytes > slot_bytes:
-        raise InvalidArgument(
-            f"{what} takes {nbytes} bytes, but a slot has {slot_bytes}; "
-            f"ask for slot_bytes={nbytes} or more"
-        )
+_NO_ARRAYS = _core.Packing([])
+
+
+def make_room(slot: _core.Slot, nbytes: int, host_nbytes: int, timeout: float | None) -> bool:
+    """Gives the slot at least this much memory, and returns whether it could in time."""
+    if nbytes > slot.capacity and not slot._try_to_reallocate(False, nbytes, timeout):
+        return False
+    return (
+        not host_nbytes
+        or host_nbytes <= slot._host_capacity
+        or slot._try_to_reallocate(True, host_nbytes, timeout)
+    )
+
+
+def new_stash(nbytes: int, host_nbytes: int, gpu: OnDevice | None) -> Regions:
+    """Allocates private regions. The main one is on the host too if the GPU is full."""
+    try:
+        main = _core.Region(nbytes, gpu.device if gpu and nbytes else HOST)
+    except OutOfMemory:
+        main = _core.Region(nbytes, HOST)
+    return main, _core.Region(host_nbytes, HOST)
+
+
+def copy_regions(target: Regions, source: Regions) -> None:
+    for to, origin in zip(target, source, strict=True):
+        if origin.nbytes:
+            to.copy_in(origin)
 
 
 def payload_bytes(note: bytes) -> int:
-    """Returns how many bytes of its slot the payload with this note takes."""
+    """Returns how many bytes of the main region the payload with this note takes."""
     return int(marshal.loads(note)[0])
 
 
 def unpack(
-    note: bytes, region: _core.Region, delivery: Delivery, device: int | None = None
+    note: bytes, regions: Regions, delivery: Delivery, channel: OnDevice
 ) -> tuple[Any, Reader]:
-    """The value, whose arrays are ready on their frameworks' current streams.
-
-    `device` is the channel's, for a region that may lie elsewhere.
-    """
+    """Returns the value, whose arrays are ready on their frameworks' current streams."""
     parts = marshal.loads(note)
-    if len(parts) == 2:
-        parts = marshal.loads(region.part(parts[0] - parts[1], parts[1]).read_bytes())
-    _, sender_device, places, body = parts
-    reader = Reader(
-        region, delivery, region.device if device is None else device, sender_device, places
-    )
+    if len(parts) == 3:
+        parts = marshal.loads(regions[1].part(parts[1], parts[2]).read_bytes())
+    _, sender_device, splits, places, body = parts
+    # Asking for the device starts CUDA, which only the sender's GPU arrays may cause.
+    device = HOST if splits and sender_device == HOST else channel.device
+    reader = Reader(regions, splits, delivery, device, sender_device, places)
     if type(body) is bytes:
         return pickle.loads(body, buffers=itertools.repeat(reader)), reader
     adapter, spec, function = body
@@ -224,8 +266,9 @@ class ReservedArray:
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         self._place: Place = 0, self.nbytes, True, 0, strides, device
 
-    def make(self, region: _core.Region, delivery: Delivery) -> Any:
-        reader = Reader(region, delivery, region.device, region.device, [])
+    def make(self, regions: Regions, delivery: Delivery) -> Any:
+        device = self._place[5]
+        reader = Reader(regions, False, delivery, device, device, [])
         return self._adapter.build(reader, self._place, self._spec)
 
 

@@ -102,7 +102,7 @@ class Torch(Adapter):
         if not nbytes or (alone and not as_view):
             tensor = self._copy(reader, place, device, dtype, shape, strides)
         else:
-            if (storage := reader.blocks.get(start)) is None:
+            if (storage := reader.blocks.get((start, came_from))) is None:
                 block = (
                     reader.view(place).torch()
                     if as_view
@@ -110,7 +110,7 @@ class Torch(Adapter):
                 )
                 storage = block.untyped_storage()
                 if not alone:
-                    reader.blocks[start] = storage
+                    reader.blocks[start, came_from] = storage
             tensor = torch.empty(0, dtype=dtype, device=_device_object(device))
             tensor.set_(storage, offset, shape, strides)
         if is_parameter:
@@ -136,7 +136,7 @@ class Torch(Adapter):
             with _core.Allocating(device, stream):
                 tensor = self.module.empty_strided(shape, strides, dtype=dtype, device=where)
             reader.on_gpu.append((self, tensor, device, stream))
-        reader.region.copy_out(place[0], place[1], tensor.data_ptr(), device, stream)
+        reader.region_of(place).copy_out(place[0], place[1], tensor.data_ptr(), device, stream)
         return tensor
 
 

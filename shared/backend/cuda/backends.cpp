@@ -11,9 +11,8 @@ namespace {
 class PinnedPool final : public GpuPool {
  public:
   PinnedPool(const Segment& segment, const Gpu& gpu)
-      : mapping_{segment.file().map(segment.layout().geometry.control_bytes,
-                                    segment.layout().geometry.pool_bytes)},
-        pin_{pin(gpu, mapping_.get(), segment.layout().geometry.pool_bytes)} {}
+      : mapping_{segment.map_host_pool()},
+        pin_{mapping_ ? pin(gpu, mapping_.get(), segment.layout().geometry.pool_bytes) : nullptr} {}
 
   [[nodiscard]] std::byte* memory() const override {
     return static_cast<std::byte*>(mapping_.get());
@@ -24,9 +23,10 @@ class PinnedPool final : public GpuPool {
   std::shared_ptr<void> pin_;
 };
 
-std::unique_ptr<Device> make_device(const Segment& segment, const GpuSite& site) {
-  return (segment.backend() == Backend::cuda_ipc ? make_ipc_device : make_word_device)(segment,
-                                                                                       site);
+std::unique_ptr<Device> make_device(const Segment& segment, PeerRecord& record,
+                                    const GpuSite& site) {
+  return segment.backend() == Backend::cuda_ipc ? make_ipc_device(segment, site)
+                                                : make_word_device(segment, record, site);
 }
 
 }  // namespace
@@ -41,13 +41,13 @@ std::unique_ptr<Device> create_cuda_device(const Segment& segment, int ordinal) 
          " on GPU ", ordinal, ", but only ", readable_bytes(free_bytes),
          " is free; use fewer or smaller slots");
   }
-  segment.header().info.gpu = uuid_of_gpu(ordinal);
-  return make_device(segment,
-                     {gpu, segment.backend() == Backend::cuda_ipc ? create_ipc_pool(segment, gpu)
-                                                                  : create_vmm_pool(sizes, gpu)});
+  const auto pool = segment.backend() == Backend::cuda_ipc ? create_ipc_pool(segment, gpu)
+                                                           : create_vmm_pool(sizes, gpu);
+  return make_device(segment, segment.layout().peers[owner_index], {gpu, pool, ordinal});
 }
 
-std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement& placement,
+std::unique_ptr<Device> open_cuda_device(const Segment& segment, PeerRecord& record,
+                                         const Placement& placement,
                                          std::span<const Descriptor> exports) {
   const std::string home = spell_uuid(segment.header().info.gpu);
   Route route{};
@@ -65,11 +65,13 @@ std::unique_ptr<Device> open_cuda_device(const Segment& segment, const Placement
                ? open_ipc_pool(segment, opener, route.worker)
                : open_vmm_pool(segment.layout().geometry, opener, exports);
   }();
-  return make_device(segment,
-                     {worker, pool, placement.copy ? std::optional{route.opener} : std::nullopt});
+  return make_device(
+      segment, record,
+      {worker, pool, route.home, placement.copy ? std::optional{route.opener} : std::nullopt});
 }
 
-std::unique_ptr<Device> pin_host_device(const Segment& segment, const std::string& uuid) {
+std::unique_ptr<Device> pin_host_device(const Segment& segment, PeerRecord& record,
+                                        const std::string& uuid) {
   const Gpu gpu{choose_route(list_gpus(), uuid, {}).worker};
   const Gpu::Scope scope{gpu};
   if (gpu_attribute(cudaDevAttrCanUseHostPointerForRegisteredMem, gpu.ordinal()) == 0) {
@@ -77,7 +79,7 @@ std::unique_ptr<Device> pin_host_device(const Segment& segment, const std::strin
          " cannot use pinned host memory at its host address; attach "
          "without naming a GPU, and copy");
   }
-  return make_device(segment, {gpu, std::make_shared<PinnedPool>(segment, gpu)});
+  return make_device(segment, record, {gpu, std::make_shared<PinnedPool>(segment, gpu)});
 }
 
 }  // namespace baton::detail

@@ -5,6 +5,10 @@
 #include <cstdlib>
 #include <limits>
 
+#include "shared/backend/cuda/backends.hpp"
+#include "shared/backend/host/chunks.hpp"
+#include "shared/backend/stash_backend.hpp"
+
 namespace baton::detail {
 
 using namespace std::chrono_literals;
@@ -30,7 +34,8 @@ GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
       gpu_tag_{std::bit_cast<std::array<std::uint32_t, 4>>(uuid_of_gpu(gpu().ordinal())).front() |
                1U},
       mps_{gpu_attribute(cudaDevAttrMpsEnabled, gpu().ordinal()) != 0},
-      copy_{site.copy_from ? allocate_device(sizes.pool_bytes) : nullptr} {
+      memory_is_on_host_{sizes.backend() == Backend::host},
+      copy_{site.copy_from && sizes.pool_bytes != 0 ? allocate_device(sizes.pool_bytes) : nullptr} {
   // An MPS client that cannot reach the daemon would silently run without MPS.
   if (const char* required = std::getenv("BATON_REQUIRE_MPS");
       !mps_ && required != nullptr && std::string_view{required} == "1") {
@@ -39,7 +44,9 @@ GpuDevice::GpuDevice(const GpuSite& site, const Geometry& sizes)
          "as this user, and that CUDA_MPS_PIPE_DIRECTORY names its folder");
   }
   if (copy_) {
-    const Extent constants{sizes.constants_offset, sizes.config.constant_bytes};
+    const Extent constants{static_cast<std::byte*>(copy_.get()) + sizes.constants_offset,
+                           site_.pool->memory() + sizes.constants_offset,
+                           sizes.config.constant_bytes};
     fetch({&constants, 1});
   }
 }
@@ -49,8 +56,48 @@ Device::Traits GpuDevice::traits() const {
   return {.ordinal = gpu().ordinal(),
           .gpu_tag = gpu_tag_,
           .mps = mps_,
-          .copies = copy_ != nullptr,
+          .copies = site_.copy_from.has_value(),
           .switch_cost = mps_ ? 10us : 145us};
+}
+
+Descriptor GpuDevice::create_chunk(std::size_t bytes) {
+  if (memory_is_on_host_) {
+    return create_host_chunk(bytes);
+  }
+  if (site_.home < 0) {
+    fail(ErrorCode::no_device,
+         "this process cannot allocate on the channel's GPU, which is hidden from it; add "
+         "that GPU to CUDA_VISIBLE_DEVICES");
+  }
+  const Gpu::Scope scope{gpu()};
+  return allocate_vmm(site_.home, bytes);
+}
+
+MappedChunk GpuDevice::map_chunk(const Descriptor& chunk, std::size_t bytes, bool writable) {
+  // Destroys the second before the first.
+  const auto both = [](std::shared_ptr<void> first, std::shared_ptr<void> second) {
+    return std::make_shared<std::array<std::shared_ptr<void>, 2>>(
+        std::array{std::move(first), std::move(second)});
+  };
+  const Gpu::Scope scope{gpu()};
+  if (memory_is_on_host_) {
+    // CUDA pins only memory that can be written.
+    const MappedChunk mapped = map_host_chunk(chunk, bytes, true);
+    return {both(mapped.holder, pin(gpu(), mapped.data, bytes)), mapped.data, mapped.data};
+  }
+  if (!site_.copy_from) {
+    return map_vmm(gpu(), chunk, bytes, writable);
+  }
+  const MappedChunk mapped = [&] {
+    const Gpu opener{*site_.copy_from};
+    const Gpu::Scope opening{opener};
+    return map_vmm(opener, chunk, bytes, writable);
+  }();
+  const int ordinal = gpu().ordinal();
+  const std::shared_ptr<std::byte> copy{
+      allocate_stash(ordinal, bytes),
+      [ordinal](std::byte* memory) { free_stash(ordinal, memory, {}); }};
+  return {both(mapped.holder, copy), copy.get(), mapped.data};
 }
 
 void GpuDevice::write(std::size_t offset, const void* source, std::size_t bytes) {
@@ -120,9 +167,9 @@ void GpuDevice::scatter(const std::byte* rows, const SlotTable& slots, std::size
 
 void GpuDevice::fetch(std::span<const Extent> extents) {
   const Gpu::Scope scope{gpu()};
-  for (const auto [offset, bytes] : extents) {
-    check_cuda(cudaMemcpyPeerAsync(pool() + offset, gpu().ordinal(), site_.pool->memory() + offset,
-                                   site_.copy_from.value(), bytes, own_stream_.get()),
+  for (const auto [data, shared, bytes] : extents) {
+    check_cuda(cudaMemcpyPeerAsync(data, gpu().ordinal(), shared, site_.copy_from.value(), bytes,
+                                   own_stream_.get()),
                "copy a job from the pool's GPU");
   }
   check_cuda(cudaStreamSynchronize(own_stream_.get()), "copy a job from the pool's GPU");
@@ -131,9 +178,9 @@ void GpuDevice::fetch(std::span<const Extent> extents) {
 void GpuDevice::write_back(std::span<const Extent> extents, Streams streams) {
   const Gpu::Scope scope{gpu()};
   make_wait(streams.front(), streams.subspan(1));
-  for (const auto [offset, bytes] : extents) {
-    check_cuda(cudaMemcpyPeerAsync(site_.pool->memory() + offset, site_.copy_from.value(),
-                                   pool() + offset, gpu().ordinal(), bytes, streams.front()),
+  for (const auto [data, shared, bytes] : extents) {
+    check_cuda(cudaMemcpyPeerAsync(shared, site_.copy_from.value(), data, gpu().ordinal(), bytes,
+                                   streams.front()),
                "copy a job to the pool's GPU");
   }
 }

@@ -22,6 +22,7 @@ class GpuPool {
 struct GpuSite {
   Gpu gpu;
   std::shared_ptr<GpuPool> pool;
+  int home = -1;  ///< The GPU on which chunks are created, if this process can see it.
   /// If set, the device works on a private copy, and `pool` is open on this other GPU.
   std::optional<int> copy_from = {};
 };
@@ -36,6 +37,9 @@ class GpuDevice : public Device {
   [[nodiscard]] std::byte* pool() const override {
     return copy_ ? static_cast<std::byte*>(copy_.get()) : site_.pool->memory();
   }
+  [[nodiscard]] std::byte* shared_pool() const override { return site_.pool->memory(); }
+  Descriptor create_chunk(std::size_t bytes) override;
+  MappedChunk map_chunk(const Descriptor& chunk, std::size_t bytes, bool writable) override;
   void write(std::size_t offset, const void* source, std::size_t bytes) override;
   void forbid_writes_from(std::size_t offset) override { site_.pool->forbid_writes_from(offset); }
   [[nodiscard]] std::span<const Descriptor> exports() const override {
@@ -69,6 +73,7 @@ class GpuDevice : public Device {
   GpuSite site_;
   std::uint32_t gpu_tag_;
   bool mps_;
+  bool memory_is_on_host_;
   DeviceMemory copy_;
   OwnedStream own_stream_ = make_stream();
   OwnedStream joiner_ = make_stream();

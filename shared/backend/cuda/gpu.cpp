@@ -27,6 +27,13 @@ void exchange_capture_mode(int& mode) {
   mode = exchanged;
 }
 
+void require_gpu(int ordinal) {
+  if (const int count = count_gpus(); ordinal < 0 || ordinal >= count) {
+    fail(ErrorCode::no_device, "there is no GPU ", ordinal, ": this process sees ", count,
+         ", numbered from 0 (see `baton devices`)");
+  }
+}
+
 cudaDeviceProp properties_of(int ordinal) {
   cudaDeviceProp properties{};
   check_cuda(cudaGetDeviceProperties(&properties, ordinal), "read the GPU's properties");
@@ -106,6 +113,12 @@ int count_gpus() {
 
 GpuUuid uuid_of_gpu(int ordinal) { return std::bit_cast<GpuUuid>(properties_of(ordinal).uuid); }
 
+GpuIdentity identify_gpu(int ordinal) {
+  require_gpu(ordinal);
+  const cudaDeviceProp properties = properties_of(ordinal);
+  return {std::bit_cast<GpuUuid>(properties.uuid), properties.totalGlobalMem};
+}
+
 int gpu_attribute(cudaDeviceAttr attribute, int ordinal) {
   int value = 0;
   check_cuda(cudaDeviceGetAttribute(&value, attribute, ordinal), "read a GPU attribute");
@@ -113,10 +126,7 @@ int gpu_attribute(cudaDeviceAttr attribute, int ordinal) {
 }
 
 Gpu::Gpu(int ordinal) : ordinal_{ordinal} {
-  if (const int count = count_gpus(); ordinal < 0 || ordinal >= count) {
-    fail(ErrorCode::no_device, "there is no GPU ", ordinal, ": this process sees ", count,
-         ", numbered from 0 (see `baton devices`)");
-  }
+  require_gpu(ordinal);
   const RelaxedCapture relaxed;
   CUcontext before = current_context();
   check_cuda(cudaSetDevice(ordinal), concat("use GPU ", ordinal));

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <baton/support/fail.hpp>
+#include <numeric>
 #include <vector>
 
 #include "shared/backend/cuda/backends.hpp"
@@ -26,126 +27,160 @@ struct Allocation {
   CUmemGenericAllocationHandle handle;
 };
 
-/// Maps the slots and then any constants, side by side. They are separate allocations, because CUDA
-/// sets access for a whole one.
+/// Allocations that are mapped side by side. Access is set for an allocation as a whole.
+class VmmRange {
+ public:
+  VmmRange(const Gpu& gpu, std::size_t bytes) : gpu_{gpu}, bytes_{bytes} {
+    if (bytes != 0) {
+      check_driver(BATON_DRIVER(cuMemAddressReserve)(&start_, bytes_, gpu_page, 0, 0),
+                   "reserve addresses on the GPU");
+    }
+  }
+  VmmRange(const VmmRange&) = delete;
+  VmmRange& operator=(const VmmRange&) = delete;
+
+  ~VmmRange() {
+    const Gpu::Scope scope{gpu_};
+    CUdeviceptr address = start_;
+    for (const std::size_t bytes : parts_) {
+      unmap_(std::exchange(address, address + bytes), bytes);
+    }
+    if (bytes_ != 0) {
+      free_addresses_(start_, bytes_);
+    }
+  }
+
+  [[nodiscard]] std::byte* data() const {
+    return reinterpret_cast<std::byte*>(start_);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void map_next(const Descriptor& part, std::size_t bytes) {
+    CUmemGenericAllocationHandle handle = 0;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the call takes the descriptor as a pointer
+    void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(part.get()));
+    check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&handle, fd, as_descriptor),
+                 "open the channel's memory");
+    const Allocation allocation{handle};
+    const std::size_t offset = std::reduce(parts_.begin(), parts_.end());
+    check_driver(BATON_DRIVER(cuMemMap)(start_ + offset, bytes, 0, handle, 0),
+                 "map the channel's memory");
+    parts_.push_back(bytes);
+  }
+
+  void allow(std::size_t offset, bool writes) const {
+    const CUmemAccessDesc access{
+        {CU_MEM_LOCATION_TYPE_DEVICE, gpu_.ordinal()},
+        writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ};
+    if (offset < bytes_) {
+      check_driver(BATON_DRIVER(cuMemSetAccess)(start_ + offset, bytes_ - offset, &access, 1),
+                   "set the access to the channel's memory");
+    }
+  }
+
+ private:
+  Gpu gpu_;
+  // Looked up early, as that can throw.
+  decltype(&cuMemUnmap) unmap_ = BATON_DRIVER(cuMemUnmap);
+  decltype(&cuMemAddressFree) free_addresses_ = BATON_DRIVER(cuMemAddressFree);
+  std::size_t bytes_;
+  std::vector<std::size_t> parts_;
+  CUdeviceptr start_ = 0;
+};
+
+/// The sizes of a pool's allocations: one for its slots and one for its constants, if it has those.
+std::vector<std::size_t> parts_of(const Geometry& sizes) {
+  const std::size_t slots = round_up(sizes.constants_offset, gpu_page);
+  std::vector parts{slots, round_up(sizes.pool_bytes, gpu_page) - slots};
+  std::erase(parts, 0);
+  return parts;
+}
+
 class VmmPool final : public GpuPool {
  public:
-  VmmPool(const Geometry& sizes, const Gpu& gpu)
-      : gpu_{gpu}, bytes_{round_up(sizes.pool_bytes, gpu_page)} {
-    part_bytes_ = {round_up(sizes.constants_offset, gpu_page)};
-    if (part_bytes_.front() < bytes_) {
-      part_bytes_.push_back(bytes_ - part_bytes_.front());
+  VmmPool(const Geometry& sizes, const Gpu& gpu, std::span<const Descriptor> parts)
+      : gpu_{gpu}, range_{gpu, round_up(sizes.pool_bytes, gpu_page)} {
+    const std::vector<std::size_t> part_bytes = parts_of(sizes);
+    if (parts.size() != part_bytes.size()) {
+      fail(ErrorCode::incompatible, "the owner did not send its pool");
     }
-    check_driver(BATON_DRIVER(cuMemAddressReserve)(&start_, bytes_, gpu_page, 0, 0),
-                 "reserve addresses for the pool");
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      range_.map_next(parts[part], part_bytes[part]);
+    }
+    range_.allow(0, true);
   }
   VmmPool(const VmmPool&) = delete;
   VmmPool& operator=(const VmmPool&) = delete;
 
   ~VmmPool() override {
-    const Gpu::Scope scope{gpu_};
     // Unlike cudaFree, unmapping may not wait for kernels that still read a constant.
-    gpu_.wait_for_all_work();
-    CUdeviceptr address = start_;
-    for (const std::size_t bytes : std::span{part_bytes_}.first(parts_mapped_)) {
-      unmap_(std::exchange(address, address + bytes), bytes);
+    if (memory() != nullptr) {
+      gpu_.wait_for_all_work();
     }
-    free_addresses_(start_, bytes_);
   }
 
-  void create() {
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.requestedHandleTypes = as_descriptor;
-    properties.location = location();
-    std::size_t unit = 0;
-    check_driver(BATON_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties,
-                                                             CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-                 "use cuda-vmm on this GPU");
-    if (gpu_page % unit != 0) {
-      fail(ErrorCode::no_device, "cuda-vmm cannot use this GPU's pages of ", readable_bytes(unit));
-    }
-    for (const std::size_t bytes : part_bytes_) {
-      CUmemGenericAllocationHandle handle = 0;
-      check_driver(BATON_DRIVER(cuMemCreate)(&handle, bytes, &properties, 0),
-                   concat("allocate ", readable_bytes(bytes), " on the GPU"));
-      const Allocation made{handle};
-      map_next_part(made);
-      int fd = -1;
-      check_driver(BATON_DRIVER(cuMemExportToShareableHandle)(&fd, made.handle, as_descriptor, 0),
-                   "export the pool");
-      fcntl(exports_.emplace_back(fd).get(), F_SETFD, FD_CLOEXEC);
-    }
-    allow(0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-  }
-
-  void open(std::span<const Descriptor> exports) {
-    if (exports.size() != part_bytes_.size()) {
-      fail(ErrorCode::incompatible, "the owner did not send its pool");
-    }
-    for (const Descriptor& part : exports) {
-      CUmemGenericAllocationHandle handle = 0;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the call takes the descriptor as a pointer
-      void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(part.get()));
-      check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&handle, fd, as_descriptor),
-                   "open the owner's pool");
-      map_next_part(Allocation{handle});
-    }
-    allow(0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-  }
-
-  [[nodiscard]] std::byte* memory() const override {
-    return reinterpret_cast<std::byte*>(start_);  // NOLINT(performance-no-int-to-ptr)
-  }
+  [[nodiscard]] std::byte* memory() const override { return range_.data(); }
   void forbid_writes_from(std::size_t offset) override {
     const Gpu::Scope scope{gpu_};
-    allow(offset, CU_MEM_ACCESS_FLAGS_PROT_READ);
+    range_.allow(offset, false);
   }
   [[nodiscard]] std::span<const Descriptor> exports() const override { return exports_; }
+  void keep_exports(std::vector<Descriptor> parts) { exports_ = std::move(parts); }
 
  private:
-  [[nodiscard]] CUmemLocation location() const {
-    return {CU_MEM_LOCATION_TYPE_DEVICE, gpu_.ordinal()};
-  }
-
-  void map_next_part(const Allocation& allocation) {
-    const std::size_t offset = parts_mapped_ == 0 ? 0 : part_bytes_.front();
-    check_driver(BATON_DRIVER(cuMemMap)(start_ + offset, part_bytes_[parts_mapped_], 0,
-                                        allocation.handle, 0),
-                 "map the pool");
-    ++parts_mapped_;
-  }
-
-  void allow(std::size_t offset, CUmemAccess_flags flags) const {
-    const CUmemAccessDesc access{location(), flags};
-    check_driver(BATON_DRIVER(cuMemSetAccess)(start_ + offset, bytes_ - offset, &access, 1),
-                 "set the access to the pool");
-  }
-
   Gpu gpu_;
-  // Looked up in advance, as the lookup can throw and the destructor must not.
-  decltype(&cuMemUnmap) unmap_ = BATON_DRIVER(cuMemUnmap);
-  decltype(&cuMemAddressFree) free_addresses_ = BATON_DRIVER(cuMemAddressFree);
-  std::size_t bytes_;
-  std::vector<std::size_t> part_bytes_;
-  std::size_t parts_mapped_ = 0;
-  CUdeviceptr start_ = 0;
+  VmmRange range_;
   std::vector<Descriptor> exports_;
 };
 
 }  // namespace
 
+Descriptor allocate_vmm(int ordinal, std::size_t bytes) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = as_descriptor;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  std::size_t unit = 0;
+  check_driver(BATON_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties,
+                                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+               "use cuda-vmm on this GPU");
+  if (gpu_page % unit != 0) {
+    fail(ErrorCode::no_device, "cuda-vmm cannot use this GPU's pages of ", readable_bytes(unit));
+  }
+  CUmemGenericAllocationHandle handle = 0;
+  const CUresult result = BATON_DRIVER(cuMemCreate)(&handle, bytes, &properties, 0);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    fail(ErrorCode::out_of_memory, "cannot allocate ", readable_bytes(bytes), " on GPU ", ordinal,
+         ", where ", readable_bytes(available_gpu_memory(ordinal)), " is free");
+  }
+  check_driver(result, "allocate memory on the GPU");
+  const Allocation made{handle};
+  int fd = -1;
+  check_driver(BATON_DRIVER(cuMemExportToShareableHandle)(&fd, made.handle, as_descriptor, 0),
+               "export the channel's memory");
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  return Descriptor{fd};
+}
+
+MappedChunk map_vmm(const Gpu& gpu, const Descriptor& memory, std::size_t bytes, bool writable) {
+  const auto range = std::make_shared<VmmRange>(gpu, bytes);
+  range->map_next(memory, bytes);
+  range->allow(0, writable);
+  return {range, range->data(), range->data()};
+}
+
 std::shared_ptr<GpuPool> create_vmm_pool(const Geometry& sizes, const Gpu& gpu) {
-  auto pool = std::make_shared<VmmPool>(sizes, gpu);
-  pool->create();
+  std::vector<Descriptor> parts;
+  for (const std::size_t bytes : parts_of(sizes)) {
+    parts.push_back(allocate_vmm(gpu.ordinal(), bytes));
+  }
+  auto pool = std::make_shared<VmmPool>(sizes, gpu, parts);
+  pool->keep_exports(std::move(parts));
   return pool;
 }
 
 std::shared_ptr<GpuPool> open_vmm_pool(const Geometry& sizes, const Gpu& gpu,
                                        std::span<const Descriptor> exports) {
-  auto pool = std::make_shared<VmmPool>(sizes, gpu);
-  pool->open(exports);
-  return pool;
+  return std::make_shared<VmmPool>(sizes, gpu, exports);
 }
 
 }  // namespace baton::detail

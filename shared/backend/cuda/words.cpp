@@ -8,13 +8,14 @@ namespace baton::detail {
 
 namespace {
 
-class WordDevice final : public GpuDevice {
+class WordDevice final : public WordEvents<GpuDevice> {
  public:
-  WordDevice(const Segment& segment, const GpuSite& site)
-      : GpuDevice{site, segment.layout().geometry},
+  // Only its own record is pinned. Pinning gives pages to all that it covers.
+  WordDevice(const Segment& segment, PeerRecord& record, const GpuSite& site)
+      : WordEvents{site, segment.layout().geometry},
         far_{segment.backend() == Backend::host},
-        start_{reinterpret_cast<std::byte*>(&segment.header())},
-        pin_{pin(gpu(), start_, offset_of(segment.layout().subscriptions.data()))} {
+        start_{reinterpret_cast<std::byte*>(&record.events)},
+        pin_{pin(gpu(), start_, sizeof(record.events))} {
     check_cuda(cudaHostGetDevicePointer(&start_on_gpu_, start_, 0), "map the fences");
   }
 
@@ -24,18 +25,9 @@ class WordDevice final : public GpuDevice {
     return traits;
   }
 
-  std::shared_ptr<Event> create_event(EventRecord& record) override {
-    WordEvent::reset(record);
-    return open_event(record, {});
-  }
-
-  std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& /*handle*/) override {
-    return std::make_shared<StreamWord>(record);
-  }
-
   void record(Event& event, Streams streams, bool extend) override {
     const Gpu::Scope scope{gpu()};
-    auto& word = static_cast<StreamWord&>(event);
+    auto& word = static_cast<WordEvent&>(event);
     const StreamId id = identify(streams);
     word.first_stream = extend ? word.first_stream : id;
     const bool direct = id != several_streams && id == word.first_stream;
@@ -49,26 +41,21 @@ class WordDevice final : public GpuDevice {
   }
 
  private:
-  struct StreamWord final : WordEvent {
-    using WordEvent::WordEvent;
-
-    StreamId first_stream = several_streams;
-  };
-
   [[nodiscard]] std::size_t offset_of(const void* part) const {
     return static_cast<std::size_t>(static_cast<const std::byte*>(part) - start_);
   }
 
   bool far_;
-  std::byte* start_;           ///< The start of the segment.
-  std::shared_ptr<void> pin_;  ///< Pins the segment up to the end of the peer records.
+  std::byte* start_;  ///< Of this peer's events in the segment.
+  std::shared_ptr<void> pin_;
   void* start_on_gpu_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_word_device(const Segment& segment, const GpuSite& site) {
-  return std::make_unique<WordDevice>(segment, site);
+std::unique_ptr<Device> make_word_device(const Segment& segment, PeerRecord& record,
+                                         const GpuSite& site) {
+  return std::make_unique<WordDevice>(segment, record, site);
 }
 
 }  // namespace baton::detail

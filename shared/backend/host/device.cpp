@@ -8,6 +8,7 @@
 
 #include "shared/backend/backend.hpp"
 #include "shared/backend/host/busy_stream.hpp"
+#include "shared/backend/host/chunks.hpp"
 #include "shared/backend/word_event.hpp"
 
 namespace baton::detail {
@@ -30,16 +31,12 @@ BusyStreams& busy_streams() {
 
 std::atomic<int> busy_count{0};
 
-class HostDevice final : public Device {
+class HostDevice final : public WordEvents<Device, HostEvent> {
  public:
   explicit HostDevice(const Segment& segment)
-      : bytes_{segment.layout().geometry.pool_bytes},
-        pool_{segment.file().map(segment.layout().geometry.control_bytes, bytes_)} {}
+      : bytes_{segment.layout().geometry.pool_bytes}, pool_{segment.map_host_pool()} {}
 
-  [[nodiscard]] Traits traits() const override {
-    constexpr std::chrono::microseconds wake_up{10};
-    return {.switch_cost = wake_up};
-  }
+  [[nodiscard]] Traits traits() const override { return {}; }
   [[nodiscard]] std::byte* pool() const override { return static_cast<std::byte*>(pool_.get()); }
 
   void write(std::size_t offset, const void* source, std::size_t bytes) override {
@@ -52,13 +49,10 @@ class HostDevice final : public Device {
     }
   }
 
-  std::shared_ptr<Event> create_event(EventRecord& record) override {
-    WordEvent::reset(record);
-    return open_event(record, {});
-  }
+  Descriptor create_chunk(std::size_t bytes) override { return create_host_chunk(bytes); }
 
-  std::shared_ptr<Event> open_event(EventRecord& record, const IpcHandle& /*handle*/) override {
-    return std::make_shared<HostEvent>(record);
+  MappedChunk map_chunk(const Descriptor& chunk, std::size_t bytes, bool writable) override {
+    return map_host_chunk(chunk, bytes, writable);
   }
 
   bool idle(Stream stream) override {

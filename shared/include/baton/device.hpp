@@ -14,6 +14,12 @@ namespace baton {
 /// The same type as `cudaStream_t`. Null is the legacy default stream. Host channels ignore it.
 using Stream = CUstream_st*;
 
+/// Stands for no stream at all. A lease that is taken with it waits for no GPU work when it is
+/// handed on, unless streams are added to it.
+inline Stream no_stream() {
+  return reinterpret_cast<Stream>(-1);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// The mechanism by which a channel's pool is shared.
 enum class Backend {
   cuda_ipc,  ///< GPU memory and events, shared through CUDA IPC handles.
@@ -36,8 +42,8 @@ inline constexpr std::array backends{Backend::cuda_ipc, Backend::cuda_vmm, Backe
 [[nodiscard]] std::optional<Backend> backend_named(std::string_view name);
 
 /// Returns the back end that `Backend::automatic` chooses for such a channel.
-constexpr Backend usual_gpu_backend(bool has_socket, bool broadcast) {
-  return has_socket || broadcast ? Backend::cuda_vmm : Backend::cuda_ipc;
+constexpr Backend usual_gpu_backend(bool has_socket, bool broadcast, bool has_pool) {
+  return has_socket || broadcast || !has_pool ? Backend::cuda_vmm : Backend::cuda_ipc;
 }
 
 /// Describes one GPU.

@@ -45,6 +45,7 @@ class Endpoint;
 struct Gathered {
   std::shared_ptr<std::byte> memory;
   std::size_t row_bytes = 0;
+  std::shared_ptr<const SlotTable> origins;  ///< A job may get other memory before it is completed.
 };
 
 /// What every lease is made of: slots held by a peer, and the streams that work on them.
@@ -52,13 +53,16 @@ class RawLease {
  public:
   RawLease() = default;
   RawLease(std::shared_ptr<Peer> peer, LeaseKind kind, std::span<const std::uint32_t> slots,
-           Stream stream);
+           Stream stream, std::chrono::steady_clock::time_point taken_at);
   RawLease(RawLease&& other) noexcept = default;
   RawLease& operator=(RawLease&& other) noexcept;
   ~RawLease() { drop(); }
 
   [[nodiscard]] Peer* peer() const noexcept { return peer_.get(); }
   [[nodiscard]] LeaseKind kind() const noexcept { return kind_; }
+  [[nodiscard]] std::chrono::steady_clock::time_point taken_at() const noexcept {
+    return taken_at_;
+  }
   [[nodiscard]] std::span<const std::uint32_t> slots() const noexcept;
   [[nodiscard]] std::span<const Stream> streams() const noexcept;
   [[nodiscard]] SlotAddress address(std::size_t position) const;
@@ -90,6 +94,7 @@ class RawLease {
   // The vectors stay empty for one slot and one stream, so that a single lease allocates nothing.
   std::uint32_t slot_ = 0;
   Stream stream_ = nullptr;
+  std::chrono::steady_clock::time_point taken_at_;
   std::vector<std::uint32_t> slots_;
   std::vector<Stream> streams_;
   Gathered gathered_;

@@ -7,18 +7,20 @@ namespace baton::limits {
 
 /// The longest name of a channel, a group or a constant.
 inline constexpr std::size_t name_length = 64;
-/// The most slots in a channel.
+/// The most slots in a fixed pool.
 inline constexpr std::size_t slots = 65'536;
+/// The most slots in a channel without `slot_bytes`.
+inline constexpr std::size_t growing_slots = std::size_t{1} << 20;
 /// The alignment of every slot and constant, in bytes.
 inline constexpr std::size_t slot_alignment = 256;
-/// The size of the largest pool.
+/// The size of the largest pool, and the largest `max_bytes`.
 inline constexpr std::size_t pool_bytes = std::size_t{1} << 44;
 /// The most peers of a channel, not counting the owner.
-inline constexpr std::size_t peers = 254;
+inline constexpr std::size_t peers = 1024;
 /// The most stages in a pipeline.
 inline constexpr std::size_t stages = 16;
 /// The most subscriptions to a broadcast. A group counts as one.
-inline constexpr std::size_t subscriptions = 32;
+inline constexpr std::size_t subscriptions = 256;
 /// The most slots in a batch.
 inline constexpr std::size_t batch = 512;
 /// The most constants in a channel.

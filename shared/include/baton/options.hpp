@@ -41,10 +41,12 @@ struct ConstantSource {
   const void* data = nullptr;
 };
 
-/// The options for creating a channel. Only `slot_bytes` is required.
+/// The options for creating a channel. None is required.
 struct ChannelOptions {
-  std::size_t slots = 64;                  ///< The number of slots in the pool.
-  std::size_t slot_bytes = 0;              ///< The size of each slot.
+  std::size_t slots = 64;  ///< The most jobs that can be under way at once.
+  /// If it is not 0, every slot has this much memory from the start, in a fixed pool. Otherwise,
+  /// and for any larger job, memory is allocated as it is needed, up to `max_bytes`.
+  std::size_t slot_bytes = 0;
   Backend backend = Backend::automatic;    ///< How the pool is shared. `host` needs no GPU.
   int device = 0;                          ///< The pool's GPU, as the owner's process numbers it.
   Dispatch dispatch = Dispatch::adaptive;  ///< How jobs are spread over consumers.
@@ -76,9 +78,10 @@ struct ChannelOptions {
   std::size_t slots_per_producer = 0;
   std::size_t max_peers = 128;  ///< The most peers attached at once, not counting the owner.
 
-  /// The room in each job for your own metadata. There is as much again for a reply.
+  /// The room that each job has from the start for your own metadata, and as much again for a
+  /// reply. Anything longer is allocated.
   std::size_t user_bytes = 128;
-  std::size_t description_bytes = 512;  ///< The room in each slot for describing named tensors.
+  std::size_t description_bytes = 512;         ///< The same for the descriptions of named tensors.
   std::vector<ConstantSource> constants = {};  ///< Tensors to copy into the pool at the start.
 
   /// A job that is unfinished this long after `submit` is overdue, unless it sets its own deadline.
@@ -96,6 +99,17 @@ struct ChannelOptions {
   std::string socket = {};
   /// A group of users, by name or number, who may also attach through the socket.
   std::string socket_group = {};
+
+  /// The budget for memory that is allocated as it is needed. A GPU channel may use as much again
+  /// on the host. 0 means a quarter of the GPU's memory, and a quarter of the host's or of the
+  /// limit of the owner's control group.
+  std::size_t max_bytes = 0;
+  /// Whether producers keep to half of the budget, so that consumers can allocate results.
+  /// Otherwise they do so only from the first time that a consumer allocates.
+  bool leave_room_for_results = false;
+  /// As in Placement, for a Producer that owns the channel. A Channel never starts CUDA unless it
+  /// has a pool or constants.
+  bool start_cuda = true;
 };
 
 /// The GPU on which a peer works. Write the default as `Placement()`, as g++ 12 warns about `{}`.
@@ -107,6 +121,10 @@ struct Placement {
   /// received, and written back as it is completed. This takes as much memory on that GPU as the
   /// pool does. A producer cannot use it.
   bool copy = false;
+  /// Whether to create a CUDA context while attaching. If false, and the channel has no pool and no
+  /// constants, that waits for the first GPU memory, `device()`, or stream other than
+  /// `no_stream()`.
+  bool start_cuda = true;
 };
 
 /// The options for attaching a Consumer.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <baton/status.hpp>
 #include <memory>
 #include <string_view>
 
@@ -21,13 +22,14 @@ class Reference {
   void lend() const;
   /// Removes one reference that `lend` counted. That process calls this once it has made its own.
   void redeem() const;
+  /// Returns whether the channel's owner lives and has not closed it.
+  [[nodiscard]] bool is_open() const;
+  /// Returns the channel's slots by state, or zeros if this refers to nothing.
+  [[nodiscard]] SlotCounts slots() const;
 
  private:
   struct Parts;
   std::shared_ptr<Parts> parts_;
 };
-
-/// Returns whether any process has a Reference to the channel, or one is lent. Does not block.
-[[nodiscard]] bool is_referenced(std::string_view name);
 
 }  // namespace baton

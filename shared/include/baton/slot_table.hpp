@@ -15,16 +15,21 @@ namespace baton {
 /// The addresses of a batch's slots, for one kernel launch. Pass it by value, as a
 /// `const __grid_constant__` parameter, so that it needs no allocation and no copy to the device.
 struct SlotTable {
-  char* pool;           ///< The address of the pool's first slot.
-  std::size_t stride;   ///< The distance between adjacent slots, in bytes.
+  char* pool;           ///< The address from which the slots' places count.
+  std::size_t stride;   ///< The unit of those places, in bytes.
   std::uint32_t count;  ///< The number of slots in the batch.
-  /// The index in the pool of each of the batch's slots.
-  std::uint16_t slots[limits::batch];  // NOLINT(*-avoid-c-arrays): std::array is host-only
+  // NOLINTBEGIN(*-avoid-c-arrays): std::array is host-only
+  /// The place of each of the batch's slots. In a fixed pool, that is the slot's index.
+  std::uint32_t slots[limits::batch];
+  /// The upper bits of each place, as growing memory may lie anywhere in the address space.
+  std::uint8_t upper[limits::batch] = {};
+  // NOLINTEND(*-avoid-c-arrays)
 
   /// Returns the memory of the slot at position `job`, which is not checked against `count`.
   template <class T = void>
   [[nodiscard]] BATON_HOST_DEVICE T* data(std::size_t job) const {
-    return static_cast<T*>(static_cast<void*>(pool + slots[job] * stride));
+    return static_cast<T*>(
+        static_cast<void*>(pool + (std::size_t{upper[job]} << 32 | slots[job]) * stride));
   }
 };
 

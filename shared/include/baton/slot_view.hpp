@@ -11,6 +11,9 @@
 
 namespace baton {
 
+class Consumer;
+class Producer;
+
 namespace detail {
 class Peer;
 
@@ -60,9 +63,18 @@ class ReadView {
   [[nodiscard]] const T* data(std::string_view name) const {
     return static_cast<const T*>(static_cast<void*>(memory() + tensor(name).offset));
   }
-  /// Returns the size of the slot's memory in bytes, counting all slots of a large item.
+  /// Returns the size of the slot's memory in bytes: `slot_bytes` in a fixed pool, and otherwise
+  /// the size that was asked for.
   [[nodiscard]] std::size_t capacity() const;
-  /// Returns the slot's position in the pool.
+  /// Returns the slot's second piece of memory, which is always on the host, or null unless
+  /// `reallocate_host` gave it one. Throws `misuse` for a lost job.
+  template <class T = void>
+  [[nodiscard]] const T* host_data() const {
+    return static_cast<const T*>(static_cast<void*>(memory(true)));
+  }
+  /// Returns the size of that piece in bytes.
+  [[nodiscard]] std::size_t host_capacity() const;
+  /// Returns the slot's position among the channel's slots.
   [[nodiscard]] std::size_t index() const { return address().slot; }
   /// Returns the number that the producer gave to `WriteView::set_tag`.
   [[nodiscard]] std::uint64_t tag() const;
@@ -83,9 +95,12 @@ class ReadView {
 
  protected:
   [[nodiscard]] const detail::SlotAddress& address() const;
-  [[nodiscard]] std::byte* memory() const;
+  [[nodiscard]] std::byte* memory(bool on_host = false) const;
 
  private:
+  friend Consumer;
+  friend Producer;
+
   detail::SlotAddress address_;
 };
 
@@ -107,6 +122,11 @@ class SlotView : public ReadView {
   template <class T = void>
   [[nodiscard]] T* data() const {
     return const_cast<T*>(ReadView::data<T>());
+  }
+  /// Returns the slot's host memory for writing, as `ReadView::host_data` does.
+  template <class T = void>
+  [[nodiscard]] T* host_data() const {
+    return const_cast<T*>(ReadView::host_data<T>());
   }
   /// Returns a named tensor's memory for writing. It throws as `ReadView::data` does.
   template <class T = void>

@@ -34,6 +34,16 @@ struct SlotCounts {
   std::size_t quarantined = 0;  ///< Out of use while a dead peer's kernels may still write to them.
 };
 
+/// One kind of a channel's memory, in bytes.
+struct MemoryStatus {
+  std::size_t in_use = 0;     ///< What the jobs that are under way take.
+  std::size_t allocated = 0;  ///< What the channel holds for them, which counts against the budget.
+  std::size_t allowed = 0;    ///< The budget, plus any fixed pool.
+  /// Outside the budget: memory that is never reused, as a dead or stopped peer or a forked child
+  /// may still use it.
+  std::size_t retired = 0;
+};
+
 /// Counts under the names that `baton status` and Python give them.
 using NamedCounts = std::vector<std::pair<std::string_view, std::uint64_t>>;
 
@@ -41,6 +51,8 @@ using NamedCounts = std::vector<std::pair<std::string_view, std::uint64_t>>;
 [[nodiscard]] NamedCounts named_counts(const SlotCounts& slots);
 /// Returns each total by name.
 [[nodiscard]] NamedCounts named_counts(const JobCounts& jobs);
+/// Returns the bytes of one kind of memory, under their names.
+[[nodiscard]] NamedCounts named_counts(const MemoryStatus& memory);
 
 /// What a peer is doing.
 enum class PeerState {
@@ -122,6 +134,8 @@ struct ChannelStatus {
   std::size_t max_producers = 1;        ///< The most producers attached at once.
   std::string socket;                   ///< Its socket's path as the owner sees it, or empty.
   std::vector<LatencyCount> latencies;  ///< The times of all done jobs, shortest first.
+  MemoryStatus memory;                  ///< Its back end's memory, including any fixed pool.
+  MemoryStatus host_memory;             ///< The host memory of a GPU channel; zeros on the host.
 };
 
 /// Returns the sorted names of the channels on this host, including those whose owners have died.

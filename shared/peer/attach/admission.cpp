@@ -32,7 +32,9 @@ class AttachAttempt {
         peers_{segment_->layout().peers},
         request_{request},
         lock_{std::move(connection.lock)},
-        pool_{connection.pool} {}
+        pool_{connection.pool},
+        socket_{connection.path.empty() ? default_socket_path(segment_->name()) : connection.path} {
+  }
   AttachAttempt(const AttachAttempt&) = delete;
   AttachAttempt& operator=(const AttachAttempt&) = delete;
   ~AttachAttempt() {
@@ -53,7 +55,7 @@ class AttachAttempt {
  private:
   Maybe<std::shared_ptr<Peer>> try_to_join(const WaitTime& time, Retry& retry) {
     retry.watch(segment_->header().peers_changed);
-    if (!is_open(*segment_)) {
+    if (!segment_->is_open()) {
       return Status::closed;
     }
     if (index_ == owner_index) {
@@ -69,6 +71,7 @@ class AttachAttempt {
 
   void claim_record(Timeout waited) {
     for (std::size_t peer = owner_index + 1; peer < peers_.size(); ++peer) {
+      segment_->use_peers(peer + 1);
       const auto vacant = [&] { return peers_[peer].state.load() == PeerPhase::vacant; };
       step("peer.lock");
       if (!vacant() || !try_lock(lock_.get(), peer_lock(peer))) {
@@ -82,7 +85,7 @@ class AttachAttempt {
       peers_[peer].request = request_.request;
       step("peer.request");
       peers_[peer].state.store(PeerPhase::requested);
-      index_ = static_cast<std::uint8_t>(peer);
+      index_ = static_cast<PeerIndex>(peer);
       segment_->header().monitor_wakeup.notify();
       return;
     }
@@ -97,15 +100,16 @@ class AttachAttempt {
   std::shared_ptr<Peer> open_peer() {
     step("peer.open");
     try {
-      auto peer =
-          make_process_bound<Peer>(segment_, open_device(*segment_, request_.placement, pool_),
-                                   index_, request_.request.role, request_.notify_systemd);
+      auto peer = make_process_bound<Peer>(
+          segment_, open_device(*segment_, peers_[index_], request_.placement, pool_),
+          make_remote_depot(segment_, socket_), index_, request_.request.role,
+          request_.notify_systemd);
       peer->keep_lock(std::move(lock_));
       index_ = owner_index;
       return peer;
     } catch (const Error&) {
       // A dying owner's handles stop working a little before its lock is free.
-      if (is_open(*segment_) && state_of(segment_->header().info.owner) <= ProcessState::stopped) {
+      if (segment_->is_open() && state_of(segment_->header().info.owner) <= ProcessState::stopped) {
         throw;
       }
       return nullptr;
@@ -117,7 +121,8 @@ class AttachAttempt {
   const AttachRequest& request_;
   Descriptor lock_;
   std::span<const Descriptor> pool_;
-  std::uint8_t index_ = owner_index;  ///< The requested peer record; `owner_index` for none.
+  std::string socket_;             ///< Where the owner passes chunks on.
+  PeerIndex index_ = owner_index;  ///< The requested peer record; `owner_index` for none.
 };
 
 }  // namespace

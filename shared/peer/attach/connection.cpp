@@ -1,36 +1,13 @@
 #include "shared/peer/attach/connection.hpp"
 
-#include <poll.h>
-
 #include <baton/support/clock.hpp>
 #include <baton/support/fail.hpp>
+#include <filesystem>
 
 #include "shared/os/driver_lock.hpp"
 #include "shared/os/socket_file.hpp"
 
 namespace baton::detail {
-
-namespace {
-
-Received await_answer(const Descriptor& owner_socket, HelloReply& reply,
-                      const std::string& socket) {
-  for (const Instant deadline = deadline_after(least_answer_time); Clock::now() < deadline;) {
-    pollfd watched{owner_socket.get(), POLLIN, 0};
-    poll(&watched, 1, 100);
-    Received answer = receive_message(owner_socket, std::as_writable_bytes(std::span{&reply, 1}));
-    if (answer.kind != Received::Kind::nothing_yet) {
-      return answer;
-    }
-  }
-  fail(ErrorCode::timed_out, "the owner at ", printable(socket),
-       " does not answer; is it stopped?");
-}
-
-}  // namespace
-
-bool is_open(const Segment& segment) {
-  return segment.header().phase.load() != Phase::closed && segment.owner_alive();
-}
 
 std::optional<Connection> connect_by_socket(const std::string& socket, std::string_view name,
                                             Purpose purpose) {
@@ -45,7 +22,12 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
   const auto message = std::as_bytes(std::span{&hello, 1});
   send_message(owner_socket, message, {});
   HelloReply reply{.magic = {}};
-  auto [kind, descriptors] = await_answer(owner_socket, reply, socket);
+  auto [kind, descriptors] =
+      await_message(owner_socket, std::as_writable_bytes(std::span{&reply, 1}), least_answer_time);
+  if (kind == Received::Kind::nothing_yet) {
+    fail(ErrorCode::timed_out, "the owner at ", printable(socket),
+         " does not answer; is it stopped?");
+  }
   if (kind == Received::Kind::hung_up) {
     return std::nullopt;
   }
@@ -73,14 +55,23 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
     const std::array watched{pidfd.get(), driver.get()};
     send_message(owner_socket, message, std::span{watched}.first(driver ? 2 : 1));
     connection.owner_socket = std::move(owner_socket);
+    connection.path = std::filesystem::absolute(socket);
   }
   return connection;
+}
+
+std::shared_ptr<Segment> find_segment(std::string_view name) {
+  if (auto file = SegmentFile::open(name)) {
+    return Segment::adopt(std::move(*file));
+  }
+  const auto connection = connect_by_socket(default_socket_path(name), name, Purpose::look);
+  return connection ? connection->segment : nullptr;
 }
 
 std::optional<Connection> connect_by_name(std::string_view name) {
   auto file = SegmentFile::open(name);
   if (!file) {
-    return std::nullopt;
+    return connect_by_socket(default_socket_path(name), name, Purpose::join);
   }
   if (file->user() != geteuid()) {
     fail(ErrorCode::incompatible, "channel \"", name, "\" belongs to user ", file->user(),
@@ -90,14 +81,16 @@ std::optional<Connection> connect_by_name(std::string_view name) {
   if (const std::string socket = segment->socket(); !socket.empty()) {
     // An owner makes its socket before it serves, and removes it after it has closed.
     const bool serving = segment->layout().peers[owner_index].state.load() == PeerPhase::serving;
-    if (serving && access(socket.c_str(), F_OK) != 0 && is_open(*segment)) {
+    // It also makes it again if it is deleted.
+    const auto is_there = [&] { return access(socket.c_str(), F_OK) == 0 || !segment->is_open(); };
+    if (serving && !keep_trying(is_there, std::chrono::milliseconds{200})) {
       fail(ErrorCode::incompatible, "channel \"", name, "\" is joined through the socket ",
            printable(socket), ", which this process cannot see; share its folder, and name it");
     }
-    return serving && is_open(*segment) ? connect_by_socket(socket, name, Purpose::join)
-                                        : std::nullopt;
+    return serving && segment->is_open() ? connect_by_socket(socket, name, Purpose::join)
+                                         : std::nullopt;
   }
-  if (!is_open(*segment)) {
+  if (!segment->is_open()) {
     return std::nullopt;
   }
   if (!is_visible(segment->header().info.owner)) {

@@ -3,13 +3,11 @@
 
 #include <optional>
 
-#include "shared/peer/attach/handshake.hpp"
+#include "shared/os/message.hpp"
+#include "shared/protocol/handshake.hpp"
 #include "shared/protocol/segment.hpp"
 
 namespace baton::detail {
-
-/// Once a live owner is found, it has at least this long to answer.
-inline constexpr Timeout least_answer_time = std::chrono::seconds{2};
 
 /// The segment and the descriptors that a process needs in order to attach to a channel.
 struct Connection {
@@ -21,6 +19,7 @@ struct Connection {
   std::vector<Descriptor> pool = {};
   /// Keep it open until attached: the owner drops our pidfd when it closes.
   Descriptor owner_socket{};
+  std::string path = {};  ///< The socket through which it came, if any.
 };
 
 /// Returns nothing if no owner listens. Throws `timed_out` if the owner does not answer, and the
@@ -31,6 +30,8 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
 /// Finds a channel in /dev/shm, to join it; through its socket, if it has one.
 std::optional<Connection> connect_by_name(std::string_view name);
 
-[[nodiscard]] bool is_open(const Segment& segment);
+/// Maps the segment of a channel of this host, even if its name has been deleted under its owner.
+/// Null if there is none.
+std::shared_ptr<Segment> find_segment(std::string_view name);
 
 }  // namespace baton::detail

@@ -2,7 +2,7 @@
 
 namespace baton::detail {
 
-Fences::Fences(const Layout& layout, Device& device, std::uint8_t index)
+Fences::Fences(const Layout& layout, Device& device, PeerIndex index)
     : layout_{layout},
       index_{index},
       watcher_{layout, device, index},

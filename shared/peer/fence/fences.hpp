@@ -13,7 +13,7 @@ namespace baton::detail {
 /// GPU context has faulted, as a fence is where that shows. Thread-safe.
 class Fences {
  public:
-  Fences(const Layout& layout, Device& device, std::uint8_t index);
+  Fences(const Layout& layout, Device& device, PeerIndex index);
 
   /// Whether a fence has passed. Throws if this process's context has faulted.
   [[nodiscard]] bool passed(SlotWord fence);
@@ -53,7 +53,7 @@ class Fences {
   void announce_fault(const Error& error);
 
   const Layout& layout_;
-  std::uint8_t index_;
+  PeerIndex index_;
   FenceWatcher watcher_;
   std::mutex mutex_;
   FenceRecorder recorder_;

@@ -8,7 +8,7 @@ namespace baton::detail {
 /// Records one peer's fences on its ring of events. Not thread-safe.
 class FenceRecorder {
  public:
-  FenceRecorder(std::uint8_t peer, PeerRecord& record, Device& device, EventRing ring)
+  FenceRecorder(PeerIndex peer, PeerRecord& record, Device& device, EventRing ring)
       : peer_{peer}, record_{record}, device_{device}, ring_{std::move(ring)} {}
 
   /// Records a fence behind the streams' work, for `slots` slots, and returns it. Never waits.
@@ -34,7 +34,7 @@ class FenceRecorder {
 
   bool settle_event(std::uint8_t event);
 
-  std::uint8_t peer_;
+  PeerIndex peer_;
   PeerRecord& record_;
   Device& device_;
   EventRing ring_;

@@ -13,27 +13,27 @@ EventRing FenceWatcher::create(std::size_t peer) {
     ring[event] = device_.create_event(record.events[event]);
   }
   const std::lock_guard lock{mutex_};
-  rings_[peer] = {record.ring.load() | 1U, ring};
-  record.ring.store(rings_[peer].number);
+  ring_of(peer) = OpenRing{record.ring.load() | 1U, ring};
+  record.ring.store(ring_of(peer).number);
   return ring;
 }
 
 void FenceWatcher::retire(std::size_t peer) {
   const std::lock_guard lock{mutex_};
-  if (rings_[peer].number == 0) {
+  if (ring_of(peer).number == 0) {
     return;
   }
-  layout_.peers[peer].ring.store(rings_[peer].number + 1);
+  layout_.peers[peer].ring.store(ring_of(peer).number + 1);
   layout_.header.retirements.fetch_add(1);
-  retired_.emplace_back(peer, std::exchange(rings_[peer], {}));
+  retired_.emplace_back(peer, std::exchange(ring_of(peer), {}));
 }
 
 void FenceWatcher::destroy_unused() {
   std::erase_if(retired_, [this](const auto& retired) {
     const auto number = static_cast<std::uint8_t>(retired.second.number);
-    return std::ranges::none_of(layout_.peers, [&](const PeerRecord& other) {
-      return other.imports[retired.first].load() == number;
-    });
+    return std::ranges::none_of(
+        layout_.peers.first(layout_.peers_used()),
+        [&](const PeerRecord& other) { return other.imports[retired.first].load() == number; });
   });
 }
 
@@ -42,8 +42,13 @@ EventRing FenceWatcher::open(std::size_t peer) {
   return current(peer);
 }
 
+FenceWatcher::OpenRing& FenceWatcher::ring_of(std::size_t peer) {
+  rings_.resize(std::max(rings_.size(), peer + 1));
+  return rings_[peer];
+}
+
 const EventRing& FenceWatcher::current(std::size_t peer) {
-  OpenRing& ring = rings_[peer];
+  OpenRing& ring = ring_of(peer);
   PeerRecord& record = layout_.peers[peer];
   const std::uint32_t number = record.ring.load();
   if (own_index_ == owner_index || ring.number == number) {
@@ -87,7 +92,7 @@ bool FenceWatcher::passed(SlotWord fence) {
   if (fence.event == no_event) {
     return true;
   }
-  if (fence.peer >= rings_.size() || fence.event >= events_per_peer) {
+  if (fence.peer >= layout_.peers_used() || fence.event >= events_per_peer) {
     return false;
   }
   step("fence.query");

@@ -18,8 +18,8 @@ using EventRing = std::array<std::shared_ptr<Event>, events_per_peer>;
 /// events that are still in use.
 class FenceWatcher {
  public:
-  FenceWatcher(const Layout& layout, Device& device, std::uint8_t own_index)
-      : layout_{layout}, device_{device}, own_index_{own_index}, rings_(layout.peers.size()) {}
+  FenceWatcher(const Layout& layout, Device& device, PeerIndex own_index)
+      : layout_{layout}, device_{device}, own_index_{own_index} {}
 
   /// For the owner: creates new events for a peer index. Each process gets new ones, as an event
   /// must only ever be recorded by one.
@@ -42,11 +42,12 @@ class FenceWatcher {
     EventRing events;
   };
 
+  OpenRing& ring_of(std::size_t peer);
   const EventRing& current(std::size_t peer);
 
   const Layout& layout_;
   Device& device_;
-  std::uint8_t own_index_;
+  PeerIndex own_index_;
   std::mutex mutex_;
   std::vector<OpenRing> rings_;
   std::vector<std::pair<std::size_t, OpenRing>> retired_;

@@ -19,8 +19,12 @@ TensorInfo rows_of(const TensorInfo& row, std::size_t count, std::size_t bytes_a
 }  // namespace
 
 RawLease::RawLease(std::shared_ptr<Peer> peer, LeaseKind kind, std::span<const std::uint32_t> slots,
-                   Stream stream)
-    : peer_{std::move(peer)}, kind_{kind}, slot_{slots.front()}, stream_{stream} {
+                   Stream stream, Instant taken_at)
+    : peer_{std::move(peer)},
+      kind_{kind},
+      slot_{slots.front()},
+      stream_{stream},
+      taken_at_{taken_at} {
   if (slots.size() > 1) {
     slots_.assign(slots.begin(), slots.end());
   }
@@ -33,6 +37,7 @@ RawLease& RawLease::operator=(RawLease&& other) noexcept {
     kind_ = other.kind_;
     slot_ = other.slot_;
     stream_ = other.stream_;
+    taken_at_ = other.taken_at_;
     slots_ = std::move(other.slots_);
     streams_ = std::move(other.streams_);
     gathered_ = std::move(other.gathered_);
@@ -48,7 +53,8 @@ std::span<const std::uint32_t> RawLease::slots() const noexcept {
 }
 
 std::span<const Stream> RawLease::streams() const noexcept {
-  return streams_.empty() ? std::span{&stream_, 1} : std::span{streams_};
+  return streams_.empty() ? std::span{&stream_, stream_ == no_stream() ? 0U : 1U}
+                          : std::span{streams_};
 }
 
 SlotAddress RawLease::address(std::size_t position) const {
@@ -64,14 +70,39 @@ SlotTable RawLease::table(std::size_t first, std::size_t count) const {
          first);
   }
   SlotTable table{};
-  if (count > 0) {
-    // Go through a SlotView, because it refuses to give out the memory of a lost job.
-    const SlotView view{address(first)};
-    table.stride = peer_->layout().geometry.slot_stride;
-    table.pool = view.data<char>() - view.index() * table.stride;
-    table.count = static_cast<std::uint32_t>(count);
-    std::ranges::transform(slots().subspan(first, count), table.slots,
-                           [](std::uint32_t slot) { return static_cast<std::uint16_t>(slot); });
+  if (count == 0) {
+    return table;
+  }
+  // Asked of a view, which refuses the memory of a lost job.
+  static_cast<void>(SlotView{address(first)}.data());
+  const Slots chosen = slots().subspan(first, count);
+  const Layout& layout = peer_->layout();
+  table.count = static_cast<std::uint32_t>(count);
+  const auto is_in_a_chunk = [&](std::uint32_t slot) {
+    return Extents{layout, slot}.has(Part::data);
+  };
+  if (layout.chunks_used() == 0 || std::ranges::none_of(chosen, is_in_a_chunk)) {
+    table.pool = reinterpret_cast<char*>(peer_->mapping().address_of(0));
+    table.stride = layout.geometry.slot_stride;
+    std::ranges::copy(chosen, table.slots);
+    return table;
+  }
+  std::array<char*, limits::batch> addresses;
+  for (std::size_t job = 0; job < count; ++job) {
+    addresses[job] = reinterpret_cast<char*>(peer_->memory().find(chosen[job], Part::data).data);
+    if (addresses[job] != nullptr &&
+        (table.pool == nullptr || std::less{}(addresses[job], table.pool))) {
+      table.pool = addresses[job];
+    }
+  }
+  table.stride = limits::slot_alignment;
+  for (std::size_t job = 0; job < count; ++job) {
+    const std::size_t place =
+        addresses[job] == nullptr
+            ? 0
+            : static_cast<std::size_t>(addresses[job] - table.pool) / table.stride;
+    table.slots[job] = static_cast<std::uint32_t>(place);
+    table.upper[job] = static_cast<std::uint8_t>(place >> 32);
   }
   return table;
 }
@@ -80,7 +111,9 @@ void RawLease::add_stream(Stream stream) {
   if (peer_) {
     peer_->leases().threads().note_stream(slots(), stream);
   }
-  if (std::ranges::count(streams(), stream) == 0) {
+  if (streams().empty()) {
+    stream_ = stream;
+  } else if (stream != no_stream() && std::ranges::count(streams(), stream) == 0) {
     if (streams_.empty()) {
       streams_.push_back(stream_);
     }
@@ -111,14 +144,14 @@ RawLease RawLease::split_off(std::size_t position) {
     fail(ErrorCode::misuse, "a batch cannot be split once it has been gathered");
   }
   auto streams = streams_;
-  RawLease tail{peer_, kind_, slots().subspan(position), stream_};
+  RawLease tail{peer_, kind_, slots().subspan(position), stream_, taken_at_};
   tail.streams_ = std::move(streams);
   slots_.resize(position);
   return tail;
 }
 
 RawLease RawLease::twin(LeaseKind kind) const {
-  RawLease twin{peer_, kind, slots(), stream_};
+  RawLease twin{peer_, kind, slots(), stream_, taken_at_};
   twin.streams_ = streams_;
   twin.gathered_ = gathered_;
   return twin;
@@ -138,10 +171,13 @@ std::vector<Stacked> RawLease::runs() const {
   for (std::size_t first = 0, end = 0; first < all.size(); first = end) {
     const SlotView head{address(first)};
     const TensorInfo row = head.tensor();
-    while (++end < all.size() && all[end] == all[end - 1] + 1 &&
-           ReadView{address(end)}.tensor() == row) {
+    const std::size_t stride = round_up(head.capacity(), limits::slot_alignment);
+    const auto follows = [&](const ReadView& next) {
+      return next.data() == head.data<std::byte>() + (end - first) * stride && next.tensor() == row;
+    };
+    while (++end < all.size() && follows(ReadView{address(end)})) {
     }
-    runs.push_back({head.data(), rows_of(row, end - first, peer_->layout().geometry.slot_stride)});
+    runs.push_back({head.data(), rows_of(row, end - first, stride)});
   }
   return runs;
 }

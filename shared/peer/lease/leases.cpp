@@ -10,7 +10,7 @@ Leases::Leases(Peer& peer)
     : peer_{peer},
       fences_{peer.fences()},
       record_{peer.record()},
-      threads_{peer.layout().slots()},
+      threads_{peer.layout().most_slots()},
       keeper_{peer.layout(), peer.index()} {}
 
 SlotWord Leases::held_word(LeaseKind kind, Instant now) const {
@@ -21,41 +21,67 @@ SlotWord Leases::held_word(LeaseKind kind, Instant now) const {
       peer_.index(), {kind == LeaseKind::unsent ? SlotState::writing : SlotState::reading}, now);
 }
 
-RawLease Leases::make_lease(LeaseKind kind, Slots slots, Stream stream) {
-  RawLease lease{peer_.shared_from_this(), kind, slots, stream};
+RawLease Leases::make_lease(LeaseKind kind, Slots slots, Stream stream, Instant now) {
   threads_.note_taken(slots, stream);
+  return {peer_.shared_from_this(), kind, slots, stream, now};
+}
+
+void Leases::open(const RawLease& lease) {
+  peer_.memory().import(lease.slots());
   if (const Mapping& mapping = peer_.mapping(); mapping.traits().copies) {
-    locked([&](FenceRecorder&) { mapping.device().fetch(mapping.extents_of(slots)); });
+    const auto extents = extents_of(lease.slots());
+    locked([&](FenceRecorder&) { mapping.device().fetch(extents); });
   }
-  return lease;
 }
 
-Gathered Leases::gather(const RawLease& lease, std::size_t row_bytes) {
+std::vector<Device::Extent> Leases::extents_of(Slots slots) const {
+  std::vector<Device::Extent> extents;
+  for (const std::uint32_t slot : slots) {
+    Device::Extent extent = peer_.memory().find(slot, Part::data);
+    extent.bytes = round_up(extent.bytes, limits::slot_alignment);
+    Device::Extent* const last = extents.empty() ? nullptr : &extents.back();
+    if (last != nullptr && last->data + last->bytes == extent.data &&
+        !Extents{peer_.layout(), slot}.has(Part::data)) {
+      last->bytes += extent.bytes;
+    } else if (extent.bytes != 0) {
+      extents.push_back(extent);
+    }
+  }
+  return extents;
+}
+
+Gathered Leases::gather(RawLease& lease, std::size_t row_bytes) {
+  if (lease.streams().empty()) {
+    lease.add_stream(nullptr);
+  }
+  auto table = std::make_shared<const SlotTable>(lease.table(0, lease.slots().size()));
   const auto lock = fences_.lock();
-  const SlotTable table = lease.table(0, lease.slots().size());
-  return {peer_.mapping().device().gather(table, row_bytes, lease.streams().front()), row_bytes};
+  return {peer_.mapping().device().gather(*table, row_bytes, lease.streams().front()), row_bytes,
+          table};
 }
 
-void Leases::complete(RawLease& lease, Streams streams) {
+void Leases::complete(RawLease& lease) {
   const Slots slots = lease.slots();
+  const Streams streams = lease.streams();
   const Mapping& mapping = peer_.mapping();
   if (const Gathered& rows = lease.gathered(); rows.memory) {
     locked([&](FenceRecorder&) {
-      mapping.device().scatter(rows.memory.get(), lease.table(0, slots.size()), rows.row_bytes,
-                               streams);
+      mapping.device().scatter(rows.memory.get(), *rows.origins, rows.row_bytes, streams);
     });
   }
   if (mapping.traits().copies && lease.kind() == LeaseKind::job && !streams.empty()) {
-    locked(
-        [&](FenceRecorder&) { mapping.device().write_back(mapping.extents_of(slots), streams); });
+    const auto extents = extents_of(slots);
+    locked([&](FenceRecorder&) { mapping.device().write_back(extents, streams); });
   }
   give(lease, streams, [&](SlotWord fence) {
-    if (!streams.empty()) {
-      hold_time_.add(SlotStates::held_for(peer_.states().word(slots.front()), Clock::now()));
-      record_.jobs.fetch_add(slots.size(), std::memory_order_relaxed);
-    }
+    hold_time_.add(Clock::now() - lease.taken_at());
+    record_.jobs.fetch_add(slots.size(), std::memory_order_relaxed);
     peer_.routing().finish(slots, fence);
   });
+}
+
+void Leases::skip(RawLease& lease) {
+  give(lease, {}, [&](SlotWord fence) { peer_.routing().finish(lease.slots(), fence); });
 }
 
 RawLease Leases::keep(const RawLease& lease) {
@@ -121,8 +147,7 @@ void Leases::abandon(RawLease& lease) noexcept {
         JobView{{&peer_, slot}}.fail("the consumer dropped the job without completing it");
       }
     }
-    peer_.role() == Role::producer ? release(lease, lease.streams())
-                                   : complete(lease, lease.streams());
+    peer_.role() == Role::producer ? release(lease, lease.streams()) : complete(lease);
   } catch (const std::exception&) {
     // The peer has faulted, and its next call throws the cause.
     lease.clear();
@@ -139,7 +164,7 @@ void Leases::prepare_to_end(RawLease& lease) {
 }
 
 void Leases::make_streams_usable(RawLease& lease, bool refuse_capture) {
-  const int gpu = peer_.mapping().gpu();
+  const int gpu = lease.streams().empty() ? -1 : peer_.mapping().gpu();
   if (gpu < 0) {
     return;
   }

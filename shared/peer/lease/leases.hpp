@@ -24,7 +24,7 @@ class Leases {
       slots = claim(held_word(kind, now));
       leased_.store(leased() + slots.size(), std::memory_order_relaxed);
     });
-    return slots.empty() ? RawLease{} : make_lease(kind, slots, stream);
+    return slots.empty() ? RawLease{} : make_lease(kind, slots, stream, now);
   }
   /// Ends a lease: `move(fence)` hands its slots on behind the work on `streams`.
   template <class Move>
@@ -44,7 +44,12 @@ class Leases {
   }
 
   /// Sends jobs to their next stage or their producers, or releases samples.
-  void complete(RawLease& lease, Streams streams);
+  void complete(RawLease& lease);
+  /// The same for jobs that the program never saw.
+  void skip(RawLease& lease);
+  /// Makes the memory of jobs or results that have just been claimed ready for the program. Throws
+  /// as a Depot does.
+  void open(const RawLease& lease);
   /// Keeps the slots from being reused until the returned lease is dropped.
   RawLease keep(const RawLease& lease);
   /// Frees the slots, or quarantines those of lost jobs.
@@ -54,7 +59,7 @@ class Leases {
   /// Gives back the slots of a lease that was dropped.
   void abandon(RawLease& lease) noexcept;
   /// Copies `row_bytes` of each slot into one piece of new memory.
-  Gathered gather(const RawLease& lease, std::size_t row_bytes);
+  Gathered gather(RawLease& lease, std::size_t row_bytes);
   /// Replaces any of the lease's streams on which this thread cannot record a fence. Throws
   /// `misuse` unless it is a live lease of this peer, or if one of its streams is being captured.
   void prepare_to_end(RawLease& lease);
@@ -82,7 +87,9 @@ class Leases {
   }
 
   [[nodiscard]] SlotWord held_word(LeaseKind kind, Instant now) const;
-  RawLease make_lease(LeaseKind kind, Slots slots, Stream stream);
+  RawLease make_lease(LeaseKind kind, Slots slots, Stream stream, Instant now);
+  /// The shared ranges behind a private copy of these slots, with neighbours joined.
+  [[nodiscard]] std::vector<Device::Extent> extents_of(Slots slots) const;
   /// Replaces the streams that this thread cannot fence now with ones that cover the same work.
   void make_streams_usable(RawLease& lease, bool refuse_capture);
   void stop_keeping(RawLease& lease);

@@ -22,9 +22,8 @@ struct Entry {
 };
 
 std::span<std::byte> room_of(const detail::SlotAddress& address) {
-  const detail::Layout& layout = address.peer->layout();
-  const std::size_t each = layout.config().description_bytes;
-  return layout.descriptions.subspan(address.slot * each, layout.span_of(address.slot) * each);
+  const auto room = address.peer->memory().find(address.slot, detail::Part::descriptions);
+  return {room.data, room.bytes};
 }
 
 /// Where the last named tensor ends.
@@ -106,18 +105,18 @@ void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
   if (offset > capacity() || tensor.bytes() > capacity() - offset) {
     fail(ErrorCode::invalid_argument, "with tensor \"", name, "\" the slot needs ",
          offset + tensor.bytes(), " bytes, and has ", capacity(),
-         "; raise slot_bytes, or acquire that many bytes");
+         "; acquire that many bytes, or raise slot_bytes");
   }
   detail::TensorRecord packed{};
   packed.store(tensor);
   const Entry entry{offset, static_cast<std::uint32_t>(name.size()), packed.dtype, packed.rank};
-  const std::span<std::byte> room = room_of(address());
-  const std::size_t at = record.description_size;
-  if (name.size() > room.size() ||
-      at + entry.size() > std::min<std::size_t>(room.size(), UINT32_MAX)) {
-    fail(ErrorCode::invalid_argument, "with tensor \"", name, "\" the slot's descriptions need ",
-         at + entry.size(), " bytes, and have ", room.size(),
-         "; raise the owner's description_bytes");
+  std::span<std::byte> room = room_of(address());
+  const std::size_t at = std::min<std::size_t>(record.description_size, room.size());
+  if (entry.size() > room.size() - at) {
+    address().peer->memory().write_note(
+        address().slot, detail::Part::descriptions, 2 * at + entry.size(),
+        [&](std::span<std::byte> larger) { std::ranges::copy(room.first(at), larger.begin()); });
+    room = room_of(address());
   }
   std::memcpy(&room[at], &entry, sizeof(entry));
   std::memcpy(room.data() + at + sizeof(entry), packed.extents.data(), entry.extent_bytes());

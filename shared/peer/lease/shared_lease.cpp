@@ -79,8 +79,10 @@ void SharedLease::release() noexcept {
   try {
     if (is_viewed()) {
       memory_->count_as_viewed();
-      // Turn an unsent lease into a keep, or its slot would go on taking room under `max_queued`.
-      if (memory_->lease_.kind() == LeaseKind::unsent && memory_->keep()) {
+      // Turn a producer's lease into a keep, or it would go on taking room under `max_queued` and
+      // the budget.
+      const LeaseKind kind = memory_->lease_.kind();
+      if ((kind == LeaseKind::unsent || kind == LeaseKind::result) && memory_->keep()) {
         memory_->lease_.drop();
       }
     }

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
-#include <vector>
 
 #include "shared/backend/backend.hpp"
 #include "shared/protocol/slot_states.hpp"
+#include "shared/util/zeroed_array.hpp"
 
 namespace baton::detail {
 
@@ -15,7 +14,7 @@ namespace baton::detail {
 /// nothing until a lease names that stream. Thread-safe.
 class SlotThreads {
  public:
-  explicit SlotThreads(std::size_t slots) : slots_{slots} {}
+  explicit SlotThreads(std::size_t slots) : threads_{slots} {}
 
   /// The calling thread has just taken these slots.
   void note_taken(Slots slots, Stream stream) {
@@ -59,17 +58,12 @@ class SlotThreads {
 
   void start_for(Stream stream) {
     if (stream == per_thread_stream() && !started_.load()) {
-      std::call_once(starting_, [this] {
-        threads_ = std::vector<std::atomic<std::uint64_t>>(slots_);
-        started_.store(true);
-      });
+      started_.store(true);
     }
   }
 
-  std::size_t slots_;
-  std::once_flag starting_;
   std::atomic<bool> started_{false};
-  std::vector<std::atomic<std::uint64_t>> threads_;
+  ZeroedArray<std::atomic<std::uint64_t>> threads_;
 };
 
 }  // namespace baton::detail

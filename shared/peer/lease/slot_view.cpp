@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <baton/slot_view.hpp>
 #include <baton/support/fail.hpp>
+#include <cstring>
 
 #include "shared/peer/peer.hpp"
 
@@ -9,6 +10,7 @@ namespace baton {
 namespace {
 
 using detail::fail;
+using detail::Part;
 
 detail::SlotRecord& record_of(const detail::SlotAddress& address) {
   return address.peer->layout().records[address.slot];
@@ -18,23 +20,24 @@ detail::SlotMarks& marks_of(const detail::SlotAddress& address) {
   return address.peer->layout().marks[address.slot];
 }
 
-/// The slot's room for user bytes, or for the reply.
-std::span<std::byte> note_of(const detail::SlotAddress& address, bool reply) {
-  const std::size_t room = address.peer->config().user_bytes;
-  return address.peer->layout().notes.subspan(
-      (2 * std::size_t{address.slot} + (reply ? 1 : 0)) * room, room);
-}
-
-std::span<const std::byte> load_note(std::span<const std::byte> note, std::size_t size) {
-  return note.first(std::min(size, note.size()));
-}
-
-std::uint32_t store_note(std::span<std::byte> note, std::span<const std::byte> bytes) {
-  if (bytes.size() > note.size()) {
-    fail(ErrorCode::invalid_argument, "a job of this channel carries at most ", note.size(),
-         " user bytes, not ", bytes.size(), "; raise the owner's user_bytes");
+std::span<const std::byte> load_note(const detail::SlotAddress& address, Part part,
+                                     std::size_t size) {
+  if (size == 0) {
+    return {};
   }
-  std::ranges::copy(bytes, note.begin());
+  const auto room = address.peer->memory().find(address.slot, part);
+  return {room.data, std::min(size, room.bytes)};
+}
+
+std::uint32_t store_note(const detail::SlotAddress& address, Part part,
+                         std::span<const std::byte> bytes) {
+  address.peer->memory().write_note(address.slot, part, bytes.size(),
+                                    [&bytes](std::span<std::byte> room) {
+                                      // The bytes may be the old note's.
+                                      if (!bytes.empty()) {
+                                        std::memmove(room.data(), bytes.data(), bytes.size());
+                                      }
+                                    });
   return static_cast<std::uint32_t>(bytes.size());
 }
 
@@ -55,19 +58,21 @@ const detail::SlotAddress& ReadView::address() const {
   return address_;
 }
 
-std::byte* ReadView::memory() const {
+std::byte* ReadView::memory(bool on_host) const {
   if (address().lost) {
     fail(ErrorCode::misuse, "job ", tag(),
          " was lost and has no memory; check outcome() first, and fill a new slot to repeat it");
   }
   address_.peer->leases().threads().note_use(address_.slot);
-  return address_.peer->mapping().address_of(address_.slot);
+  return address_.peer->memory().find(address_.slot, on_host ? Part::host_data : Part::data).data;
 }
 
 std::size_t ReadView::capacity() const {
-  const detail::Layout& layout = address().peer->layout();
-  return (layout.span_of(address_.slot) - 1) * layout.geometry.slot_stride +
-         layout.config().slot_bytes;
+  return address().peer->memory().capacity(address_.slot, Part::data);
+}
+
+std::size_t ReadView::host_capacity() const {
+  return address().peer->memory().capacity(address_.slot, Part::host_data);
 }
 
 std::uint64_t ReadView::sequence() const {
@@ -83,11 +88,11 @@ std::uint64_t ReadView::tag() const {
 }
 
 std::span<const std::byte> ReadView::user_bytes() const {
-  return load_note(note_of(address(), false), record_of(address()).user_size);
+  return load_note(address(), Part::user_bytes, record_of(address()).user_size);
 }
 
 std::span<const std::byte> ReadView::reply() const {
-  return load_note(note_of(address(), true), record_of(address()).reply_size);
+  return load_note(address(), Part::reply, record_of(address()).reply_size);
 }
 
 TensorInfo ReadView::tensor() const { return record_of(address()).tensor.load(capacity()); }
@@ -96,7 +101,7 @@ void SlotView::describe(const TensorInfo& tensor) const {
   if (tensor.bytes() > capacity()) {
     fail(ErrorCode::invalid_argument, "channel \"", address().peer->segment().name(),
          "\": a tensor of ", tensor.bytes(), " bytes does not fit a slot of ", capacity(),
-         "; raise slot_bytes, or acquire that many bytes");
+         "; acquire that many bytes, or raise slot_bytes");
   }
   // Only a new slot is checked for overlap: a job or a result may be described again over the named
   // tensors that it came with.
@@ -116,11 +121,11 @@ void WriteView::set_tag(std::uint64_t tag) const {
 }
 
 void WriteView::set_user_bytes(std::span<const std::byte> bytes) const {
-  record_of(address()).user_size = store_note(note_of(address(), false), bytes);
+  record_of(address()).user_size = store_note(address(), Part::user_bytes, bytes);
 }
 
 void JobView::set_reply(std::span<const std::byte> bytes) const {
-  record_of(address()).reply_size = store_note(note_of(address(), true), bytes);
+  record_of(address()).reply_size = store_note(address(), Part::reply, bytes);
 }
 
 void WriteView::set_deadline(Timeout deadline) const {

@@ -11,9 +11,7 @@ namespace {
 class Broadcast final : public Routing {
  public:
   explicit Broadcast(Peer& peer)
-      : peer_{peer},
-        layout_{peer.layout()},
-        missed_(peer.role() == Role::subscriber ? layout_.slots() : 0) {}
+      : peer_{peer}, layout_{peer.layout()}, missed_{layout_.most_slots()} {}
 
   void require_reader(Role role) const override {
     if (role != Role::subscriber) {
@@ -22,10 +20,11 @@ class Broadcast final : public Routing {
   }
 
   void send(Slots slots, SlotWord fence) override {
-    const std::uint32_t readers = layout_.header.subscriptions.load();
+    SubscriptionSet readers;
+    readers.assign(layout_.header.subscriptions);
     for (const std::uint32_t slot : slots) {
-      layout_.marks[slot].readers.store(readers, std::memory_order_relaxed);
-      layout_.marks[slot].late_readers.store(0, std::memory_order_relaxed);
+      layout_.readers[slot].all.assign(readers);
+      layout_.readers[slot].late.clear();
     }
     for_each_subscription(layout_, readers, [&](std::size_t index) {
       SlotStates{layout_, index}.hand_over(slots, fence.in({SlotState::queued}));
@@ -40,7 +39,7 @@ class Broadcast final : public Routing {
     }
     // A buffer is unfinished until its fence has passed, as it would be lost if its publisher died.
     bool unfinished = !peer_.fences().passed(word);
-    for_each_subscription(layout_, layout_.marks[slot].readers.load(), [&](std::size_t index) {
+    for_each_subscription(layout_, layout_.readers[slot].all, [&](std::size_t index) {
       unfinished = unfinished || (layout_.subscriptions[index].latest.load() == 0 &&
                                   is_under_way(peer_, SlotStates{layout_, index}.word(slot)));
     });
@@ -54,22 +53,21 @@ class Broadcast final : public Routing {
 
   bool cancel(const SlotStates::Resting& buffer, Instant now) override {
     bool cancelled = false;
-    for_each_subscription(
-        layout_, layout_.marks[buffer.slot].readers.load(), [&](std::size_t index) {
-          const SlotWord word = SlotStates{layout_, index}.word(buffer.slot);
-          // While the buffer's own word is unchanged, the delivery is of this job and not of a
-          // later one.
-          if (word.state == SlotState::queued && peer_.states().word(buffer.slot) == buffer.word) {
-            cancelled = drop_delivery(peer_, index, {0, word, buffer.slot}, now, true) || cancelled;
-          }
-        });
+    for_each_subscription(layout_, layout_.readers[buffer.slot].all, [&](std::size_t index) {
+      const SlotWord word = SlotStates{layout_, index}.word(buffer.slot);
+      // While the buffer's own word is unchanged, the delivery is of this job and not of a
+      // later one.
+      if (word.state == SlotState::queued && peer_.states().word(buffer.slot) == buffer.word) {
+        cancelled = drop_delivery(peer_, index, {0, word, buffer.slot}, now, true) || cancelled;
+      }
+    });
     return cancelled;
   }
 
   [[nodiscard]] bool may_drop(std::uint32_t slot) const override {
     // A producer may drop its own buffers, and those of a dead publisher, which would otherwise
     // hold up its replacement.
-    if (const std::uint8_t origin = layout_.marks[slot].origin.load();
+    if (const PeerIndex origin = layout_.marks[slot].origin.load();
         origin != peer_.index() && origin != monitor_index) {
       return false;
     }
@@ -77,7 +75,7 @@ class Broadcast final : public Routing {
     bool unread = peer_.fences().passed(peer_.states().word(slot)) &&
                   keeps_have_ended(layout_, slot,
                                    [this](SlotWord fence) { return peer_.fences().passed(fence); });
-    for_each_subscription(layout_, layout_.marks[slot].readers.load(), [&](std::size_t index) {
+    for_each_subscription(layout_, layout_.readers[slot].all, [&](std::size_t index) {
       const SlotWord word = SlotStates{layout_, index}.word(slot);
       unread = unread && word.state != SlotState::working &&
                (word.state != SlotState::done || peer_.fences().passed(word));
@@ -95,7 +93,7 @@ class Broadcast final : public Routing {
 
   // Only a retained buffer can reach a subscription after a newer one, or twice.
   [[nodiscard]] bool is_repeat(std::uint32_t slot) const override {
-    return (layout_.marks[slot].late_readers.load() >> peer_.lane_index() & 1U) != 0 &&
+    return layout_.readers[slot].late.contains(peer_.lane_index()) &&
            layout_.records[slot].sequence.load() < subscription().taken_up_to.load();
   }
 
@@ -116,7 +114,7 @@ class Broadcast final : public Routing {
   }
 
   [[nodiscard]] std::uint64_t missed_before(std::uint32_t slot) const override {
-    return missed_.at(slot);
+    return missed_[slot];
   }
 
  private:
@@ -126,7 +124,7 @@ class Broadcast final : public Routing {
 
   Peer& peer_;
   const Layout& layout_;
-  std::vector<std::uint64_t> missed_;  ///< By slot. Only the slot's holder touches its entry.
+  ZeroedArray<std::uint64_t> missed_;  ///< By slot. Only the slot's holder touches its entry.
 };
 
 }  // namespace

@@ -55,11 +55,7 @@ class WorkQueue final : public Routing {
   }
 
   [[nodiscard]] bool all_slots_are_kept() const override {
-    std::size_t kept = 0;
-    for (const SlotStates::Resting& item : peer_.states().resting({SlotState::published})) {
-      kept += layout_.span_of(item.slot);
-    }
-    return kept == layout_.slots();
+    return peer_.states().count_listed({SlotState::published}) == layout_.most_slots();
   }
 
   void finish(Slots slots, SlotWord fence) override {

@@ -43,7 +43,7 @@ bool Waiting::views_block(const WaitTime& time, std::size_t enough) const {
     return false;
   }
   const std::size_t viewed = peer_.leases().viewed().count();
-  return viewed != 0 && (viewed >= std::min<std::size_t>(enough, peer_.layout().slots()) ||
+  return viewed != 0 && (viewed >= std::min<std::size_t>(enough, peer_.layout().most_slots()) ||
                          (time.waited > 10s && peer_.routing().all_slots_are_kept()));
 }
 

@@ -128,7 +128,7 @@ TEST_P(Socket, bad_choices_are_refused_and_harm_nothing) {
     EXPECT_TRUE(throws(invalid_argument, name(),
                        [&] { std::ignore = Consumer("other", {.socket = path()}, patience); }));
     fs::remove(path());
-    EXPECT_TRUE(throws(incompatible, "cannot see", [&] { std::ignore = attach(); }));
+    EXPECT_EQ(attach().status().name, name()) << "the owner puts its socket back";
   }};
 }
 

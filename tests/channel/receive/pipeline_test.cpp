@@ -114,78 +114,11 @@ TEST_P(Items, carry_named_tensors_to_which_a_consumer_can_add) {
     };
     EXPECT_TRUE(refused("already", "image", image));
     EXPECT_TRUE(refused("needs 4608 bytes", "huge", {DType::uint32, {words}}));
-    EXPECT_TRUE(refused("description_bytes", std::string(500, 'n'), {}));
     EXPECT_TRUE(throws(ErrorCode::invalid_argument, "no tensor",
                        [&] { std::ignore = slot.data("score"); }));
     sender.producer.submit(std::move(slot));
     EXPECT_EQ(sender.collect().tensors().size(), 3U);
     EXPECT_TRUE(sender.producer.acquire(nullptr, patience)->tensors().empty());
-  }};
-}
-
-TEST_P(Items, from_1_kb_to_500_mb_flow_and_small_ones_do_not_starve_the_large) {
-  const Flag large_done;
-  // Marks an item's first and last words, which an overlap with another item would disturb.
-  const auto send = [](Producer& producer, Work& work, std::size_t bytes, std::uint32_t tag) {
-    Slot slot = *producer.acquire(work.stream(), bytes, patience);
-    ASSERT_GE(slot.capacity(), bytes);
-    slot.set_tag(tag);
-    work.fill(slot.data(), 1024, tag);
-    work.fill(slot.data<char>() + slot.capacity() - 1024, 1024, tag);
-    producer.submit(std::move(slot));
-  };
-  const Process consumer{[&] {
-    Work work{GetParam()};
-    Consumer taker = attach();
-    while (auto job = taker.receive(work.stream())) {
-      ASSERT_EQ(work.value(job->data(), 1024), job->tag());
-      ASSERT_EQ(work.value(job->data<char>() + job->capacity() - 1024, 1024), job->tag());
-      taker.complete(std::move(*job));
-    }
-  }};
-  const Process small{[&] {
-    Work work{GetParam()};
-    Producer client = *Producer::attach(name(), {}, patience);
-    std::mt19937 random{5};
-    for (std::uint32_t tag = 100; large_done.count() == 0; ++tag) {
-      send(client, work, std::size_t{1000} << random() % 13, tag);
-    }
-    large_done.raise();
-  }};
-  const Process large{[&] {
-    auto given = options(8192);
-    given.slot_bytes = std::size_t{256} << 10;
-    given.results = false;
-    given.max_producers = 2;
-    given.slots_per_producer = given.slots;
-    Sender sender{name(), given};
-    // Nothing but the window can make room once the pool is this full of small items.
-    ASSERT_TRUE(eventually([&] { return sender.producer.status().jobs.submitted > 3000; }));
-    for (std::uint32_t tag = 0; tag < 6; ++tag) {
-      send(sender.producer, sender.work, tag == 5 ? std::size_t{2} << 30 : 500'000'000, tag);
-    }
-    large_done.raise();
-    large_done.await(2);
-    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "does not fit a pool", [&] {
-      std::ignore = sender.producer.acquire(nullptr, (std::size_t{2} << 30) + 1);
-    }));
-    EXPECT_TRUE(sender.all_slots_return());
-  }};
-}
-
-TEST_P(Items, of_a_dead_consumer_return_all_their_slots) {
-  const Process victim{[&] {
-    Consumer taker = attach();
-    const Job job = *taker.receive(nullptr, patience);
-    die();
-  }};
-  const Process producer{[&] {
-    Sender sender{name(), options(8)};
-    sender.producer.submit(*sender.producer.acquire(nullptr, 5 * words * 4, patience));
-    EXPECT_EQ(sender.producer.status().slots.free, 3U);
-    EXPECT_EQ(sender.collect().outcome(), Outcome::lost);
-    EXPECT_EQ(sender.producer.acquire(nullptr, 8 * words * 4, patience)->capacity(), 8 * words * 4);
-    EXPECT_EQ(sender.producer.acquire(nullptr, patience)->capacity(), words * 4);
   }};
 }
 

@@ -198,25 +198,6 @@ TEST_F(Sharing, what_a_latest_subscriber_holds_is_not_counted_against_a_client) 
   EXPECT_EQ(client.work.value(held), 0U);
 }
 
-TEST_F(Sharing, a_large_item_that_cannot_fit_does_not_keep_others_out) {
-  open({.slots = 8});
-  Sender small = join();
-  Sender large = join();
-  std::optional first = small.prepare(1);
-  std::thread waiter{
-      [&] { EXPECT_TRUE(large.producer.acquire(nullptr, std::size_t{8} * 256, patience)); }};
-  std::this_thread::sleep_for(20ms);
-  EXPECT_TRUE(small.producer.acquire(nullptr, 10s));
-  first.reset();
-  waiter.join();
-}
-
-TEST_F(Sharing, an_item_may_not_exceed_a_stated_share) {
-  open({.slots_per_producer = 4});
-  EXPECT_TRUE(throws(ErrorCode::invalid_argument, "slots_per_producer",
-                     [&] { std::ignore = join().producer.acquire(nullptr, 1025); }));
-}
-
 TEST_F(Sharing, the_end_is_not_announced_while_a_repeatable_job_could_come_back) {
   open({});
   Sender client = join();

@@ -298,8 +298,7 @@ TEST_P(Flow, misuse_throws_and_leaves_the_lease_alone) {
     Slot slot = sender.prepare(1);
     EXPECT_TRUE(throws(ErrorCode::invalid_argument, "raise slot_bytes",
                        [&] { slot.describe({DType::float64, {words}}); }));
-    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "at most 128",
-                       [&] { slot.set_user_bytes(std::vector<std::byte>(129)); }));
+
     EXPECT_TRUE(
         throws(ErrorCode::misuse, "another producer", [&] { other.submit(std::move(slot)); }));
     EXPECT_TRUE(throws(ErrorCode::invalid_argument, "at least one",

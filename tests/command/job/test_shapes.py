@@ -61,7 +61,7 @@ def test_a_peer_that_does_not_fit_the_channel_is_refused(baton):
     wait_for(baton.segment.exists)
     assert_refused(baton("consume NAME --stage 1"), "no stage 1")
     assert_refused(baton("produce NAME --attach"), "no constant")
-    assert_refused(baton.run("--stages 16 -n 16"), "at most 254 peers")
+    assert_refused(baton.run("--stages 16 -n 65"), "at most 1024 peers")
 
 
 def launch_example(baton, name, count, argument):

@@ -85,13 +85,14 @@ def test_functions_change_copies_in_place_or_return_arrays(kit):
 
 
 def test_errors_arrive_with_their_traceback_and_the_pool_goes_on():
-    with baton.Pool(1, 1024, "cpu", max_pending=1) as pool:
+    with baton.Pool(1, 1024, "cpu", max_pending=1, max_bytes=4 << 20) as pool:
         error = pool.submit(refuse, np.ones(1)).exception()
         assert isinstance(error, KeyError) and "in refuse" in str(error.__cause__)
-        with pytest.raises(ValueError, match="slot_bytes=8000"):
-            pool.submit(grow, np.ones(100)).result()
-        with pytest.raises(ValueError, match="slot_bytes=1600"):
-            pool.submit(grow, np.ones(200))
+        assert pool.submit(grow, np.ones(200)).result().nbytes == 16_000
+        with pytest.raises(ValueError, match=r"8000000 bytes.*max_bytes"):
+            pool.submit(grow, np.ones(100_000)).result()
+        with pytest.raises(ValueError, match=r"16000000 bytes.*max_bytes"):
+            pool.submit(grow, np.ones(2_000_000))
         assert list(pool.map(keep, np.arange(10).reshape(10, 1)))[-1] == 45
     with pytest.raises(RuntimeError, match="shut down"):
         pool.submit(grow, np.ones(1))

@@ -112,7 +112,7 @@ def test_a_reserve_that_raises_puts_nothing_and_frees_its_room():
         line.put_nowait(out.dtype)
         assert line.get_nowait() == np.float32
         for shape, dtype, words in (
-            (17, "float32", "slot_bytes=68"),
+            (1 << 50, "float32", "raise max_bytes"),
             (-1, "int8", "negative"),
             (1, "floaty", "no element type"),
             (1, object, "shared memory"),
@@ -224,13 +224,12 @@ def test_maxsize_and_timeouts_behave_as_in_the_standard_library():
                 call()
 
 
-def test_too_large_an_item_names_the_size_to_ask_for():
-    item = [np.zeros(300, "uint8"), np.zeros(100, "float32")]
-    with baton.Queue(1, 911, "cpu") as line, pytest.raises(ValueError, match="slot_bytes=912"):
-        line.put(item)
-    with baton.Queue(1, 912, "cpu") as line:
-        line.put(item)
-        assert [array.shape for array in line.get()] == [(300,), (100,)]
+def test_an_item_above_the_budget_is_refused_with_the_numbers():
+    with baton.Queue(1, 256, "cpu", max_bytes=4 << 20) as line:
+        with pytest.raises(ValueError, match=r"5242880 bytes.*4194304 bytes.*max_bytes"):
+            line.put(np.zeros(5 << 20, "uint8"))
+        line.put([np.zeros(3 << 20, "uint8"), np.zeros(100, "float32")])
+        assert [array.shape for array in line.get()] == [(3 << 20,), (100,)]
 
 
 def test_awkward_values_come_out_whole():

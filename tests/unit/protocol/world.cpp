@@ -12,8 +12,8 @@ namespace {
 
 struct Death {};
 
-constexpr std::array<std::uint8_t, World::actors> peer_of{1, 2, owner_index};
-constexpr std::uint8_t victim_index = peer_of[World::victim];
+constexpr std::array<PeerIndex, World::actors> peer_of{1, 2, owner_index};
+constexpr PeerIndex victim_index = peer_of[World::victim];
 constexpr LaneId queued{SlotState::queued};
 constexpr std::array all_lanes{LaneId{SlotState::free},     LaneId{SlotState::quarantined},
                                LaneId{SlotState::retrying}, queued,
@@ -31,7 +31,10 @@ Layout empty_channel(std::uint32_t slots) {
   const Geometry sizes{config};
   memory.resize(sizes.control_bytes / sizeof(Line));
   std::ranges::fill(std::as_writable_bytes(std::span{memory}), std::byte{});
-  return {memory.data(), sizes};
+  const Layout layout{memory.data(), sizes};
+  layout.header.slots_used = slots;
+  layout.header.peers_used = static_cast<std::uint32_t>(sizes.peers);
+  return layout;
 }
 
 }  // namespace

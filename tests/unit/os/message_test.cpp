@@ -1,4 +1,4 @@
-#include "shared/peer/attach/handshake.hpp"
+#include "shared/os/message.hpp"
 
 #include <sys/socket.h>
 
@@ -9,7 +9,7 @@ namespace {
 
 using namespace detail;
 
-TEST(Handshake, a_message_carries_its_descriptors_or_is_refused) {
+TEST(Messages, a_message_carries_its_descriptors_or_is_refused) {
   std::array<int, 2> ends{};
   ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends.data()), 0);
   const Descriptor near{ends[0]};

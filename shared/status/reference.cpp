@@ -1,7 +1,8 @@
 #include <baton/reference.hpp>
 #include <baton/support/fail.hpp>
 
-#include "shared/protocol/segment.hpp"
+#include "shared/peer/attach/connection.hpp"
+#include "shared/status/snapshot.hpp"
 
 namespace baton {
 
@@ -13,12 +14,12 @@ struct Reference::Parts {
 };
 
 Reference::Reference(std::string_view name) {
-  if (auto file = SegmentFile::open(name)) {
-    Descriptor lock = file->reopen();
+  if (auto segment = find_segment(name)) {
+    Descriptor lock = segment->file().reopen();
     if (!lock_shared(lock.get(), LockByte::reference)) {
       fail_errno("cannot lock ", segment_path(name));
     }
-    parts_ = std::make_shared<Parts>(Parts{Segment::adopt(std::move(*file)), std::move(lock)});
+    parts_ = std::make_shared<Parts>(Parts{std::move(segment), std::move(lock)});
   }
 }
 
@@ -42,17 +43,10 @@ void Reference::redeem() const {
   }
 }
 
-bool is_referenced(std::string_view name) {
-  auto file = SegmentFile::open(name);
-  if (!file) {
-    return false;
-  }
-  const auto segment = Segment::adopt(std::move(*file));
-  // Read in this order, so that a reference in transit is never missed: the sender lends before it
-  // unlocks, and the receiver locks before it redeems.
-  const std::uint64_t redeemed = segment->header().references_redeemed.load();
-  return segment->file().is_locked(LockByte::reference) ||
-         segment->header().references_lent.load() > redeemed;
+bool Reference::is_open() const { return parts_ && parts_->segment->is_open(); }
+
+SlotCounts Reference::slots() const {
+  return parts_ ? count_slots(parts_->segment->layout()) : SlotCounts{};
 }
 
 }  // namespace baton

@@ -1,7 +1,11 @@
-#include "shared/peer/attach/handshake.hpp"
+#include "shared/os/message.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
+#include <baton/support/clock.hpp>
 #include <baton/support/fail.hpp>
 
 namespace baton::detail {
@@ -60,6 +64,17 @@ Received receive_message(const Descriptor& socket, std::span<std::byte> message)
   }
   if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
     fail(ErrorCode::system, "cannot receive a channel's descriptors: too many files are open");
+  }
+  return received;
+}
+
+Received await_message(const Descriptor& socket, std::span<std::byte> message, Timeout timeout) {
+  Received received{Received::Kind::nothing_yet};
+  for (const Instant deadline = deadline_after(timeout);
+       received.kind == Received::Kind::nothing_yet && Clock::now() < deadline;) {
+    pollfd watched{socket.get(), POLLIN, 0};
+    poll(&watched, 1, 100);
+    received = receive_message(socket, message);
   }
   return received;
 }

@@ -1,0 +1,182 @@
+#include "shared/memory/heap.hpp"
+
+#include <baton/support/scope_exit.hpp>
+
+#include "shared/util/step.hpp"
+
+namespace baton::detail {
+
+namespace {
+
+constexpr std::size_t least_host_chunk = std::size_t{256} << 10;
+
+}  // namespace
+
+bool Heap::carve(std::uint32_t slot, std::size_t bytes) {
+  bytes = round_up(bytes, limits::slot_alignment);
+  const std::lock_guard lock{mutex_};
+  while (!pieces_.empty() && reap(pieces_.front())) {
+    pieces_.pop_front();
+  }
+  return carve_from_chunks(slot, bytes, snug_limit(bytes));
+}
+
+bool Heap::carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
+  bytes = round_up(bytes, limits::slot_alignment);
+  const std::lock_guard lock{mutex_};
+  drop_closed_chunks();
+  std::erase_if(pieces_, [this](const Piece& piece) { return reap(piece); });
+  if (carve_from_chunks(slot, bytes, snug_limit(bytes))) {
+    return true;
+  }
+  try {
+    if (grow(slot, bytes, may_overdraw)) {
+      return true;
+    }
+  } catch (const Error&) {
+    if (!carve_from_chunks(slot, bytes, SIZE_MAX)) {
+      throw;
+    }
+    return true;
+  }
+  return carve_from_chunks(slot, bytes, SIZE_MAX);
+}
+
+bool Heap::has_chunk_for(std::size_t bytes) {
+  const std::lock_guard lock{mutex_};
+  return !chunks_.empty() && chunks_.back()->word.bytes >= bytes;
+}
+
+bool Heap::reap(const Piece& piece) {
+  const SlotWord word = states_.word(piece.slot);
+  if (word.state == SlotState::free && (word == last_passed_ || fence_passed_(word))) {
+    last_passed_ = word;
+  } else {
+    bool named = false;
+    Extents{layout_, piece.slot}.for_each_place(
+        [&, own = Place{piece.chunk->index, piece.offset}.pack()](std::uint64_t place) {
+          named = named || place == own;
+        });
+    if (named) {
+      return false;
+    }
+  }
+  piece.chunk->free.give_back(piece.offset, piece.bytes);
+  carved_bytes_ -= piece.bytes;
+  return true;
+}
+
+bool Heap::carve_from_chunks(std::uint32_t slot, std::size_t bytes, std::size_t largest_chunk) {
+  for (const auto& chunk : chunks_) {
+    if (chunk->word.bytes > largest_chunk) {
+      break;
+    }
+    if (carve_from(*chunk, slot, bytes)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Heap::carve_from(Chunk& chunk, std::uint32_t slot, std::size_t bytes) {
+  const auto offset = chunk.free.take(bytes);
+  if (!offset) {
+    return false;
+  }
+  // Named first and checked afterwards: see chunk_word.hpp.
+  const Extents extents{layout_, slot};
+  step("chunk.carve");
+  extents.stage({chunk.index, *offset});
+  if (table_.word(chunk.index) != chunk.word) {
+    extents.unstage();
+    chunk.free.give_back(*offset, bytes);
+    return false;
+  }
+  table_.note_carved(chunk.index);
+  pieces_.push_back({&chunk, *offset, bytes, slot});
+  carved_bytes_ += bytes;
+  return true;
+}
+
+std::size_t Heap::snug_limit(std::size_t bytes) const {
+  return 16 * std::max(carved_bytes_ + bytes, layout_.geometry.chunk_unit(kind_.side));
+}
+
+std::size_t Heap::usual_chunk_size(std::size_t bytes) const {
+  // As much again as is in use, so that few chunks are needed. But none takes more than an eighth
+  // of the budget unless one item does, since a single small piece keeps its whole chunk.
+  const std::size_t doubling =
+      std::min(std::max(carved_bytes_, least_host_chunk), table_.budget(kind_.side) / 8);
+  // Items that grow a little at a time would otherwise need a new chunk each.
+  const std::size_t roomy = round_up(bytes, std::max<std::size_t>(std::bit_floor(bytes) / 16, 1));
+  return round_up(std::max(doubling / bytes * bytes, roomy),
+                  layout_.geometry.chunk_unit(kind_.side));
+}
+
+bool Heap::grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
+  const std::size_t least = round_up(bytes, layout_.geometry.chunk_unit(kind_.side));
+  const std::size_t room =
+      table_.room(kind_.side, table_.totals(kind_.side), kind_.for_results, least);
+  if (room < least && !may_overdraw) {
+    return false;
+  }
+  if (const std::size_t usual = std::min(usual_chunk_size(bytes), room); usual > least) {
+    try {
+      return add_chunk(slot, bytes, usual, false);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory) {
+        throw;
+      }
+    }
+  }
+  return add_chunk(slot, bytes, least, may_overdraw);
+}
+
+bool Heap::add_chunk(std::uint32_t slot, std::size_t bytes, std::size_t chunk_bytes,
+                     bool may_overdraw) {
+  ChunkWord word = kind_.in(ChunkState::creating);
+  word.bytes = chunk_bytes;
+  const auto index = table_.claim(word);
+  if (!index) {
+    return false;
+  }
+  bool made = false;
+  const ScopeExit end{[&] {
+    table_.move(*index, word, made ? ChunkState::open : ChunkState::releasing);
+    if (!made) {
+      layout_.header.monitor_wakeup.notify();
+    }
+  }};
+  // Charged first and checked afterwards, so that of two who race for the room, one sees the other.
+  const auto others = table_.totals(kind_.side, [&](std::size_t chunk) { return chunk == *index; });
+  if (!may_overdraw &&
+      table_.room(kind_.side, others, kind_.for_results, chunk_bytes) < chunk_bytes) {
+    return false;
+  }
+  // An earlier chunk of this heap may have had the same entry.
+  drop_closed_chunks();
+  imports_.create(*index);
+  const auto place = std::ranges::upper_bound(chunks_, chunk_bytes, {},
+                                              [](const auto& chunk) { return chunk->word.bytes; });
+  Chunk& chunk = **chunks_.insert(
+      place, std::make_unique<Chunk>(Chunk{*index, word, FreeRanges{chunk_bytes}}));
+  // Carved before it opens, or the monitor might find it empty and retire it.
+  made = carve_from(chunk, slot, bytes);
+  chunk.word.state = ChunkState::open;
+  return made;
+}
+
+void Heap::drop_closed_chunks() {
+  std::erase_if(chunks_, [this](const auto& chunk) {
+    if (table_.word(chunk->index) == chunk->word) {
+      return false;
+    }
+    std::erase_if(pieces_, [&](const Piece& piece) {
+      carved_bytes_ -= piece.chunk == chunk.get() ? piece.bytes : 0;
+      return piece.chunk == chunk.get();
+    });
+    return true;
+  });
+}
+
+}  // namespace baton::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "shared/memory/free_ranges.hpp"
+#include "shared/memory/imports.hpp"
+#include "shared/protocol/slot_states.hpp"
+
+namespace baton::detail {
+
+/// The chunks that one peer has created on one side, and the pieces that it has carved out of them.
+/// Nobody gives a piece back: the heap sees in the segment that no slot uses it any more. So it has
+/// no shared state to repair, and its chunks are simply retired when its peer is gone. Thread-safe.
+class Heap {
+ public:
+  /// `kind` gives the side, the creator and the purpose of its chunks.
+  Heap(const Layout& layout, Imports& imports, FencePassed fence_passed, ChunkWord kind)
+      : layout_{layout}, imports_{imports}, fence_passed_{std::move(fence_passed)}, kind_{kind} {}
+
+  // Each of these two stages a piece in a slot that the caller holds, and says whether it could.
+
+  /// The quick way: it looks only at the oldest pieces, and makes no system call.
+  bool carve(std::uint32_t slot, std::size_t bytes);
+  /// It looks at all pieces, and creates a chunk if the budget has room or `may_overdraw` is set.
+  /// Throws `out_of_memory`, or as a Depot does.
+  bool carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw);
+
+  /// Whether one of its chunks would fit this much if it were empty.
+  [[nodiscard]] bool has_chunk_for(std::size_t bytes);
+
+ private:
+  struct Chunk {
+    std::size_t index;
+    ChunkWord word;
+    FreeRanges free;
+  };
+
+  struct Piece {
+    Chunk* chunk;
+    std::size_t offset;
+    std::size_t bytes;
+    std::uint32_t slot;
+  };
+
+  /// Frees the piece if no slot uses it any more, and says whether it did.
+  bool reap(const Piece& piece);
+  bool carve_from_chunks(std::uint32_t slot, std::size_t bytes, std::size_t largest_chunk);
+  bool carve_from(Chunk& chunk, std::uint32_t slot, std::size_t bytes);
+  /// The largest chunk to carve from by choice. Larger ones then fall idle and are retired.
+  [[nodiscard]] std::size_t snug_limit(std::size_t bytes) const;
+  [[nodiscard]] std::size_t usual_chunk_size(std::size_t bytes) const;
+  bool grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw);
+  bool add_chunk(std::uint32_t slot, std::size_t bytes, std::size_t chunk_bytes, bool may_overdraw);
+  /// Forgets the chunks that the monitor has sealed.
+  void drop_closed_chunks();
+
+  const Layout& layout_;
+  Chunks table_{layout_};
+  SlotStates states_{layout_};
+  Imports& imports_;
+  FencePassed fence_passed_;
+  ChunkWord kind_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Chunk>> chunks_;  ///< Smallest first.
+  std::deque<Piece> pieces_;                    ///< Oldest first, which is mostly how they end.
+  std::size_t carved_bytes_ = 0;
+  SlotWord last_passed_;  ///< The slots of a batch share their fence, which is asked about once.
+};
+
+}  // namespace baton::detail
