@@ -11,11 +11,6 @@
 namespace baton::test {
 namespace {
 
-unsigned from_environment(const char* name, unsigned otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : static_cast<unsigned>(std::stoul(text));
-}
-
 /// Starts a channel's processes, and kills and stops them at random.
 class Storm {
  public:
@@ -87,10 +82,11 @@ class Storm {
       ++kills_;
       return;
     }
-    // A stopped owner, or a stopped subscriber that wants every buffer, rightly holds others up.
+    // A stopped owner, or a stopped subscriber that wants every buffer, rightly holds others up. So
+    // does any peer whose jobs take up the budget.
     const Process& stopped = dice < 2 ? owner_.value() : victim;
     stopped.signal(SIGSTOP);
-    if (dice < 2 ||
+    if (dice < 2 || stage_.grows() ||
         (parts_[member].role == Role::subscriber && parts_[member].delivery == Delivery::every)) {
       std::this_thread::sleep_for(5ms);
     } else {
@@ -179,6 +175,32 @@ TEST_P(Chaos, in_a_broadcast) {
       name(),
       given,
       {camera, camera, worker, worker, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
+      .rage(faults_for(on_gpu(), 10));
+}
+
+class GrowingChaos : public OnBackend {
+ protected:
+  /// So little that chunks are created, imported and retired all the time.
+  [[nodiscard]] ChannelOptions tight() const { return growing(slots, (on_gpu() ? 128 : 4) * mib); }
+};
+BATON_RUN_ON(GrowingChaos, on_host, by_socket, by_vmm);
+
+TEST_P(GrowingChaos, in_a_work_queue) {
+  Storm{name(), tight(), std::vector<Part>(4, {Role::consumer})}.rage(faults_for(on_gpu(), 10));
+}
+
+TEST_P(GrowingChaos, among_many_producers) {
+  const Part client{Role::producer};
+  const Part server{Role::consumer};
+  Storm{name(), tight(), {client, client, client, server, server}}.rage(faults_for(on_gpu(), 10));
+}
+
+TEST_P(GrowingChaos, in_a_broadcast) {
+  auto given = tight();
+  given.broadcast = given.retain = true;
+  given.slots_per_producer = slots / 3;
+  const Part camera{Role::producer};
+  Storm{name(), given, {camera, camera, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
       .rage(faults_for(on_gpu(), 10));
 }
 

@@ -31,6 +31,7 @@ class Auditor {
   ChannelOptions channel() {
     ChannelOptions options = stage_.options;
     workload_->shape_channel(options);
+    options.slot_bytes = stage_.grows() ? 0 : options.slot_bytes;
     return options;
   }
 
@@ -56,8 +57,12 @@ class Auditor {
 
  private:
   bool submit(Producer& producer) {
-    auto batch =
-        producer.acquire_batch(context_->stream(), 32, stage_.options.broadcast ? 5ms : 0ms);
+    // Now and then a job asks for far more room than it uses, and other chunks have to go.
+    const std::size_t bytes = !stage_.grows()         ? 0
+                              : random_() % 20 == 0 ? stage_.options.max_bytes / (2 + random_() % 4)
+                                                    : job_of(stage_).bytes() * (1 + random_() % 8);
+    auto batch = producer.acquire_batch(context_->stream(), 32, bytes,
+                                        stage_.options.broadcast ? 5ms : 0ms);
     if (batch) {
       workload_->fill(*batch, next_job_);
       for (const WriteView slot : *batch) {
@@ -92,6 +97,7 @@ class Auditor {
   std::unique_ptr<StreamContext> context_;
   std::unique_ptr<Workload> workload_;
   std::uint64_t next_job_;
+  std::mt19937_64 random_{next_job_};
   std::unordered_set<std::uint64_t> in_flight_;
 };
 
@@ -118,9 +124,17 @@ void expect_no_leak(const Stage& stage, const std::function<void()>& serve) {
            status.clients.empty();
   }));
   await_dead_connections(stage);
+  // A retained buffer keeps its chunk, which is one descriptor and at most the budget.
+  const std::size_t kept_chunks = stage.grows() && stage.options.retain ? 1 : 0;
+  EXPECT_TRUE(!stage.grows() || eventually([&] {
+    const MemoryStatus left = inspect(stage.name).value().memory;
+    return left.allocated + left.retired <= kept_chunks * stage.options.max_bytes;
+  }));
   // The driver opens a few files of its own on first use; a leak would be one for each kill.
-  EXPECT_LE(count_descriptors(), descriptors + (backend == Backend::host ? 0 : 4));
-  constexpr std::size_t slack = std::size_t{16} << 20;
+  const std::size_t more_files = (backend == Backend::host ? 0 : 4) + kept_chunks;
+  EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors + more_files; }, 5s))
+      << count_descriptors() << " descriptors, and " << descriptors << " before";
+  const std::size_t slack = 16 * mib + kept_chunks * stage.options.max_bytes;
   EXPECT_TRUE(backend == Backend::host ||
               eventually([&] { return available_memory(backend) + slack >= memory; }, 5s));
 }

@@ -21,6 +21,8 @@ struct Stage {
   std::string name;
   ChannelOptions options;
   Scoreboard& score;
+
+  [[nodiscard]] bool grows() const { return options.slot_bytes == 0; }
 };
 
 /// What one peer does.

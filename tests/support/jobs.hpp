@@ -21,6 +21,14 @@ struct Sender {
     return slot;
   }
 
+  void send_sized(std::uint32_t tag, std::size_t bytes) {
+    Slot slot = *producer.acquire(work.stream(), bytes, patience);
+    EXPECT_GE(slot.capacity(), bytes);
+    slot.set_tag(tag);
+    work.fill(slot, tag);
+    producer.submit(std::move(slot));
+  }
+
   void send(std::uint32_t first_tag, std::uint32_t count = 1) {
     for (std::uint32_t tag = first_tag; tag < first_tag + count; ++tag) {
       producer.submit(prepare(tag));

@@ -2,11 +2,13 @@
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <baton/support/fail.hpp>
 #include <filesystem>
+#include <fstream>
 
 #include "tests/support/work.hpp"
 
@@ -102,6 +104,27 @@ const std::string& why_no_gpu() {
     return std::string{text->data()};
   }();
   return reason;
+}
+
+std::size_t count_mappings(int pid, std::string_view words) {
+  std::ifstream maps{"/proc/" + std::to_string(pid) + "/maps"};
+  std::size_t count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    count += line.find(words) != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
+unsigned from_environment(const char* name, unsigned otherwise) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? otherwise : static_cast<unsigned>(std::stoul(text));
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 std::size_t count_descriptors() {

@@ -16,6 +16,8 @@ namespace baton::test {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+inline constexpr std::size_t mib = std::size_t{1} << 20;
+
 /// The timeout of a wait that should succeed. It is long, as only a failing test waits it out.
 inline constexpr Timeout patience = 30s;
 
@@ -78,9 +80,15 @@ class ChannelName {
   const std::string text;
 };
 
+/// The number in an environment variable, if it is set.
+unsigned from_environment(const char* name, unsigned otherwise);
 /// Empty if there is a GPU.
 const std::string& why_no_gpu();
 std::size_t count_descriptors();
+/// Lets this process open as many files as it is allowed to ask for.
+void raise_descriptor_limit();
+/// The lines of a process's memory map that have `words` in them.
+std::size_t count_mappings(int pid, std::string_view words = {});
 /// The driver's files in /dev/shm that belong to this process number.
 std::size_t count_driver_files(int pid);
 
@@ -115,6 +123,13 @@ class OnBackend : public testing::TestWithParam<Setting> {
             .backend = GetParam(),
             .drain_timeout = 0s,
             .socket = GetParam().socket ? testing::TempDir() + name() + ".sock" : ""};
+  }
+  /// Memory grows up to `budget`. The cuda-ipc back end needs a pool, and gets the least.
+  [[nodiscard]] ChannelOptions growing(std::size_t slots, std::size_t budget) const {
+    ChannelOptions given = options(slots);
+    given.slot_bytes = GetParam() == Backend::cuda_ipc ? limits::slot_alignment : 0;
+    given.max_bytes = budget;
+    return given;
   }
   [[nodiscard]] const std::string& name() const { return name_.text; }
   [[nodiscard]] Consumer attach(const ConsumerOptions& given = {}) const {

@@ -155,8 +155,8 @@ class WriteView : public SlotView {
 
   /// Gives the job a number of your choice, which consumers and the result can read.
   void set_tag(std::uint64_t tag) const;
-  /// Copies your own metadata into the job. Throws `invalid_argument` if it exceeds the channel's
-  /// `user_bytes`.
+  /// Copies your own metadata into the job. More than the channel's `user_bytes` is allocated,
+  /// without blocking. Throws `invalid_argument` if it exceeds the budget.
   void set_user_bytes(std::span<const std::byte> bytes) const;
   /// Reports the job as overdue if it is unfinished this long after `submit`.
   void set_deadline(Timeout deadline) const;
@@ -172,8 +172,8 @@ class JobView : public SlotView {
  public:
   using SlotView::SlotView;
 
-  /// Copies bytes into the job for later stages and the producer. Throws `invalid_argument` if they
-  /// exceed the channel's `user_bytes`.
+  /// Copies bytes into the job for later stages and the producer. It allocates and throws as
+  /// `set_user_bytes` does.
   void set_reply(std::span<const std::byte> bytes) const;
   /// Makes the job end as failed when it is completed, skipping any later stage.
   void fail(std::string_view message) const;

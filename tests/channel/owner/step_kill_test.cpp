@@ -15,12 +15,16 @@ BATON_ON_EACH_BACKEND(StepKill);
 
 std::atomic<int> steps_left{0};
 
-void die_at_step(int number) {
+std::string_view counted_steps;
+
+/// Only steps whose names start with `prefix` count.
+void die_at_step(int number, std::string_view prefix = {}) {
   steps_left = number;
+  counted_steps = prefix;
   detail::step_hook = [](const char* name) {
     // Steps that only read come any number of times, and a death there is one at the step before.
     const std::string_view step = name;
-    if (step != "look" && step != "scan" && step != "fence.query" && --steps_left == 0) {
+    if (step != "look" && step != "scan" && step != "fence.query" && step.starts_with(counted_steps) && --steps_left == 0) {
       die();
     }
   };
@@ -144,7 +148,7 @@ TEST_P(StepKill, of_a_client_delivers_only_whole_jobs_and_returns_every_slot) {
       EXPECT_TRUE(eventually([&] {
         const ChannelStatus status = inspect(name()).value();
         return status.clients.empty() && status.slots.free + status.slots.published == 6 &&
-               status.slots.published <= (broadcast ? 3 : 0);
+               status.slots.published <= (broadcast ? 1 : 0);
       }));
       return killed;
     });
@@ -158,6 +162,49 @@ TEST_P(StepKill, of_a_client_delivers_only_whole_jobs_and_returns_every_slot) {
     }}.join();
     finished.raise();
   }
+}
+
+BATON_ON(ChunkKill, on_host, by_vmm);
+
+TEST_P(ChunkKill, of_a_peer_that_creates_imports_or_unmaps_loses_no_part_of_the_budget) {
+  const Process owner{[&] {
+    const Channel channel{name(), growing(4, 8 * mib)};
+    // Each item needs the room of the one before, and each is imported by the other peer.
+    const auto use_whole_budget = [&] {
+      Sender client{name(), GetParam()};
+      Consumer taker = attach();
+      for (const std::uint32_t size : {6U, 8U}) {
+        client.send_sized(size, size * mib);
+        Job job = *taker.receive(client.work.stream(), patience);
+        client.work.add(job, 1);
+        taker.complete(std::move(job));
+        client.collect_served();
+      }
+    };
+    const auto is_clean = [&] {
+      const ChannelStatus status = channel.status();
+      return status.slots.free == 4 && status.memory.allocated + status.memory.retired == 0;
+    };
+    int step = 0;
+    for (bool killed = true; killed && !HasFailure();) {
+      SCOPED_TRACE("killed at chunk step " + std::to_string(step += on_gpu() ? 2 : 1));
+      killed = Process{[&] {
+                 die_at_step(step, "chunk.");
+                 use_whole_budget();
+               }}.join();
+      // A consumer takes away any job that the victim had queued.
+      const Flag clean;
+      const Process survivor{[&] {
+        Consumer taker = attach({.placement = {.start_cuda = false}});
+        while (clean.count() == 0) {
+          std::ignore = taker.receive(no_stream(), 5ms);
+        }
+      }};
+      EXPECT_TRUE(eventually(is_clean));
+      clean.raise();
+    }
+    EXPECT_GT(step, 15);
+  }};
 }
 
 TEST_P(StepKill, of_the_owner_hangs_nobody_and_frees_the_name) {
