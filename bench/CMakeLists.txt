@@ -1,4 +1,4 @@
-set(measures library round_trip)
+set(measures budget library round_trip steady_size)
 if(BATON_WITH_CUDA)
   list(APPEND measures kernel_speed weights)
   foreach(baseline sample ring limit staged fence_cost)

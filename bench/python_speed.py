@@ -231,8 +231,7 @@ def end_server(there: baton.Queue) -> None:
 
 
 def queues(peer: Peer, load: Load, meter: Meter) -> float:
-    size = (load.in_flight, 4 * load.elements)
-    with baton.Queue(*size) as there, baton.Queue(*size) as back:
+    with baton.Queue(load.in_flight) as there, baton.Queue(load.in_flight) as back:
         peer.start(serve_queue, there, back)
         rate = circulate(load, meter, there.put, back.get)
         end_server(there)
@@ -251,8 +250,7 @@ def serve_in_place(there: baton.Queue, back: baton.Queue) -> None:
 
 def queues_in_place(peer: Peer, load: Load, meter: Meter) -> float:
     """Each add reads one queue's memory and writes the other's, so nothing is copied."""
-    size = (load.in_flight, 4 * load.elements)
-    with baton.Queue(*size) as there, baton.Queue(*size) as back:
+    with baton.Queue(load.in_flight) as there, baton.Queue(load.in_flight) as back:
         peer.start(serve_in_place, there, back)
         for array in load.zeros():
             there.put(array.add_(1))
@@ -270,7 +268,7 @@ def queues_in_place(peer: Peer, load: Load, meter: Meter) -> float:
 
 def pool(_: Peer, load: Load, meter: Meter) -> float:
     futures: deque[Any] = deque()
-    with baton.Pool(1, 4 * load.elements, max_pending=load.in_flight) as workers:
+    with baton.Pool(1, max_pending=load.in_flight) as workers:
         return circulate(
             load,
             meter,

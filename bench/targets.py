@@ -1,6 +1,7 @@
 """The sections that hold Baton to a target, each row beside its baseline."""
 
 import importlib.util
+import json
 import os
 import subprocess
 import sys
@@ -9,11 +10,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from nvml import memory_gauge, sampling
 from results import Finding, Point, Row, verdict
 from runner import GPU_BACKENDS, HERE, SMALL, Runner, output_of
 
 FRAME = 1920 * 1080 * 3 // 4
 LARGE = 1 << 26
+MIB, GIB = 1 << 20, 1 << 30
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
@@ -174,6 +177,70 @@ def footprint(run: Runner) -> Iterator[Finding]:
     }
 
 
+def steady_sizes(run: Runner) -> Iterator[Row]:
+    for size, slots, elements in (
+        ("4 KiB", 256, 1024),
+        ("200 kB", 256, SMALL),
+        ("8 MiB", 64, 2 * MIB),
+        ("256 MiB", 8, LARGE),
+    ):
+        rates = run.figures("bench_steady_size", "cuda-ipc", slots, elements, run.seconds)
+        for calls in ("single", "batch"):
+            ours, fixed = rates[f"{calls}_growing"], rates[f"{calls}_fixed"]
+            yield compare(f"{size}, {slots} slots, {calls} calls", ours, "fixed pool", fixed, 0.9)
+
+
+def memory_row(work: str, used: int, target: str, met: bool) -> Row:
+    return {"work": work, "Baton": f"{used / MIB:,.1f} MiB", "target": verdict(target, met)}
+
+
+def under_a_budget(run: Runner, used: Callable[[], int]) -> Iterator[Row]:
+    """Memory counts from when both processes are attached, which leaves out their contexts."""
+    largest, budget = GIB, 4 * GIB
+    words = (run.programs / "bench_budget", "cuda-vmm", largest, budget, 10 * run.seconds)
+    with subprocess.Popen(
+        list(map(str, words)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as program:
+        assert program.stdin is not None
+        assert program.stdout is not None
+        assert program.stdout.readline(), "bench_budget did not start"
+        with sampling(used) as readings:
+            print(file=program.stdin, flush=True)
+            flow = json.loads(program.stdout.readline())
+        time.sleep(10)
+        peak, idle = max(readings) - readings[0], used() - readings[0]
+    assert program.returncode == 0, "bench_budget failed"
+    work = f"peak over {flow['items']:,} items of 1 KiB to 1 GiB, in {len(readings):,} readings"
+    # A peak below the largest item would mean that the readings missed the channel.
+    yield memory_row(work, peak, "1 GiB to the budget of 4 GiB", largest <= peak <= budget)
+    yield memory_row("ten seconds after the last item", idle, "under 64 MiB", idle < 64 * MIB)
+
+
+def default_queue(run: Runner, uuid: str) -> Iterator[Row]:
+    empty = output_of(sys.executable, HERE / "empty_queue.py", uuid)
+    for kind, place in (("gpu", "GPU memory"), ("host", "shared memory")):
+        used = empty[kind]
+        yield memory_row(f"an empty `Queue`, {place}", used, "under 4 MiB", used < 4 * MIB)
+    rates = output_of(sys.executable, HERE / "changing_sizes.py", f"--seconds={5 * run.seconds}")
+    theirs = rates.pop("torch")
+    for queue, ours in rates.items():
+        yield compare(f"`{queue}`, 1 KiB to 8 MiB", ours, "PyTorch sending", theirs, 5)
+
+
+def growing_memory(run: Runner) -> Iterator[Finding]:
+    """Channels without a fixed pool. The rows of memory need a GPU that nothing else is using."""
+    uuid = output_of(run.command, "devices", "--json")[0]["uuid"]
+    parts = [steady_sizes(run), under_a_budget(run, memory_gauge(uuid))]
+    if HAS_TORCH:
+        parts.append(default_queue(run, uuid))
+    else:
+        print("PyTorch is not installed, so `Queue` has no rows", file=sys.stderr)
+    for part in parts:
+        for row in part:
+            print(*row.values(), sep=" | ", file=sys.stderr)  # Kept, should a later part fail.
+            yield row
+
+
 PYTHON_TARGETS = {
     "batch calls": ("PyTorch ring", 5),
     "single calls": ("PyTorch ring", 2),
@@ -212,5 +279,6 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     host,
     kernels,
     footprint,
+    growing_memory,
     python,
 ]
