@@ -35,7 +35,7 @@ struct Settings {
 class Items {
  public:
   Items(const Settings& settings, StreamContext& context) {
-    std::mt19937_64 random{1};  // NOLINT(cert-msc*): both processes must draw the same sizes
+    std::mt19937_64 random{1};  // Both processes must draw the same sizes.
     std::uniform_real_distribution<double> share;
     const double range = static_cast<double>(settings.most_bytes) / least_bytes;
     for (std::uint32_t kind = 0; kind < sizes; ++kind) {
