@@ -1,5 +1,5 @@
 baton_program(baton_command
-  logging.cpp main.cpp suggestions.cpp
+  descriptor_limit.cpp logging.cpp main.cpp suggestions.cpp
   inspect/devices.cpp inspect/doctor.cpp inspect/status.cpp inspect/status_formats.cpp
   job/channel_setup.cpp job/consume.cpp job/explain.cpp job/one_sum.cpp job/produce.cpp
   job/report.cpp job/tally.cpp

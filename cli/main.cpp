@@ -6,6 +6,7 @@
 #include <baton/support/fail.hpp>
 #include <cstdio>
 
+#include "cli/descriptor_limit.hpp"
 #include "cli/parse/command_line.hpp"
 
 namespace {
@@ -24,6 +25,7 @@ void open_standard_streams() {
 
 int main(int argc, char** argv) {
   open_standard_streams();
+  baton::cli::raise_descriptor_limit();
   try {
     const int code = baton::cli::execute_command_line(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

@@ -14,6 +14,8 @@
 #include <set>
 #include <thread>
 
+#include "cli/descriptor_limit.hpp"
+
 namespace baton::cli {
 
 namespace {
@@ -80,6 +82,7 @@ bool signal_session(int session, int number) {
     argv.push_back(argument.data());
   }
   argv.push_back(nullptr);
+  restore_descriptor_limit();
   execv(program.executable.c_str(), argv.data());
   std::perror(program.executable.c_str());
   _exit(127);
