@@ -21,6 +21,8 @@ struct ProduceOptions {
   std::size_t rank = 0;  ///< Which share of `jobs` is this producer's.
   bool broadcast = false;
   bool attach = false;
+  bool mixed_sizes = false;
+  std::size_t max_bytes = 0;  ///< 0 leaves the budget to the library.
   std::optional<std::size_t> elements;
   std::optional<std::size_t> slots;
   std::optional<std::uint64_t> jobs;

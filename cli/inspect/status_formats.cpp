@@ -26,6 +26,13 @@ std::string spell(const NamedCounts& counts) {
   return text;
 }
 
+void print_memory(std::string_view label, const MemoryStatus& memory) {
+  using support::readable_bytes;
+  fmt::print("  {:9} {} in use, {} allocated, {} allowed, {} retired\n", label,
+             readable_bytes(memory.in_use), readable_bytes(memory.allocated),
+             readable_bytes(memory.allowed), readable_bytes(memory.retired));
+}
+
 /// "0-63, 70", cut short if there are many runs.
 std::string spell_slots(const std::vector<std::size_t>& slots) {
   constexpr std::size_t most_runs = 4;
@@ -96,6 +103,8 @@ Json to_json(const Observation& observation) {
           {"age_seconds", seconds(channel.age)},
           {"slot_bytes", channel.slot_bytes},
           {"slots", to_json(named_counts(channel.slots), {{"total", channel.slots.total}})},
+          {"memory", to_json(named_counts(channel.memory))},
+          {"host_memory", to_json(named_counts(channel.host_memory))},
           {"jobs", to_json(named_counts(channel.jobs))},
           {"jobs_per_second", observation.jobs_per_second},
           {"p50_us", channel.p50_us},
@@ -181,6 +190,17 @@ void add_channel(Metrics& metrics, const ChannelStatus& channel) {
   for (const auto& [state, count] : named_counts(channel.slots)) {
     metrics.add("slots", "Slots in each state.", with("state", state), count);
   }
+  const auto add_memory = [&](std::string_view place, const MemoryStatus& memory) {
+    for (const auto& [kind, bytes] : named_counts(memory)) {
+      metrics.add("memory_bytes", "Memory that is in use, allocated, allowed or retired.",
+                  fmt::format("{},kind=\"{}\"", with("place", place), kind), bytes);
+    }
+  };
+  const bool on_gpu = channel.backend != Backend::host;
+  if (on_gpu) {
+    add_memory("gpu", channel.memory);
+  }
+  add_memory("host", on_gpu ? channel.host_memory : channel.memory);
   for (const auto& [event, count] : named_counts(channel.jobs)) {
     metrics.add("jobs_total", "Jobs to which this has happened.", with("event", event), count);
   }
@@ -227,7 +247,12 @@ void print_status_text(std::span<const Observation> observations) {
       fmt::print("  socket    {}\n", support::printable(channel.socket));
     }
     fmt::print("  slots     {} of {}:{}\n", channel.slots.total,
-               support::readable_bytes(channel.slot_bytes), spell(named_counts(channel.slots)));
+               channel.slot_bytes == 0 ? "any size" : support::readable_bytes(channel.slot_bytes),
+               spell(named_counts(channel.slots)));
+    print_memory("memory", channel.memory);
+    if (channel.backend != Backend::host) {
+      print_memory("on host", channel.host_memory);
+    }
     fmt::print("  jobs    {}\n", spell(named_counts(channel.jobs)));
     fmt::print("  speed     {:.0f} jobs/s now; p50 {:.0f} us, p99 {:.0f} us; {} consumers lost\n",
                rate, channel.p50_us, channel.p99_us, channel.consumers_lost);

@@ -19,8 +19,9 @@ namespace {
 using namespace vector_add;
 using support::readable_bytes;
 
-ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std::size_t slot_bytes,
-                          std::size_t constant_bytes, std::size_t usual_slots) {
+/// The number of slots for a fixed pool. Throws if they do not fit.
+std::size_t fit_pool(const ProduceOptions& options, const Place& place, std::size_t slot_bytes,
+                     std::size_t constant_bytes, std::size_t usual_slots) {
   const std::size_t stride = support::round_up(slot_bytes, limits::slot_alignment);
   const std::size_t free_bytes = available_memory(place.backend, place.device);
   const std::size_t slots = options.slots.value_or(
@@ -32,6 +33,15 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
                   place.backend == Backend::host ? "in /dev/shm" : "on the GPU",
                   "; lower --slots or --elements, or free some");
   }
+  return slots;
+}
+
+/// With `slot_bytes` of 0, the channel has no fixed pool.
+ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std::size_t slot_bytes,
+                          std::size_t constant_bytes, std::size_t usual_slots) {
+  const std::size_t slots = slot_bytes == 0
+                                ? options.slots.value_or(usual_slots)
+                                : fit_pool(options, place, slot_bytes, constant_bytes, usual_slots);
   ChannelOptions channel{.slots = slots,
                          .slot_bytes = slot_bytes,
                          .backend = place.backend,
@@ -43,7 +53,8 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
                          .expected_producers = options.producers,
                          .notify_systemd = true,
                          .socket = options.socket,
-                         .socket_group = options.group};
+                         .socket_group = options.group,
+                         .max_bytes = options.max_bytes};
   // Twice the need: a dead peer keeps its record for a moment, while its replacement needs one.
   channel.max_peers = std::clamp(2 * (options.consumers * options.stages + options.producers),
                                  channel.max_peers, limits::peers);
@@ -69,18 +80,34 @@ void suit_to_weights(ChannelOptions& channel) {
   channel.drain_timeout = {};
 }
 
+/// A channel with the vector-add job's constant, and no fixed pool.
+ChannelOptions plan_growing_channel(const ProduceOptions& options, const Place& place,
+                                    Workload& workload) {
+  ChannelOptions channel = plan_slots(options, place, 0, 0, usual_slots);
+  workload.shape_channel(channel);
+  channel.slot_bytes = 0;
+  return channel;
+}
+
+Place place_for(const ProduceOptions& options, bool has_pool) {
+  return choose_place(options.device, options.backend,
+                      usual_gpu_backend(!options.socket.empty(), options.broadcast, has_pool));
+}
+
 Channel open_served_channel(const ServeOptions& options) {
   ProduceOptions job = options.job;
   job.broadcast = job.broadcast || options.weights;
-  const Place place = place_of(job);
+  const bool has_pool = options.slot_bytes || job.elements || job.backend == Backend::cuda_ipc;
+  const Place place = place_for(job, has_pool);
   const auto context = StreamContext::open(place);
   const auto workload = options.slot_bytes ? nullptr
                                            : make_checked_workload(place.backend, *context,
                                                                    generated_job(options.job), {});
-  ChannelOptions channel = options.slot_bytes
-                               ? plan_slots(options.job, place, *options.slot_bytes, 0,
-                                            options.weights ? usual_versions : usual_slots)
-                               : plan_channel(options.job, place, *workload);
+  ChannelOptions channel =
+      options.slot_bytes
+          ? plan_slots(options.job, place, *options.slot_bytes, 0,
+                       options.weights ? usual_versions : usual_slots)
+          : (has_pool ? plan_channel : plan_growing_channel)(options.job, place, *workload);
   channel.max_producers = options.max_producers;
   channel.max_peers = limits::peers;
   channel.results = !options.no_results;
@@ -130,8 +157,11 @@ Place choose_place(const std::string& device, std::optional<Backend> backend,
 }
 
 Place place_of(const ProduceOptions& options) {
-  return choose_place(options.device, options.backend,
-                      usual_gpu_backend(!options.socket.empty(), options.broadcast, true));
+  if (options.mixed_sizes && options.backend == Backend::cuda_ipc) {
+    support::fail(ErrorCode::invalid_argument,
+                  "--mixed-sizes has no fixed pool, which cuda-ipc needs; use --backend cuda-vmm");
+  }
+  return place_for(options, !options.mixed_sizes);
 }
 
 TensorInfo generated_job(const ProduceOptions& options) {
@@ -139,6 +169,9 @@ TensorInfo generated_job(const ProduceOptions& options) {
 }
 
 ChannelOptions plan_channel(const ProduceOptions& options, const Place& place, Workload& workload) {
+  if (options.mixed_sizes) {
+    return plan_growing_channel(options, place, workload);
+  }
   const std::size_t bytes = workload.job_tensor().bytes();
   // A job of files holds its own B; generated jobs share one.
   ChannelOptions channel =
@@ -152,7 +185,7 @@ ChannelOptions plan_channel(const ProduceOptions& options, const Place& place, W
 
 void log_opening(const std::string& name, const ChannelOptions& channel) {
   spdlog::info("channel \"{}\" is open: {} slots of {}", name, channel.slots,
-               readable_bytes(channel.slot_bytes));
+               channel.slot_bytes == 0 ? "any size" : readable_bytes(channel.slot_bytes));
 }
 
 int serve(const ServeOptions& options) {

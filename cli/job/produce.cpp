@@ -3,6 +3,7 @@
 #include <baton/admin.hpp>
 #include <baton/service.hpp>
 #include <baton/support/clock.hpp>
+#include <baton/support/fail.hpp>
 #include <baton/vector_add/file_workload.hpp>
 #include <baton/vector_add/pattern.hpp>
 #include <baton/vector_add/stop_signal.hpp>
@@ -11,6 +12,7 @@
 #include "cli/job/channel_setup.hpp"
 #include "cli/job/explain.hpp"
 #include "cli/job/report.hpp"
+#include "cli/job/sized_feeder.hpp"
 #include "cli/job/tally.hpp"
 
 namespace baton::cli {
@@ -47,12 +49,14 @@ class Production {
     if (!producer) {
       return exit_code_for_signal(stop_signal());
     }
+    size_jobs(*producer);
     await_peers(*producer);
     if (options_.explain && stop_signal() == 0) {
       explain_one_job(*producer, *workload_, *context_, options_.json ? stderr : stdout);
       std::fflush(stdout);
     }
     feed(*producer);
+    sized_jobs_.reset();
     producer.reset();
     tallies_.reset();
     return conclude();
@@ -102,6 +106,26 @@ class Production {
     return std::nullopt;
   }
 
+  /// Sets up jobs that get their own memory, if their sizes vary or the channel has no fixed pool.
+  void size_jobs(const Producer& producer) {
+    const ChannelStatus status = producer.status();
+    if (!options_.mixed_sizes && status.slot_bytes != 0) {
+      return;
+    }
+    if (options_.mixed_sizes && status.broadcast) {
+      support::fail(ErrorCode::invalid_argument, "--mixed-sizes cannot feed \"", status.name,
+                    "\", which is a broadcast");
+    }
+    const SizedJobs& jobs =
+        sized_jobs_.emplace(place_, context_->stream(), producer.constant(addend_name),
+                            status.stages, options_.mixed_sizes);
+    if (!options_.attach && options_.max_bytes != 0 && jobs.most_bytes() > options_.max_bytes) {
+      support::fail(ErrorCode::invalid_argument, "the largest job needs ", jobs.most_bytes(),
+                    " bytes, which is above --max-bytes ", options_.max_bytes,
+                    "; raise that, or lower --elements");
+    }
+  }
+
   [[nodiscard]] bool is_open(Producer& producer) const {
     const Status status = producer.acquire(context_->stream(), 0s).status();
     return status != Status::closed && status != Status::owner_lost;
@@ -136,14 +160,21 @@ class Production {
     {
       ProgressBar bar{workload_->job_count(), duration_};
       const std::uint64_t first_job = options_.attach ? std::random_device{}() : 0;
-      progress = Feeder{producer, *workload_, context_->stream(), first_job}.run(
-          duration_, [&](const Progress& now) { bar.show(now); });
+      const auto show = [&](const Progress& now) { bar.show(now); };
+      progress =
+          sized_jobs_
+              ? SizedFeeder{producer, *sized_jobs_, context_->stream(), first_job, own_jobs()}.run(
+                    duration_, show)
+              : Feeder{producer, *workload_, context_->stream(), first_job}.run(duration_, show);
     }
     // A producer with no limit is a service, and a stop signal its normal end.
     complete_ = !progress.cut_off &&
                 (workload_->job_count() ? progress.finished == workload_->job_count()
                                         : !duration_ || progress.elapsed >= *duration_);
-    report_.wrong = workload_->count_wrong_jobs();
+    report_.wrong = sized_jobs_ ? sized_jobs_->count_wrong_jobs() : workload_->count_wrong_jobs();
+    if (sized_jobs_ && options_.mixed_sizes) {
+      report_.mean_job_bytes = sized_jobs_->mean_bytes();
+    }
     report_.channel = producer.status();
     report_.checked = files_ || report_.channel.broadcast ? 0 : progress.finished;
     if (options_.attach) {
@@ -250,6 +281,7 @@ class Production {
   Place place_;
   std::unique_ptr<StreamContext> context_;
   std::unique_ptr<Workload> workload_;
+  std::optional<SizedJobs> sized_jobs_;
   std::optional<TallyCollector> tallies_;
   Report report_;
   bool complete_ = false;

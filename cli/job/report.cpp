@@ -17,7 +17,8 @@ double jobs_per_second(const vector_add::Progress& progress) {
 }
 
 double gigabytes_per_second(const Report& report) {
-  return jobs_per_second(report.progress) * static_cast<double>(report.job.bytes()) / 1e9;
+  const double bytes = report.mean_job_bytes.value_or(static_cast<double>(report.job.bytes()));
+  return jobs_per_second(report.progress) * bytes / 1e9;
 }
 
 std::uint64_t verified(const Report& report) {
@@ -61,11 +62,11 @@ void print_one_sum(const OneSum& sum) {
 
 void print_text(const Report& report) {
   const auto& progress = report.progress;
-  fmt::print("{} jobs of {} {} ({}) in {:.2f} s on {} ({}, {} slots, {} dispatch)\n",
-             progress.finished, report.job.elements(), to_string(report.job.dtype()),
-             support::readable_bytes(report.job.bytes()), progress.elapsed.count(), report.device,
-             to_string(report.channel.backend), report.channel.slots.total,
-             to_string(report.channel.dispatch));
+  fmt::print("{} jobs of {}{} {} ({}) in {:.2f} s on {} ({}, {} slots, {} dispatch)\n",
+             progress.finished, report.mean_job_bytes ? "up to " : "", report.job.elements(),
+             to_string(report.job.dtype()), support::readable_bytes(report.job.bytes()),
+             progress.elapsed.count(), report.device, to_string(report.channel.backend),
+             report.channel.slots.total, to_string(report.channel.dispatch));
   if (report.channel.stages > 1 || report.channel.broadcast || report.producers > 1) {
     fmt::print(
         "  shape               producers: {}, {}\n", report.producers,
@@ -76,6 +77,10 @@ void print_text(const Report& report) {
   }
   fmt::print("  throughput          {:.0f} jobs/s, {:.2f} GB/s handed over\n",
              jobs_per_second(progress), gigabytes_per_second(report));
+  if (const MemoryStatus& memory = report.channel.memory; report.channel.slot_bytes == 0) {
+    fmt::print("  memory              {} allocated at the end, of {} allowed\n",
+               support::readable_bytes(memory.allocated), support::readable_bytes(memory.allowed));
+  }
   fmt::print("  submit to collect   p50 {:.0f} us, p99 {:.0f} us\n", report.channel.p50_us,
              report.channel.p99_us);
   fmt::print("  results             {}, {} failed, {} lost and repeated\n",
@@ -100,6 +105,7 @@ void print_json(const Report& report) {
               {"mps", report.channel.owner.mps},
               {"dtype", to_string(report.job.dtype())},
               {"elements", report.job.elements()},
+              {"mixed_sizes", report.mean_job_bytes.has_value()},
               {"slots", report.channel.slots.total},
               {"stages", report.channel.stages},
               {"broadcast", report.channel.broadcast},

@@ -12,6 +12,7 @@ namespace baton::cli {
 struct Report {
   std::string device;  ///< "host", or the GPU's name.
   TensorInfo job;
+  std::optional<double> mean_job_bytes;  ///< Set if sizes vary, when `job` is the largest.
   vector_add::Progress progress;
   ChannelStatus channel;
   std::uint64_t checked = 0;

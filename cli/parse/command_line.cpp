@@ -144,7 +144,7 @@ class CommandLine {
     add_channel_options(command, serve_.job, false);
     command
         .add_option("--slot-bytes", serve_.slot_bytes,
-                    "The size of a slot, for jobs other than vector add")
+                    "Allocate slots of this size up front (allocate as jobs need)")
         ->transform(count(1, limits::pool_bytes))
         ->excludes("--elements", "--dtype");
     command.add_option("--max-producers", serve_.max_producers, "Producers attached at once (64)")

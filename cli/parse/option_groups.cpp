@@ -44,8 +44,9 @@ void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   for (const Backend backend : backends) {
     choices.emplace(to_string(backend), backend);
   }
-  add_choice(app, "--backend", options.backend, choices,
-             "How memory is shared (on a GPU, cuda-ipc; with --socket or --broadcast, cuda-vmm)");
+  add_choice(
+      app, "--backend", options.backend, choices,
+      "How memory is shared (on a GPU, cuda-ipc; with --socket, --broadcast or no pool, cuda-vmm)");
   add_socket_option(app, options.socket, "The Unix socket through which peers attach");
   app.add_option("--group", options.group, "Admit this group's members too")->needs("--socket");
   app.add_option("--elements", options.elements, "Elements in a job (50000; for files, 1048576)")
@@ -53,6 +54,9 @@ void add_channel_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   app.add_option("--slots", options.slots,
                  "Jobs in flight (256, fewer if memory is short; for files, 16)")
       ->transform(count(1, limits::slots));
+  app.add_option("--max-bytes", options.max_bytes,
+                 "The budget for memory outside a fixed pool (a quarter of the device's)")
+      ->transform(count(1, limits::pool_bytes));
   std::map<std::string, DType> types;
   for (const DType dtype : vector_add::element_types) {
     types.emplace(to_string(dtype), dtype);
@@ -92,6 +96,9 @@ void add_producer_options(CLI::App& app, ProduceOptions& options, bool is_run) {
   app.add_flag("--explain", options.explain,
                "First follow one job, and show that nothing is copied");
   app.get_option("--explain")->excludes("--broadcast", "--producers");
+  app.add_flag("--mixed-sizes", options.mixed_sizes,
+               "Vary the jobs' lengths up to --elements, with no fixed pool")
+      ->excludes("--a", "--broadcast", "--explain");
   app.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 

@@ -45,6 +45,8 @@ def test_the_reference_page_has_every_option(baton):
         ("run --consumers 1025", "1 to 1024"),
         ("run --slots 65537", "1 to 65536"),
         ("run --block 1025", "1 to 1024"),
+        ("run --max-bytes 0", "--max-bytes"),
+        ("serve NAME --max-bytes 4G", "whole number"),
         ("run --elements 0", "--elements"),
         ("run --elements 1.5", "whole number"),
         ("run --jobs -1", "--jobs"),

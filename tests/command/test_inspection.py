@@ -66,6 +66,31 @@ def test_prometheus_status_is_well_formed(baton, holder):
     assert samples['baton_jobs_total,event="submitted"'] == 4
 
 
+def test_every_form_of_status_gives_the_memory(baton, device):
+    mib = 1 << 20
+    baton(f"serve NAME --device {device} --slots 2 --slot-bytes {mib} --max-bytes {6 * mib}")
+    status = baton.status_when()
+    memory = {"in_use": 0, "allocated": 2 * mib, "allowed": 8 * mib, "retired": 0}
+    on_host = dict.fromkeys(memory, 0) | {"allowed": 0 if device == "host" else 6 * mib}
+    assert (status["memory"], status["host_memory"]) == (memory, on_host)
+    places = {"host": memory} if device == "host" else {"gpu": memory, "host": on_host}
+    assert {name: n for name, n in read_metrics(baton).items() if "memory" in name} == {
+        f'baton_memory_bytes,place="{place}",kind="{kind}"': count
+        for place, counts in places.items()
+        for kind, count in counts.items()
+    }
+    text = baton("status NAME").output()
+    assert re.search(r"memory +0 \w+ in use, 2\S* MiB allocated, 8\S* MiB allowed, 0 \w+ ret", text)
+    assert ("on host" in text) == (device != "host")
+
+
+def test_a_channel_without_a_pool_has_slots_of_any_size(baton):
+    baton("serve NAME --device host --slots 4")
+    baton.status_when()
+    assert "slots     4 of any size:" in baton("status NAME").output()
+    assert "can attach to it" in baton("doctor NAME --device host").output()
+
+
 def test_the_latency_histogram_shows_a_few_slow_jobs_after_many_fast_ones(baton):
     baton("serve NAME --device host --elements 10 --slots 8")
 

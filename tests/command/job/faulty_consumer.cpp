@@ -15,14 +15,18 @@ int main(int argc, char** argv) try {
   const auto context = StreamContext::open({consumer.backend(), consumer.device()});
   const auto adder = Adder::make(consumer.backend(), context->stream(), {});
   const Constant addend = consumer.constant(addend_name);
-  const TensorInfo& tensor = addend.tensor();
   for (int count = 1; auto jobs = consumer.receive_batch(context->stream(), 1); ++count) {
     const std::string now = count == 3 ? fault : "";
+    const TensorInfo tensor = (*jobs)[0].tensor();
+    const auto elements = static_cast<std::size_t>(tensor.shape().back());
+    const std::size_t row_bytes = elements * size_of(tensor.dtype());
+    // A job of two rows has its own addend.
+    const void* const b = tensor.shape().size() == 1 ? addend.data() : nullptr;
     for (int adds = now == "skip" ? 0 : (now == "repeat" ? 2 : 1); adds > 0; --adds) {
-      adder->add(tensor.dtype(), {jobs->table(), tensor.elements(), addend.data(), 0});
+      adder->add(tensor.dtype(), {jobs->table(), elements, b, tensor.bytes() - row_bytes});
     }
     if (now == "botch") {
-      context->copy((*jobs)[0].data<char>() + tensor.bytes() - 1, "\xff", 1);
+      context->copy((*jobs)[0].data<char>() + row_bytes - 1, "\xff", 1);
     } else if (now == "fail") {
       (*jobs)[0].fail("out of luck\nforged line");
     }
