@@ -194,8 +194,9 @@ def memory_row(work: str, used: int, target: str, met: bool) -> Row:
     return {"work": work, "Baton": f"{used / MIB:,.1f} MiB", "target": verdict(target, met)}
 
 
-def under_a_budget(run: Runner, used: Callable[[], int]) -> Iterator[Row]:
+def under_a_budget(run: Runner, uuid: str) -> Iterator[Row]:
     """Memory counts from when both processes are attached, which leaves out their contexts."""
+    used = memory_gauge(uuid)
     largest, budget = GIB, 4 * GIB
     words = (run.programs / "bench_budget", "cuda-vmm", largest, budget, 10 * run.seconds)
     with subprocess.Popen(
@@ -230,7 +231,7 @@ def default_queue(run: Runner, uuid: str) -> Iterator[Row]:
 def growing_memory(run: Runner) -> Iterator[Finding]:
     """Channels without a fixed pool. The rows of memory need a GPU that nothing else is using."""
     uuid = output_of(run.command, "devices", "--json")[0]["uuid"]
-    parts = [steady_sizes(run), under_a_budget(run, memory_gauge(uuid))]
+    parts = [steady_sizes(run), under_a_budget(run, uuid)]
     if HAS_TORCH:
         parts.append(default_queue(run, uuid))
     else:
