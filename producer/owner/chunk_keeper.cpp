@@ -50,9 +50,11 @@ void ChunkKeeper::add_slots(Instant now) {
   const Segment& segment = owner_.segment();
   const TableSizes used = layout_.sizes_used();
   TableSizes larger = used;
-  // Twice as many, but never more than half of what is left of /dev/shm, which others need too.
+  // Twice as many at first, and later an eighth more. But never more than half of what is left of
+  // /dev/shm, which others need too.
   const std::size_t room = available_shared_memory() / 2;
-  std::size_t more = std::min(used.slots, layout_.most_slots() - used.slots);
+  std::size_t more = std::min(
+      {used.slots, std::max<std::size_t>(used.slots / 8, 8192), layout_.most_slots() - used.slots});
   for (; larger.slots = used.slots + more,
          segment.bytes_for(larger) - segment.bytes_for(used) > room;) {
     more = more < 2048 ? 0 : more / 2;

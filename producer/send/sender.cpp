@@ -135,7 +135,8 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, const WaitT
     return std::move(lease);
   }
   if (obstacle == Obstacle::full && asks_for_slots()) {
-    retry.overrun_if(time.waited < others_grace);
+    // The channel is not full, so even a call that may not wait gives the owner time to add slots.
+    retry.overrun_if(time.waited < std::chrono::seconds{2});
     return retry.after(Awaiting::wakeup);
   }
   if (obstacle == Obstacle::outrun || (config_.drop_oldest != 0 && obstacle != Obstacle::freeing &&

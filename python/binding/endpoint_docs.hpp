@@ -118,6 +118,8 @@ Args:
     timeout: How long to wait for the channel, or None for no limit.
     drain_timeout: How long closing waits for this client's unfinished jobs.
     gpu: The UUID of the GPU to work on, from `gpus`. Empty means the pool's.
+    start_cuda: Whether to create a CUDA context at once. If false, and the channel
+        has no fixed pool, that waits until GPU memory is first used.
     notify_systemd: Whether to report readiness to systemd and feed its watchdog.
     socket: The owner's socket, for a client with another user or `/dev/shm`.
 
@@ -138,11 +140,13 @@ Raises:
     Closed: This producer has finished, or the channel has closed.
     OwnerLost: The channel's owner died.
     PoolExhausted: Live views hold so many slots that the wait could never end.
-    InvalidArgument: `nbytes` exceeds the memory that this producer may use.)";
+    InvalidArgument: `nbytes` exceeds the budget.
+    OutOfMemory: The device has too little memory left.)";
 
 inline constexpr const char* acquire_batch = R"(Returns a Batch of up to `most` free slots.
 
-It blocks only until one slot is free, and raises as `acquire` does.)";
+Each has room for `nbytes`. It blocks only until one slot is free, and raises as
+`acquire` does.)";
 
 inline constexpr const char* collect = R"(Blocks until a job has ended, and returns its Result.
 
@@ -210,6 +214,8 @@ Args:
         is still running.
     gpu: The UUID of the GPU to work on, from `gpus`. Empty means the pool's.
     copy: Whether to work on a copy of each job, for a GPU without peer access.
+    start_cuda: Whether to create a CUDA context at once. If false, and the channel
+        has no fixed pool, that waits until GPU memory is first used.
     notify_systemd: Whether to report readiness to systemd and feed its watchdog.
     socket: The owner's socket, for a consumer with another user or `/dev/shm`.
 

@@ -95,7 +95,7 @@ inline constexpr const char* add_tensor = R"(Adds a named Tensor to the slot, an
 
 It is placed after the described tensor and those named so far, and later holders
 get it with `lease[name]`. The other arguments are as for `describe`. Raises
-`InvalidArgument` if it does not fit the slot or the channel's `description_bytes`.)";
+`InvalidArgument` if it does not fit the slot.)";
 
 inline constexpr const char* clear_tensors =
     "Removes the descriptions of the named tensors. The memory is not changed.";

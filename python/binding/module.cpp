@@ -140,6 +140,8 @@ They include channels whose owners have died. It does not block or start CUDA.)"
 The keys are `name`, `backend`, `retain`, `max_producers`, `owner_pid`,
 `owner_alive`, `slot_bytes`, `slots` (counts by state), `jobs` (totals), `p50_us`
 and `p99_us` (from submit to collect), and the lists `consumers` and `clients`.
+`memory`, and a GPU channel's `host_memory`, give the bytes that are `in_use`,
+`allocated`, `allowed` and `retired`.
 
 It does not attach or start CUDA. It blocks only with `socket`, to ask the owner
 there, and then raises `Timeout` if the owner does not answer.)");

@@ -1,5 +1,6 @@
 #include "shared/memory/heap.hpp"
 
+#include <baton/support/fail.hpp>
 #include <baton/support/scope_exit.hpp>
 
 #include "shared/util/step.hpp"
@@ -115,14 +116,19 @@ std::size_t Heap::usual_chunk_size(std::size_t bytes) const {
 
 bool Heap::grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
   const std::size_t least = round_up(bytes, layout_.geometry.chunk_unit(kind_.side));
-  const std::size_t room =
-      table_.room(kind_.side, table_.totals(kind_.side), kind_.for_results, least);
+  const Chunks::Totals totals = table_.totals(kind_.side);
+  const std::size_t room = table_.room(kind_.side, totals, kind_.for_results, least);
   if (room < least && !may_overdraw) {
     return false;
   }
-  if (const std::size_t usual = std::min(usual_chunk_size(bytes), room); usual > least) {
+  // Chunks beyond the budget grow with the excess, or many kept items would use up the table.
+  const std::size_t excess = totals.charged - std::min(totals.charged, table_.budget(kind_.side));
+  const std::size_t usual = room < least
+                                ? round_up(excess / 8, layout_.geometry.chunk_unit(kind_.side))
+                                : std::min(usual_chunk_size(bytes), room);
+  if (usual > least) {
     try {
-      return add_chunk(slot, bytes, usual, false);
+      return add_chunk(slot, bytes, usual, room < least);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory) {
         throw;
@@ -137,6 +143,9 @@ bool Heap::add_chunk(std::uint32_t slot, std::size_t bytes, std::size_t chunk_by
   ChunkWord word = kind_.in(ChunkState::creating);
   word.bytes = chunk_bytes;
   const auto index = table_.claim(word);
+  if (!index && may_overdraw) {
+    fail(ErrorCode::out_of_memory, "all ", most_chunks, " chunks of memory are in use");
+  }
   if (!index) {
     return false;
   }

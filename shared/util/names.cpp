@@ -19,7 +19,8 @@ std::string_view spell(Enum value, Names... names) {
 
 std::string_view to_string(Status status) {
   return spell(status, "ok", "timed out", "closed", "owner lost",
-               "every slot holds a job, and only this thread's own collect can free one",
+               "every slot holds a job or the budget is used up, and only this thread's own "
+               "collect can make room",
                "every producer has finished", "a job is overdue",
                "a job was lost: its producer died before the GPU had finished writing it",
                "live views hold so many slots that no more can come");

@@ -200,7 +200,8 @@ TEST_P(GrowingChaos, in_a_broadcast) {
   given.broadcast = given.retain = true;
   given.slots_per_producer = slots / 3;
   const Part camera{Role::producer};
-  Storm{name(), given, {camera, camera, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
+  Storm{
+      name(), given, {camera, camera, {Role::subscriber}, {Role::subscriber, 0, Delivery::latest}}}
       .rage(faults_for(on_gpu(), 10));
 }
 

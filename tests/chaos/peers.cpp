@@ -58,11 +58,11 @@ class Auditor {
  private:
   bool submit(Producer& producer) {
     // Now and then a job asks for far more room than it uses, and other chunks have to go.
-    const std::size_t bytes = !stage_.grows()         ? 0
+    const std::size_t bytes = !stage_.grows()       ? 0
                               : random_() % 20 == 0 ? stage_.options.max_bytes / (2 + random_() % 4)
                                                     : job_of(stage_).bytes() * (1 + random_() % 8);
-    auto batch = producer.acquire_batch(context_->stream(), 32, bytes,
-                                        stage_.options.broadcast ? 5ms : 0ms);
+    auto batch =
+        producer.acquire_batch(context_->stream(), 32, bytes, stage_.options.broadcast ? 5ms : 0ms);
     if (batch) {
       workload_->fill(*batch, next_job_);
       for (const WriteView slot : *batch) {

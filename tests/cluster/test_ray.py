@@ -38,7 +38,7 @@ HASTE = {
     "health_check_period_ms": 500,
     "object_manager_pull_timeout_ms": 1000,
 }
-SMALL = {"workers": 1, "device": "cpu", "slot_bytes": 1 << 20}
+SMALL = {"workers": 1, "device": "cpu", "max_bytes": 8 << 20}
 
 
 def add_node(cluster, name, **options):
@@ -150,7 +150,7 @@ def test_an_error_comes_in_its_turn_with_the_workers_traceback(pool):
 @pytest.mark.parametrize(
     ("bad", "error", "words"),
     [
-        (np.zeros(1 << 18), ValueError, "ask for slot_bytes="),
+        (np.zeros(1 << 21), ValueError, "max_bytes"),
         ((each for each in ()), TypeError, "cannot pickle 'generator'"),
     ],
 )

@@ -141,8 +141,7 @@ class SlotView : public ReadView {
   /// bytes, and returns its memory. It throws as `name_tensor` does.
   void* add_tensor(std::string_view name, const TensorInfo& tensor) const;  // NOLINT(*-nodiscard)
   /// Gives a name to the tensor at `offset`, which may share memory with others. Throws
-  /// `invalid_argument` if the name is taken, or if the tensor does not fit the slot or the
-  /// channel's `description_bytes`.
+  /// `invalid_argument` if the name is taken, or if the tensor does not fit the slot.
   void name_tensor(std::string_view name, const TensorInfo& tensor, std::size_t offset) const;
   /// Removes the descriptions of the named tensors. The memory is not changed.
   void clear_tensors() const;

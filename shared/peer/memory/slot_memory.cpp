@@ -265,7 +265,7 @@ void SlotMemory::write_note(std::uint32_t slot, Part part, std::size_t bytes,
   if (Heap& heap = heap_of(part);
       !heap.carve(slot, bytes) && !heap.carve_or_grow(slot, bytes, true)) {
     fail(ErrorCode::out_of_memory, "channel \"", peer_.segment().name(),
-         "\" has no room for another of its ", most_chunks, " chunks");
+         "\" has no memory for a note of ", bytes, " bytes");
   }
   write({imports_.find({extents.staged(), bytes}).data, bytes});
   extents.install(part, bytes);

@@ -17,9 +17,8 @@ TEST_P(Budget, carries_any_size_up_to_itself_and_refuses_more_with_the_numbers) 
     Sender sender{name(), growing(4, 32 * mib)};
     const std::size_t pool = sender.producer.status().memory.allocated;
     EXPECT_LE(pool, 2 * mib);
-    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "33554433 bytes", [&] {
-      std::ignore = sender.producer.acquire(nullptr, 32 * mib + 1);
-    }));
+    EXPECT_TRUE(throws(ErrorCode::invalid_argument, "33554433 bytes",
+                       [&] { std::ignore = sender.producer.acquire(nullptr, 32 * mib + 1); }));
     std::uint32_t tag = 0;
     for (const std::size_t bytes : {4UL, 70'000UL, 32 * mib, 1000UL, 31 * mib, 3 * mib}) {
       sender.send_sized(++tag, bytes);
@@ -124,8 +123,8 @@ TEST_P(Budget, leaves_room_for_results_that_are_larger_than_their_jobs) {
     Sender sender{name(), given};
     std::uint32_t sent = 0;
     for (std::uint32_t collected = 0; collected < 40;) {
-      auto slot = sent < 40 ? sender.producer.acquire(sender.work.stream(), 2 * mib, 0s)
-                            : Status::finished;
+      auto slot =
+          sent < 40 ? sender.producer.acquire(sender.work.stream(), 2 * mib, 0s) : Status::finished;
       if (slot) {
         slot->set_tag(sent);
         sender.work.fill(*slot, sent++);
@@ -149,6 +148,24 @@ TEST_P(Budget, does_not_let_a_retained_buffer_block_its_successor) {
     }
     Subscriber late{name(), {}, patience};
     EXPECT_EQ(sender.work.value(*late.receive(nullptr, patience)), 3U);
+  }};
+}
+
+TEST_P(Budget, does_not_let_kept_jobs_block_a_sender_or_use_up_the_chunks) {
+  const Process owner{[&] {
+    auto given = growing(200, 2 * mib);
+    given.results = false;
+    Sender sender{name(), given};
+    Consumer taker = attach();
+    const std::size_t descriptors = count_descriptors();
+    const std::size_t bytes = on_gpu() ? 2 * mib : mib / 16;
+    std::vector<Kept> kept;
+    for (std::uint32_t tag = 0; tag < 190; ++tag) {
+      sender.send_sized(tag, bytes);
+      kept.push_back(taker.complete_and_keep(*taker.receive_batch(nullptr, 1, patience)));
+    }
+    EXPECT_GE(sender.producer.status().memory.allocated, 190 * bytes);
+    EXPECT_LT(count_descriptors(), descriptors + 80) << "the owner has one for each chunk";
   }};
 }
 
@@ -223,8 +240,8 @@ TEST(Limits, a_broadcast_has_256_readers_and_a_channel_1024_peers) {
                    .drain_timeout = 0s}};
     std::vector<Subscriber> readers;
     for (std::size_t peer = 0; peer < limits::peers; ++peer) {
-      readers.emplace_back(name.text,
-                           SubscriberOptions{.group = std::to_string(peer % limits::subscriptions)});
+      readers.emplace_back(
+          name.text, SubscriberOptions{.group = std::to_string(peer % limits::subscriptions)});
     }
     EXPECT_THROW((Subscriber{name.text, {.group = "0"}}), Error);
     sender.send_sized(7, 1000);

@@ -156,7 +156,9 @@ class Model {
     if (!returns()) {
       return;
     }
-    const bool is_due = !results_.empty() || (!items_.empty() && std::ranges::all_of(queues_, &std::deque<std::uint64_t>::empty));
+    const bool is_due =
+        !results_.empty() ||
+        (!items_.empty() && std::ranges::all_of(queues_, &std::deque<std::uint64_t>::empty));
     auto result = sender_.producer.collect(work().stream(), is_due ? patience : 0s);
     ASSERT_TRUE(result || !is_due) << to_string(result.status());
     if (!result) {
@@ -202,28 +204,30 @@ class Model {
 BATON_ON(RandomChannels, on_host, by_vmm);
 
 TEST_P(RandomChannels, do_what_the_reference_does_or_are_refused_at_creation) {
-  const Process all_roles{[&] {
-    const unsigned channels = from_environment("BATON_MODEL_CHANNELS", on_gpu() ? 30 : 100);
-    unsigned refused = 0;
-    for (unsigned seed = 0; seed < channels && !HasFailure(); ++seed) {
-      SCOPED_TRACE("seed " + std::to_string(seed));
-      Dice dice{seed};
-      const ChannelOptions given = draw_options(dice, growing(1, on_gpu() ? 4 * mib : mib / 4));
-      std::optional<Model> model;
-      try {
-        model.emplace(name(), given, dice);
-      } catch (const Error& error) {
-        EXPECT_EQ(error.code(), ErrorCode::invalid_argument) << error.what();
-        ++refused;
-        continue;
-      }
-      for (int call = 0; call < 80 && !HasFailure(); ++call) {
-        model->call_at_random();
-      }
-      model->drain();
-    }
-    EXPECT_LT(refused, channels / 2);
-  }, 1200s};
+  const Process all_roles{
+      [&] {
+        const unsigned channels = from_environment("BATON_MODEL_CHANNELS", on_gpu() ? 30 : 100);
+        unsigned refused = 0;
+        for (unsigned seed = 0; seed < channels && !HasFailure(); ++seed) {
+          SCOPED_TRACE("seed " + std::to_string(seed));
+          Dice dice{seed};
+          const ChannelOptions given = draw_options(dice, growing(1, on_gpu() ? 4 * mib : mib / 4));
+          std::optional<Model> model;
+          try {
+            model.emplace(name(), given, dice);
+          } catch (const Error& error) {
+            EXPECT_EQ(error.code(), ErrorCode::invalid_argument) << error.what();
+            ++refused;
+            continue;
+          }
+          for (int call = 0; call < 80 && !HasFailure(); ++call) {
+            model->call_at_random();
+          }
+          model->drain();
+        }
+        EXPECT_LT(refused, channels / 2);
+      },
+      1200s};
 }
 
 }  // namespace

@@ -34,7 +34,8 @@ TEST_P(Release, of_idle_memory_reaches_a_peer_that_makes_no_call) {
       const MemoryStatus memory = sender.producer.status().memory;
       return memory.allocated == pool && memory.retired == 0;
     }));
-    EXPECT_EQ(count_mappings(consumer.pid(), host_chunk) + count_mappings(getpid(), host_chunk), 0U);
+    EXPECT_EQ(count_mappings(consumer.pid(), host_chunk) + count_mappings(getpid(), host_chunk),
+              0U);
     consumer.signal(SIGKILL);
   }};
 }
@@ -169,29 +170,32 @@ TEST_P(HostRelease, keeps_descriptors_mappings_and_the_heap_flat_while_sizes_cha
     EXPECT_LE(mallinfo2().uordblks, early[2] + mib / 8);
   };
   const Process consumer{[&] {
-    Consumer taker = attach();
-    expect_flat([&](std::size_t item) {
-      Job job = *taker.receive(nullptr, patience);
-      ASSERT_EQ(job.data<std::size_t>()[job.tag()], item);
-      taker.complete(std::move(job));
-    });
-  }, 1200s};
+                           Consumer taker = attach();
+                           expect_flat([&](std::size_t item) {
+                             Job job = *taker.receive(nullptr, patience);
+                             ASSERT_EQ(job.data<std::size_t>()[job.tag()], item);
+                             taker.complete(std::move(job));
+                           });
+                         },
+                         1200s};
   const Process producer{[&] {
-    auto given = growing(64, 32 * mib);
-    given.results = false;
-    given.drain_timeout = patience;
-    Producer sender{name(), given};
-    std::mt19937 random{13};
-    expect_flat([&](std::size_t item) {
-      const std::size_t most = std::size_t{2} << random() % (item % 5000 == 0 ? 22 : 16);
-      const std::size_t count = 1 + random() % most;
-      Slot slot = *sender.acquire(nullptr, count * sizeof item, patience);
-      slot.set_tag(count - 1);
-      slot.data<std::size_t>()[count - 1] = item;
-      sender.submit(std::move(slot));
-    });
-    EXPECT_LE(sender.status().memory.allocated, 32 * mib);
-  }, 1200s};
+                           auto given = growing(64, 32 * mib);
+                           given.results = false;
+                           given.drain_timeout = patience;
+                           Producer sender{name(), given};
+                           std::mt19937 random{13};
+                           expect_flat([&](std::size_t item) {
+                             const std::size_t most = std::size_t{2}
+                                                      << random() % (item % 5000 == 0 ? 22 : 16);
+                             const std::size_t count = 1 + random() % most;
+                             Slot slot = *sender.acquire(nullptr, count * sizeof item, patience);
+                             slot.set_tag(count - 1);
+                             slot.data<std::size_t>()[count - 1] = item;
+                             sender.submit(std::move(slot));
+                           });
+                           EXPECT_LE(sender.status().memory.allocated, 32 * mib);
+                         },
+                         1200s};
 }
 
 }  // namespace

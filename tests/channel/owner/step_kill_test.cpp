@@ -24,7 +24,8 @@ void die_at_step(int number, std::string_view prefix = {}) {
   detail::step_hook = [](const char* name) {
     // Steps that only read come any number of times, and a death there is one at the step before.
     const std::string_view step = name;
-    if (step != "look" && step != "scan" && step != "fence.query" && step.starts_with(counted_steps) && --steps_left == 0) {
+    if (step != "look" && step != "scan" && step != "fence.query" &&
+        step.starts_with(counted_steps) && --steps_left == 0) {
       die();
     }
   };
