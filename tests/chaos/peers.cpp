@@ -116,6 +116,7 @@ void expect_no_leak(const Stage& stage, const std::function<void()>& serve) {
   const Backend backend = stage.options.backend;
   const std::size_t descriptors = count_descriptors();
   const std::size_t memory = available_memory(backend);
+  const std::size_t constants = inspect(stage.name).value().memory.allocated;
   serve();
   EXPECT_TRUE(eventually([&] {
     const ChannelStatus status = inspect(stage.name).value();
@@ -128,10 +129,12 @@ void expect_no_leak(const Stage& stage, const std::function<void()>& serve) {
   const std::size_t kept_chunks = stage.grows() && stage.options.retain ? 1 : 0;
   EXPECT_TRUE(!stage.grows() || eventually([&] {
     const MemoryStatus left = inspect(stage.name).value().memory;
-    return left.allocated + left.retired <= kept_chunks * stage.options.max_bytes;
+    return left.allocated + left.retired <= constants + kept_chunks * stage.options.max_bytes;
   }));
-  // The driver opens a few files of its own on first use; a leak would be one for each kill.
-  const std::size_t more_files = (backend == Backend::host ? 0 : 4) + kept_chunks;
+  // The driver, and the socket that passes chunks, open a few files on first use. A leak would be
+  // one for each kill.
+  const std::size_t more_files =
+      (backend == Backend::host ? 0 : 4) + (stage.grows() ? 2 : 0) + kept_chunks;
   EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors + more_files; }, 5s))
       << count_descriptors() << " descriptors, and " << descriptors << " before";
   const std::size_t slack = 16 * mib + kept_chunks * stage.options.max_bytes;
