@@ -30,8 +30,13 @@ def _torch_has_started_cuda() -> bool:
 
 def has_cuda_context() -> bool:
     """Whether the program works on a GPU. Asking starts nothing."""
-    current = getattr(sys.modules.get("cupy.cuda"), "driver", None)
-    return _torch_has_started_cuda() or bool(current and current.ctxGetCurrent())
+    if _torch_has_started_cuda():
+        return True
+    driver = getattr(sys.modules.get("cupy.cuda"), "driver", None)
+    try:
+        return bool(driver and driver.ctxGetCurrent())
+    except RuntimeError:  # CuPy raises this until something has initialised the driver.
+        return False
 
 
 def _current_gpu() -> int:

@@ -233,6 +233,7 @@ class Pool:
         initargs: tuple[Any, ...] = (),
         max_pending: int | None = None,
         *,
+        max_bytes: int | None = None,
         num_gpus: float = 1,
         start_timeout: float = 120,
     ) -> None:
@@ -246,6 +247,7 @@ class Pool:
             initializer: A function that each worker runs before its first job.
             initargs: The arguments of `initializer`.
             max_pending: The most unfinished jobs on each node, or None for no limit.
+            max_bytes: As for `baton.Pool`, on each node.
             num_gpus: The fraction of that GPU to reserve from Ray, above 0 and at most 1.
             start_timeout: How many seconds to wait for the nodes to start.
 
@@ -267,6 +269,7 @@ class Pool:
             "slot_bytes": slot_bytes,
             "device": str(device),
             "max_pending": max_pending,
+            "max_bytes": max_bytes,
         }
         if initializer:
             call = cloudpickle.dumps(partial(initializer, *initargs))

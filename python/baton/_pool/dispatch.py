@@ -27,8 +27,10 @@ from typing import Any
 from baton import _core
 from baton._pool.backlog import Backlog
 from baton._pool.future import PackedReply, Task
+from baton._pool.line import Line
 from baton._pool.reply import HEADER, Kind
 from baton._pool.worker import ISOLATED
+from baton._values.budget import Budget
 from baton._values.payload import Payload, make_room, new_stash
 from baton.errors import Closed, Error, Misuse, WorkerLost
 
@@ -59,6 +61,8 @@ class Dispatch:
         self._device: int | None = None
         self._most_pending = max_pending and max(max_pending, workers)
         self._retries = retries
+        self._budget = Budget.of_new_channel(producer.status())
+        self._line = Line()
         self._tags = itertools.count()
         self._waiting = self.backlog.waiting
         self._arrived: dict[int, _core.Result] = {}
@@ -106,7 +110,9 @@ class Dispatch:
     def _wait_at_budget(self) -> None:
         """Collects results for a moment, and moves unclaimed ones out of the channel."""
         self.require_open()
-        if not self._help(bool, LONGEST_WAIT):
+        self._line.join()
+        # Nothing wakes a thread when its turn comes.
+        if not self._help(bool, SHORTEST_WAIT if self._line.has_others_ahead() else LONGEST_WAIT):
             self._require_progress()
             time.sleep(SHORTEST_WAIT)
         with self.lock:
@@ -115,12 +121,14 @@ class Dispatch:
     def submit(self, payload: Payload, pack_again: Callable[[], Payload]) -> Task:
         task = Task(self, next(self._tags))
         slot = None
+        self._budget.require_fit(payload)
         try:
             is_stale = False
             while True:
-                if slot is None and not self._waiting:
+                is_behind = slot is None and self._line.places and self._line.has_others_ahead()
+                if slot is None and not (self._waiting or is_behind):
                     slot = self.producer._acquire_quietly(0)
-                if not self._make_room(slot, payload):
+                if is_behind or not self._make_room(slot, payload):
                     self._wait_at_budget()
                     # Its arrays could have been given other memory meanwhile.
                     is_stale = bool(payload.arrays) and not payload.has_descriptors
@@ -153,6 +161,8 @@ class Dispatch:
         finally:
             if slot is not None:
                 slot.release()
+            if self._line.places:
+                self._line.leave()
         if len(self.tasks) > MANY_JOBS:
             self.is_helped = True
         elif slot is None:

@@ -20,6 +20,8 @@ from baton.errors import Error, OutOfMemory
 
 CHECK_SECONDS = 0.02
 IDLE_SECONDS = 0.002
+UNREAD_SECONDS = 1
+"""An idle pool then moves unread results out of the channel, as their futures may be long gone."""
 ABORT_SECONDS = 10
 
 _managers: weakref.WeakSet[Manager] = weakref.WeakSet()
@@ -174,7 +176,7 @@ class Manager:
 
     def _serve(self) -> None:
         dispatch = self._dispatch
-        check_at = 0.0
+        check_at = idle_at = 0.0
         watched = False
         while not self._aborted and (dispatch.tasks or not dispatch.refusal):
             yields = dispatch.is_helped and not watched
@@ -185,7 +187,11 @@ class Manager:
                 dispatch.collect(0)
                 watched = dispatch.advance(as_manager=True)
             self._cancel_if_asked()
-            if dispatch.backlog.still_packed and dispatch.producer._memory_is_short():
+            if dispatch.tasks or not dispatch.backlog.still_packed:
+                idle_at = time.monotonic() + UNREAD_SECONDS
+            if dispatch.backlog.still_packed and (
+                time.monotonic() > idle_at or dispatch.producer._memory_is_short()
+            ):
                 with dispatch.lock, suppress(OutOfMemory):
                     dispatch.backlog.stash_results(keep=0)
             if time.monotonic() > check_at and not self._aborted:

@@ -15,6 +15,7 @@ from baton._frameworks import HOST, parse_device
 from baton._lifetime import private_name
 from baton._queue.link import link_to
 from baton._values.adapter import Delivery
+from baton._values.budget import Budget
 from baton._values.payload import (
     NOTE_BYTES,
     Payload,
@@ -27,11 +28,13 @@ from baton.errors import Closed, ItemLost, Misuse, OwnerLost, QueueClosed
 
 MAX_PEERS = 1024
 MAX_ITEMS = 1 << 20
+MAX_KEPT_VIEWS = 64
+"""Per process and direction. Each can pin a chunk outside the budget, and chunks are limited."""
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
 
-_Settings = tuple[str, int, int | None, bool]
-"""A queue's name, `maxsize` and `slot_bytes`, and whether it is on a GPU."""
+_Settings = tuple[str, int, int | None, bool, Budget]
+"""A queue's name, `maxsize` and `slot_bytes`, whether it is on a GPU, and its budget."""
 
 
 def _deadline(block: bool, timeout: float | None) -> float | None:
@@ -41,9 +44,10 @@ def _deadline(block: bool, timeout: float | None) -> float | None:
 
 
 def _wait_for_room(slot: _core.Slot, nbytes: int, host_nbytes: int, deadline: float | None) -> None:
-    left = None if deadline is None else max(deadline - time.monotonic(), 0)
-    if not make_room(slot, nbytes, host_nbytes, left):
-        raise queue.Full
+    for sizes in (nbytes, 0), (0, host_nbytes):
+        left = None if deadline is None else max(deadline - time.monotonic(), 0)
+        if not make_room(slot, *sizes, left):
+            raise queue.Full
 
 
 class Queue:
@@ -68,11 +72,11 @@ class Queue:
         Args:
             maxsize: The most items that the queue holds. With 0 or less, `max_bytes` is the limit.
             slot_bytes: Allocates room for `2 * maxsize + 1` items of this size at once. Larger
-                items still work.
+                items still work. It is ignored if `maxsize` is 0 or less.
             device: Where GPU arrays travel: "cuda" (the current GPU), "cuda:N" or "cpu". CPU arrays
                 always stay on the host.
             max_bytes: The most memory that the queue allocates for items, on the GPU and again on
-                the host. The default is a quarter of each.
+                the host. The default is a quarter of each. Room for `slot_bytes` comes on top.
 
         Raises:
             InvalidArgument: An argument is not acceptable.
@@ -98,11 +102,12 @@ class Queue:
             user_bytes=NOTE_BYTES,
             description_bytes=0,
         )
-        self._open((channel.name, maxsize, slot_bytes, ordinal != HOST), channel)
+        budget = Budget.of_new_channel(channel.status())
+        self._open((channel.name, maxsize, slot_bytes, ordinal != HOST, budget), channel)
 
     def _open(self, settings: _Settings, channel: _core.Channel | None = None) -> None:
         self._settings = settings
-        self._name, self.maxsize, self.slot_bytes, self._on_gpu = settings
+        self._name, self.maxsize, self.slot_bytes, self._on_gpu, self._budget = settings
         self._closed = False
         self._made_it = channel is not None
         self._link = link_to(self._name, self, channel)
@@ -191,6 +196,8 @@ class Queue:
     def _write(self, item: object, slot: _core.Slot, deadline: float | None) -> None:
         gpu = slot if self._on_gpu else None
         payload = Payload(item, gpu)
+        if payload.host_nbytes:  # The channel checks each region, but not the two together.
+            self._budget.require_fit(payload)
         while not make_room(slot, payload.nbytes, payload.host_nbytes, 0):
             _wait_for_room(slot, payload.nbytes, payload.host_nbytes, deadline)
             # A descriptor must be pickled just once.
@@ -234,8 +241,10 @@ class Queue:
             job._taken = is_permanent_failure(error, unpack, *arguments)
             raise
 
-    def _delivery_for(self, lease: _core.Lease) -> Delivery:
-        """Chooses views, unless live views would then leave fewer than `maxsize` slots."""
+    def _delivery_for(self, lease: _core.Lease, kept_views: int) -> Delivery:
+        """Chooses views, unless many are kept, or they would leave fewer than `maxsize` slots."""
+        if kept_views >= MAX_KEPT_VIEWS:
+            return Delivery.COPIES
         most = self.maxsize + 1 if self.maxsize else MAX_ITEMS
         return Delivery.VIEWS if lease._keep(most) else Delivery.COPIES
 
@@ -250,7 +259,7 @@ class Queue:
         """
         job = self._receive(block, timeout)
         try:
-            delivery = self._delivery_for(job)
+            delivery = self._delivery_for(job, self._consumer().viewed)
             items = [self._unpack(job, delivery)]
             job._taken = True
             if delivery is Delivery.COPIES:
@@ -292,7 +301,7 @@ class Queue:
             except (Closed, OwnerLost) as error:
                 self._raise(error)
             regions = slot._regions()
-            out = reserved.make(regions, self._delivery_for(slot))
+            out = reserved.make(regions, self._delivery_for(slot, producer.viewed))
             yield out
             try:
                 if in_place := Payload(out, slot if self._on_gpu else None).note_in_place(regions):

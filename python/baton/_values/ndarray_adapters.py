@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from baton import _core
@@ -147,7 +147,15 @@ class Jax(Adapter):
             return view if as_view else view.copy().block_until_ready()
         on_host = NUMPY.module.empty(shape, self.module.numpy.dtype(name))
         reader.region_of(place).copy_out(place[0], place[1], _core.address_of(on_host), HOST, None)
-        return self.module.device_put(on_host)
+        cpu = self._cpu() if device == HOST else None
+        with self.module.default_device(cpu) if cpu else nullcontext():
+            return self.module.device_put(on_host)
+
+    def _cpu(self) -> Any:
+        """JAX's CPU device, or None if the program has switched that platform off."""
+        with suppress(RuntimeError):
+            return self.module.local_devices(backend="cpu")[0]
+        return None
 
 
 NUMPY, CUPY, JAX = NumPy(), CuPy(), Jax()

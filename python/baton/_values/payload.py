@@ -186,7 +186,7 @@ _NO_ARRAYS = _core.Packing([])
 
 
 def make_room(slot: _core.Slot, nbytes: int, host_nbytes: int, timeout: float | None) -> bool:
-    """Gives the slot at least this much memory, and returns whether it could in time."""
+    """Gives the slot at least this much memory, or returns False after `timeout` for one region."""
     if nbytes > slot.capacity and not slot._try_to_reallocate(False, nbytes, timeout):
         return False
     return (
