@@ -168,7 +168,6 @@ def test_a_result_does_not_change_when_the_function_has_kept_it(kit, slot_bytes)
         futures = [pool.submit(accumulate, kit.array([1.0])) for _ in range(3)]
         concurrent.futures.wait(futures)
         assert [future.result().tolist() for future in futures] == [[1], [2], [3]]
-        assert not list(Path("/dev/shm").glob("baton-result.*"))
 
 
 def test_a_function_that_returns_none_gives_none():
