@@ -59,7 +59,9 @@ def test_results_of_any_size_flow_far_beyond_the_budget_and_the_memory_goes_back
 def assert_unread_results_pin_nothing(pool, kit):
     futures = [pool.submit(resize, kit, filled(kit, MIB, value), 3 * MIB) for value in range(20)]
     assert not concurrent.futures.wait(futures, 60).not_done
-    pool.submit(resize, kit, filled(kit, 1), MIB).add_done_callback(id)
+    wait_for(lambda: memory_of(name_of(pool))["allocated"] == 0)
+    # Nobody is short of memory now, so only idleness can move this one out.
+    concurrent.futures.wait([pool.submit(resize, kit, filled(kit, 1), MIB)])
     wait_for(lambda: memory_of(name_of(pool))["allocated"] == 0)
     assert all(is_filled(each.result(), 3 * MIB, value) for value, each in enumerate(futures))
 
