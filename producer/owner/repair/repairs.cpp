@@ -143,14 +143,15 @@ void Repairs::end_quarantines() {
           record.culprit_peer < layout_.peers_used() &&
           layout_.peers[record.culprit_peer].incarnation.load() == record.culprit_incarnation;
       layout_.header.lifting.store(1);
-      // Memory in chunks is retired instead, so its slot need not wait. A retry needs that memory.
-      const bool retires = state == SlotState::quarantined && !layout_.geometry.has_pool();
-      if ((unsafe && !retires) || !seize(states_, slot, word)) {
-        continue;
-      }
-      if (unsafe) {
+      // Memory in chunks is retired at once, so only a slot of a pool has to wait. So does a retry,
+      // which needs that memory.
+      const bool retires = unsafe && state == SlotState::quarantined;
+      if (retires) {
         Extents{layout_, slot}.for_each_place(
             [this](std::uint64_t place) { Chunks{layout_}.taint(Place::unpack(place).chunk); });
+      }
+      if ((unsafe && (!retires || layout_.geometry.has_pool())) || !seize(states_, slot, word)) {
+        continue;
       }
       if (state == SlotState::retrying) {
         ++record.retries_used;

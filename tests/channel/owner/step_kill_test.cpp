@@ -168,44 +168,42 @@ TEST_P(StepKill, of_a_client_delivers_only_whole_jobs_and_returns_every_slot) {
 BATON_ON(ChunkKill, on_host, by_vmm);
 
 TEST_P(ChunkKill, of_a_peer_that_creates_imports_or_unmaps_loses_no_part_of_the_budget) {
+  const Flag ready;
+  const Flag finished;
   const Process owner{[&] {
     const Channel channel{name(), growing(4, 8 * mib)};
-    // Each item needs the room of the one before, and each is imported by the other peer.
-    const auto use_whole_budget = [&] {
-      Sender client{name(), GetParam()};
-      Consumer taker = attach();
-      for (const std::uint32_t size : {6U, 8U}) {
-        client.send_sized(size, size * mib);
-        Job job = *taker.receive(client.work.stream(), patience);
-        client.work.add(job, 1);
-        taker.complete(std::move(job));
-        client.collect_served();
-      }
-    };
-    const auto is_clean = [&] {
-      const ChannelStatus status = channel.status();
-      return status.slots.free == 4 && status.memory.allocated + status.memory.retired == 0;
-    };
-    int step = 0;
-    for (bool killed = true; killed && !HasFailure();) {
-      SCOPED_TRACE("killed at chunk step " + std::to_string(step += on_gpu() ? 2 : 1));
-      killed = Process{[&] {
-                 die_at_step(step, "chunk.");
-                 use_whole_budget();
-               }}.join();
-      // A consumer takes away any job that the victim had queued.
-      const Flag clean;
-      const Process survivor{[&] {
-        Consumer taker = attach({.placement = {.start_cuda = false}});
-        while (clean.count() == 0) {
-          std::ignore = taker.receive(no_stream(), 5ms);
-        }
-      }};
-      EXPECT_TRUE(eventually(is_clean));
-      clean.raise();
+    ready.raise();
+    EXPECT_TRUE(eventually([&] { return finished.count() != 0; }, 600s));
+  }, 600s};
+  ready.await();
+  // Each item needs the room of the one before, and each is imported by the other peer.
+  const auto use_whole_budget = [&] {
+    Sender client{name(), GetParam()};
+    Consumer taker = attach();
+    for (const std::uint32_t size : {6U, 8U}) {
+      client.send_sized(size, size * mib);
+      Job job = *taker.receive(client.work.stream(), patience);
+      client.work.add(job, 1);
+      taker.complete(std::move(job));
+      client.collect_served();
     }
-    EXPECT_GT(step, 15);
-  }};
+  };
+  const auto is_clean = [&] {
+    const ChannelStatus status = inspect(name()).value();
+    return status.slots.free == 4 && status.memory.allocated + status.memory.retired == 0;
+  };
+  int step = 0;
+  for (bool killed = true; killed && !HasFailure();) {
+    step += on_gpu() ? 2 : 1;
+    SCOPED_TRACE("killed at chunk step " + std::to_string(step));
+    killed = Process{[&] {
+               die_at_step(step, "chunk.");
+               use_whole_budget();
+             }}.join();
+    EXPECT_TRUE(eventually(is_clean));
+  }
+  EXPECT_GT(step, 15);
+  finished.raise();
 }
 
 TEST_P(StepKill, of_the_owner_hangs_nobody_and_frees_the_name) {
