@@ -75,9 +75,8 @@ Status Sender::allocate_for(RawLease& lease, std::size_t bytes, Timeout timeout,
   const std::function<void()> sweep = [this] { allocator_.sweep(Clock::now()); };
   std::size_t served = 0;
   try {
-    while (served < slots.size() &&
-           peer_->memory().try_now(slots[served], Part::data, bytes, now, sweep)) {
-      ++served;
+    for (std::size_t more = 1; more != 0 && served < slots.size(); served += more) {
+      more = peer_->memory().try_now(slots.subspan(served), Part::data, bytes, now, sweep);
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Those that were served will do. If none was, the wait meets the cause again and deals with

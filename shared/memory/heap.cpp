@@ -13,13 +13,13 @@ constexpr std::size_t least_host_chunk = std::size_t{256} << 10;
 
 }  // namespace
 
-bool Heap::carve(std::uint32_t slot, std::size_t bytes) {
+std::size_t Heap::carve(Slots slots, std::size_t bytes) {
   bytes = round_up(bytes, limits::slot_alignment);
   const std::lock_guard lock{mutex_};
   while (!pieces_.empty() && reap(pieces_.front())) {
     pieces_.pop_front();
   }
-  return carve_from_chunks(slot, bytes, snug_limit(bytes));
+  return carve_from_chunks(slots, bytes, snug_limit(bytes * slots.size()));
 }
 
 bool Heap::carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
@@ -27,7 +27,7 @@ bool Heap::carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdra
   const std::lock_guard lock{mutex_};
   drop_closed_chunks();
   std::erase_if(pieces_, [this](const Piece& piece) { return reap(piece); });
-  if (carve_from_chunks(slot, bytes, snug_limit(bytes))) {
+  if (carve_from_chunks({&slot, 1}, bytes, snug_limit(bytes)) != 0) {
     return true;
   }
   try {
@@ -35,12 +35,12 @@ bool Heap::carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdra
       return true;
     }
   } catch (const Error&) {
-    if (!carve_from_chunks(slot, bytes, SIZE_MAX)) {
+    if (carve_from_chunks({&slot, 1}, bytes, SIZE_MAX) == 0) {
       throw;
     }
     return true;
   }
-  return carve_from_chunks(slot, bytes, SIZE_MAX);
+  return carve_from_chunks({&slot, 1}, bytes, SIZE_MAX) != 0;
 }
 
 bool Heap::has_chunk_for(std::size_t bytes) {
@@ -67,36 +67,43 @@ bool Heap::reap(const Piece& piece) {
   return true;
 }
 
-bool Heap::carve_from_chunks(std::uint32_t slot, std::size_t bytes, std::size_t largest_chunk) {
+std::size_t Heap::carve_from_chunks(Slots slots, std::size_t bytes, std::size_t largest_chunk) {
+  std::size_t served = 0;
   for (const auto& chunk : chunks_) {
-    if (chunk->word.bytes > largest_chunk) {
+    if (served == slots.size() || chunk->word.bytes > largest_chunk) {
       break;
     }
-    if (carve_from(*chunk, slot, bytes)) {
-      return true;
-    }
+    served += carve_from(*chunk, slots.subspan(served), bytes);
   }
-  return false;
+  return served;
 }
 
-bool Heap::carve_from(Chunk& chunk, std::uint32_t slot, std::size_t bytes) {
-  const auto offset = chunk.free.take(bytes);
-  if (!offset) {
-    return false;
+std::size_t Heap::carve_from(Chunk& chunk, Slots slots, std::size_t bytes) {
+  std::size_t served = 0;
+  for (const std::uint32_t slot : slots) {
+    const auto offset = chunk.free.take(bytes);
+    if (!offset) {
+      break;
+    }
+    step("chunk.carve");
+    Extents{layout_, slot}.stage({chunk.index, *offset});
+    pieces_.push_back({&chunk, *offset, bytes, slot});
+    ++served;
+  }
+  if (served == 0) {
+    return 0;
   }
   // Named first and checked afterwards: see chunk_word.hpp.
-  const Extents extents{layout_, slot};
-  step("chunk.carve");
-  extents.stage({chunk.index, *offset});
-  if (table_.word(chunk.index) != chunk.word) {
-    extents.unstage();
-    chunk.free.give_back(*offset, bytes);
-    return false;
+  if (!table_.is_still(chunk.index, chunk.word)) {
+    for (; served != 0; --served, pieces_.pop_back()) {
+      Extents{layout_, pieces_.back().slot}.unstage();
+      chunk.free.give_back(pieces_.back().offset, bytes);
+    }
+    return 0;
   }
   table_.note_carved(chunk.index);
-  pieces_.push_back({&chunk, *offset, bytes, slot});
-  carved_bytes_ += bytes;
-  return true;
+  carved_bytes_ += served * bytes;
+  return served;
 }
 
 std::size_t Heap::snug_limit(std::size_t bytes) const {
@@ -170,7 +177,7 @@ bool Heap::add_chunk(std::uint32_t slot, std::size_t bytes, std::size_t chunk_by
   Chunk& chunk = **chunks_.insert(
       place, std::make_unique<Chunk>(Chunk{*index, word, FreeRanges{chunk_bytes}}));
   // Carved before it opens, or the monitor might find it empty and retire it.
-  made = carve_from(chunk, slot, bytes);
+  made = carve_from(chunk, {&slot, 1}, bytes) != 0;
   chunk.word.state = ChunkState::open;
   return made;
 }

@@ -18,10 +18,11 @@ class Heap {
   Heap(const Layout& layout, Imports& imports, FencePassed fence_passed, ChunkWord kind)
       : layout_{layout}, imports_{imports}, fence_passed_{std::move(fence_passed)}, kind_{kind} {}
 
-  // Each of these two stages a piece in a slot that the caller holds, and says whether it could.
+  // Each of these two stages pieces in slots that the caller holds.
 
-  /// The quick way: it looks only at the oldest pieces, and makes no system call.
-  bool carve(std::uint32_t slot, std::size_t bytes);
+  /// The quick way: it looks only at the oldest pieces, and makes no system call. Returns how many
+  /// of the first slots it has served.
+  std::size_t carve(Slots slots, std::size_t bytes);
   /// It looks at all pieces, and creates a chunk if the budget has room or `may_overdraw` is set.
   /// Throws `out_of_memory`, or as a Depot does.
   bool carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw);
@@ -45,8 +46,8 @@ class Heap {
 
   /// Frees the piece if no slot uses it any more, and says whether it did.
   bool reap(const Piece& piece);
-  bool carve_from_chunks(std::uint32_t slot, std::size_t bytes, std::size_t largest_chunk);
-  bool carve_from(Chunk& chunk, std::uint32_t slot, std::size_t bytes);
+  std::size_t carve_from_chunks(Slots slots, std::size_t bytes, std::size_t largest_chunk);
+  std::size_t carve_from(Chunk& chunk, Slots slots, std::size_t bytes);
   /// The largest chunk to carve from by choice. Larger ones then fall idle and are retired.
   [[nodiscard]] std::size_t snug_limit(std::size_t bytes) const;
   [[nodiscard]] std::size_t usual_chunk_size(std::size_t bytes) const;

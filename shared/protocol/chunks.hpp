@@ -31,6 +31,11 @@ class Chunks {
   /// Keeps all pieces of the chunk from being carved again, and stops charging it.
   void taint(std::size_t chunk) const;
 
+  /// Whether the chunk's word is still `seen`. All of the caller's earlier writes come first, as it
+  /// asks by writing: ThreadSanitizer cannot follow a bare fence.
+  [[nodiscard]] bool is_still(std::size_t chunk, ChunkWord seen) const {
+    return table_.words[chunk].fetch_add(0) == seen.pack();
+  }
   void note_carved(std::size_t chunk) const {
     if (table_.carved[chunk].load(std::memory_order_relaxed) == 0) {
       table_.carved[chunk].store(1, std::memory_order_relaxed);

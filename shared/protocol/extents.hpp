@@ -66,10 +66,10 @@ class Extents {
 
   /// Makes readers look at the slot. Call it before writing its request for memory.
   void touch() const { set_flags(touched_bit, 0); }
-  /// Names a piece that has just been carved. This is ordered before any later read.
+  /// Names a piece that has just been carved.
   void stage(Place place) const {
     touch();
-    fields_.staged.store(place.pack());
+    fields_.staged.store(place.pack(), std::memory_order_release);
   }
   [[nodiscard]] Place staged() const { return Place::unpack(fields_.staged.load()); }
   void unstage() const { fields_.staged.store(0, std::memory_order_release); }

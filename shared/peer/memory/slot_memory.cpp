@@ -101,33 +101,38 @@ std::optional<MemoryWaiter> SlotMemory::waiter_ahead(std::uint32_t slot, Side si
   return waiter && waiter->rank() >= own_rank ? waiter : std::nullopt;
 }
 
-bool SlotMemory::try_now(std::uint32_t slot, Part part, std::size_t bytes, Instant now,
-                         const std::function<void()>& sweep) {
+std::size_t SlotMemory::try_now(Slots slots, Part part, std::size_t bytes, Instant now,
+                                const std::function<void()>& sweep) {
+  const std::uint32_t slot = slots.front();
   const Extents extents{layout_, slot};
   extents.require_room_to_replace(part);
   // A consumer's new memory is never its slot of the pool, which it may still be reading.
   if (bytes == 0 || (peer_.role() == Role::producer && bytes <= fixed_room(slot, part).size())) {
     install(slot, part, 0);
-    return true;
+    return 1;
   }
   if (peer_.role() == Role::consumer && layout_.header.results_need_room.load() == 0) {
     layout_.header.results_need_room.store(1);
   }
   if (waiter_ahead(slot, layout_.geometry.side_of(part), now)) {
-    return false;
+    return 0;
   }
-  if (Heap& heap = heap_of(part); !heap.carve(slot, bytes)) {
+  Heap& heap = heap_of(part);
+  std::size_t served = heap.carve(slots, bytes);
+  if (served == 0) {
     sweep();
     const MemoryRequest& request = layout_.records[slot].request;
     const bool may_overdraw =
         request.may_overdraw.load() != 0 && request.until_ns.load() > to_nanoseconds(now);
-    if (!heap.carve_or_grow(slot, bytes, may_overdraw)) {
-      return false;
-    }
+    served = heap.carve_or_grow(slot, bytes, may_overdraw) ? 1 : 0;
   }
-  install(slot, part, bytes);
-  imports_.require(extents.piece(part).place.chunk);
-  return true;
+  for (const std::uint32_t each : slots.first(served)) {
+    install(each, part, bytes);
+  }
+  if (served != 0) {
+    imports_.require(extents.piece(part).place.chunk);
+  }
+  return served;
 }
 
 Status SlotMemory::reallocate(const SlotAddress& address, Part part, std::size_t bytes,
@@ -186,7 +191,7 @@ SlotMemory::Shortage SlotMemory::try_or_ask(std::uint32_t slot, Part part, std::
   std::optional<Error> refusal;
   retry.watch(peer_.states().lane({SlotState::free}).wakeup);
   try {
-    if (try_now(slot, part, bytes, time.now, sweep)) {
+    if (try_now({&slot, 1}, part, bytes, time.now, sweep) != 0) {
       return Shortage::none;
     }
   } catch (const Error& error) {
@@ -263,7 +268,7 @@ void SlotMemory::write_note(std::uint32_t slot, Part part, std::size_t bytes,
     fail(ErrorCode::invalid_argument, "a note has at most ", UINT32_MAX, " bytes, not ", bytes);
   }
   if (Heap& heap = heap_of(part);
-      !heap.carve(slot, bytes) && !heap.carve_or_grow(slot, bytes, true)) {
+      heap.carve({&slot, 1}, bytes) == 0 && !heap.carve_or_grow(slot, bytes, true)) {
     fail(ErrorCode::out_of_memory, "channel \"", peer_.segment().name(),
          "\" has no memory for a note of ", bytes, " bytes");
   }

@@ -21,10 +21,11 @@ class SlotMemory {
 
   /// Throws `invalid_argument` if no part of this size could ever be allocated.
   void require_within_budget(Part part, std::size_t bytes) const;
-  /// Gives a part new memory if there is some now. `sweep` frees the slots of jobs that have ended,
-  /// and is called before more memory is allocated.
-  bool try_now(std::uint32_t slot, Part part, std::size_t bytes, Instant now,
-               const std::function<void()>& sweep);
+  /// Gives a part new memory in some of the first slots, and returns in how many: 0 if there is
+  /// none now. It throws only if it has served none. `sweep` frees the slots of jobs that have
+  /// ended, and is called before more memory is allocated.
+  std::size_t try_now(Slots slots, Part part, std::size_t bytes, Instant now,
+                      const std::function<void()>& sweep);
   /// What an endpoint does while memory is short. `lasting` says that jobs must end before there
   /// will be any. A status other than `ok` is the step's.
   using WhileShort = std::function<Status(bool lasting, const WaitTime&, Retry&)>;

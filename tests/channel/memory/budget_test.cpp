@@ -146,6 +146,7 @@ TEST_P(Budget, does_not_let_a_retained_buffer_block_its_successor) {
     for (std::uint32_t tag = 0; tag < 4; ++tag) {
       sender.send_sized(tag, 6 * mib);
     }
+    sender.work.finish();
     Subscriber late{name(), {}, patience};
     EXPECT_EQ(sender.work.value(*late.receive(nullptr, patience)), 3U);
   }};

@@ -171,10 +171,11 @@ TEST_P(ChunkKill, of_a_peer_that_creates_imports_or_unmaps_loses_no_part_of_the_
   const Flag ready;
   const Flag finished;
   const Process owner{[&] {
-    const Channel channel{name(), growing(4, 8 * mib)};
-    ready.raise();
-    EXPECT_TRUE(eventually([&] { return finished.count() != 0; }, 600s));
-  }, 600s};
+                        const Channel channel{name(), growing(4, 8 * mib)};
+                        ready.raise();
+                        EXPECT_TRUE(eventually([&] { return finished.count() != 0; }, 600s));
+                      },
+                      600s};
   ready.await();
   // Each item needs the room of the one before, and each is imported by the other peer.
   const auto use_whole_budget = [&] {
