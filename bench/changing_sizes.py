@@ -1,8 +1,7 @@
 """Times tensors of changing size through a default Queue and through torch.multiprocessing.
 
 The same tensors go one way through each, in laps. The receiver adds every one to a total, which is
-checked at the end. PyTorch's queue has no limit, so an unbounded Queue is timed too.
-Prints items/s as JSON.
+checked at the end. Prints items/s as JSON.
 """
 
 import argparse
@@ -72,11 +71,8 @@ def main() -> None:
     parser.add_argument("--device", default="cuda", help="where the tensors are")
     given = parser.parse_args()
     pipe, far_end = CONTEXT.Pipe()
-    with (
-        baton.Queue(device=given.device) as default,
-        baton.Queue(0, device=given.device) as unbounded,
-    ):
-        queues = {"Queue()": default, "Queue(0)": unbounded, "torch": CONTEXT.Queue()}
+    with baton.Queue(device=given.device) as default:
+        queues = {"Queue()": default, "torch": CONTEXT.Queue()}
         receiver = CONTEXT.Process(
             target=receive, args=(list(queues.values()), far_end, given.device), daemon=True
         )

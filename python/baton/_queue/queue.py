@@ -61,7 +61,7 @@ class Queue:
 
     def __init__(
         self,
-        maxsize: int = 8,
+        maxsize: int | None = None,
         slot_bytes: int | None = None,
         device: object = "cuda",
         *,
@@ -71,6 +71,7 @@ class Queue:
 
         Args:
             maxsize: The most items that the queue holds. With 0 or less, `max_bytes` is the limit.
+                The default is 0, or 8 if `slot_bytes` is given.
             slot_bytes: Allocates room for `2 * maxsize + 1` items of this size at once. Larger
                 items still work. It is ignored if `maxsize` is 0 or less.
             device: Where GPU arrays travel: "cuda" (the current GPU), "cuda:N" or "cpu". CPU arrays
@@ -83,7 +84,7 @@ class Queue:
             NoDevice: The GPU or its driver is missing.
             OutOfMemory: The memory for `slot_bytes` is not available.
         """
-        maxsize = max(maxsize, 0)
+        maxsize = max((8 if slot_bytes else 0) if maxsize is None else maxsize, 0)
         # The slots beyond `maxsize` are for items that are being read, or that views still show.
         slots = min(2 * maxsize + 1, MAX_ITEMS) if maxsize else MAX_ITEMS
         ordinal = parse_device(device)

@@ -115,10 +115,10 @@ def test_an_item_has_a_thousand_arrays(kit):
 
 
 def test_a_queue_without_a_maxsize_grows_from_a_small_start():
-    with baton.Queue(device="cpu") as usual, baton.Queue(0, device="cpu") as line:
-        for empty in (usual, line):
-            assert Path(f"/dev/shm/baton.{empty._name}").stat().st_blocks * 512 < 4 * MIB
-            assert memory_of(empty._name)["allocated"] == 0
+    with baton.Queue(device="cpu") as line, baton.Queue(slot_bytes=64, device="cpu") as fixed:
+        assert (line.maxsize, fixed.maxsize) == (0, 8)
+        assert Path(f"/dev/shm/baton.{line._name}").stat().st_blocks * 512 < 4 * MIB
+        assert memory_of(line._name)["allocated"] == 0
         for index in range(5000):
             line.put(np.full(2, index), timeout=30)
         assert line.qsize() == 5000 and not line.full()
@@ -155,7 +155,7 @@ def put_for_ever(line, seed):
 
 
 def test_killed_putters_leave_whole_items_and_the_whole_budget(spawn):
-    with baton.Queue(device="cpu", max_bytes=BUDGET) as line:
+    with baton.Queue(8, device="cpu", max_bytes=BUDGET) as line:
         for seed in range(6):
             child = spawn(put_for_ever, line, seed, method="fork")
             items = [line.get(timeout=30) for _ in range(10 + seed)]
