@@ -20,7 +20,8 @@ class FreeRanges {
       return std::nullopt;
     }
     const std::size_t offset = fit->start;
-    if ((fit->start += bytes) == fit->end) {
+    fit->start += bytes;
+    if (fit->start == fit->end) {
       ranges_.erase(fit);
     }
     return offset;
