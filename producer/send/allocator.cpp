@@ -82,7 +82,9 @@ Allocator::Attempt Allocator::admit(RawLease lease) {
     record.description_size = 0;
     record.tensor.described = 0;
     if (const Extents extents{layout_, slot}; extents.any()) {
-      record.request.until_ns.store(0, std::memory_order_relaxed);
+      if (record.request.until_ns.load(std::memory_order_relaxed) != 0) {
+        record.request.until_ns.store(0, std::memory_order_relaxed);
+      }
       extents.clear();
     }
     const WriteView view{{&peer_, slot}};

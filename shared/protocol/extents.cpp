@@ -47,9 +47,12 @@ void Extents::clear() const {
     drop_replaced();
   }
   unstage();
-  // All of them, as the last holder may have died between a field and its flag.
+  // All of them, as the last holder may have died between a field and its flag. They are read
+  // first, as a write would take their cache line from other cores.
   for (SlotExtents::Extent& extent : fields_.parts) {
-    extent.place.store(0, release);
+    if (!is_empty(extent.place)) {
+      extent.place.store(0, release);
+    }
   }
   flags_.store(0, release);
 }

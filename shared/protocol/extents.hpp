@@ -62,6 +62,9 @@ class Extents {
   }
   [[nodiscard]] bool has_replaced() const { return (flags_.load() & replaced_bit) != 0; }
 
+  /// Starts to load the names. In a batch, their cache misses then overlap.
+  void prefetch() const { __builtin_prefetch(&fields_); }
+
   // The rest is for the slot's holder.
 
   /// Makes readers look at the slot. Call it before writing its request for memory.

@@ -69,7 +69,13 @@ std::size_t SlotMemory::capacity(std::uint32_t slot, Part part) const {
 }
 
 void SlotMemory::import(Slots slots) const {
-  for (const std::uint32_t slot : layout_.chunks_used() == 0 ? Slots{} : slots) {
+  if (layout_.chunks_used() == 0) {
+    return;
+  }
+  for (const std::uint32_t slot : slots) {
+    Extents{layout_, slot}.prefetch();
+  }
+  for (const std::uint32_t slot : slots) {
     const Extents extents{layout_, slot};
     // The claim has waited for all kernels that used earlier memory, so only views could still.
     if (extents.has_replaced() && peer_.role() != Role::subscriber && !has_keeps(layout_, slot)) {
