@@ -4,6 +4,7 @@
 
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/cancel.hpp"
+#include "shared/peer/routing/broadcast.hpp"
 #include "shared/util/trace.hpp"
 
 namespace baton::detail {
@@ -132,6 +133,11 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, const WaitT
   auto [lease, obstacle, fence_pending] = allocator_.take(most, stream, time.now);
   if (obstacle == Obstacle::none) {
     return std::move(lease);
+  }
+  if (config_.retain != 0 && peer_->layout().most_slots() == 1 &&
+      newest_published(*peer_, peer_->states().resting({SlotState::published}))) {
+    fail(ErrorCode::invalid_argument, "channel \"", peer_->segment().name(),
+         "\": its one slot holds the retained buffer for good; a newer one needs slots = 2");
   }
   if (obstacle == Obstacle::full && asks_for_slots()) {
     // The channel is not full, so even a call that may not wait gives the owner time to add slots.

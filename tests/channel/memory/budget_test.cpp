@@ -229,6 +229,16 @@ TEST_P(Card, that_is_out_of_memory_gives_an_error_and_the_channel_goes_on) {
   }};
 }
 
+TEST(Limits, a_single_slot_that_is_retained_refuses_a_second_buffer) {
+  const ChannelName name;
+  Sender sender{name.text,
+                {.slots = 1, .backend = Backend::host, .broadcast = true, .retain = true}};
+  sender.send_sized(1, 1000);
+  EXPECT_TRUE(throws(ErrorCode::invalid_argument, "slots = 2",
+                     [&] { std::ignore = sender.producer.acquire(nullptr, patience); }));
+  EXPECT_EQ(sender.work.value(*Subscriber{name.text}.receive(nullptr, patience)), 1U);
+}
+
 TEST(Limits, a_broadcast_has_256_readers_and_a_channel_1024_peers) {
   const ChannelName name;
   const Process owner{[&] {

@@ -37,6 +37,8 @@ ChannelOptions draw_options(Dice& dice, ChannelOptions options) {
   options.max_bytes <<= dice.below(3);
   options.broadcast = dice.one_in(3);
   options.retain = dice.one_in(options.broadcast ? 2 : 20);
+  // With one slot, `retain` allows a single buffer and then refuses, which has its own test.
+  options.slots += options.retain ? 1 : 0;
   options.stages = dice.one_in(options.broadcast ? 20 : 3) ? 2 : 1;
   options.results = dice.one_in(2);
   options.ordered = dice.one_in(5);
