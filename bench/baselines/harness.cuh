@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "bench/processes.hpp"
+#include "bench/programs/processes.hpp"
 #include "shared/backend/cuda/gpu.hpp"
 #include "shared/vector_add/launch.cuh"
 #include "shared/vector_add/tiles.cuh"

@@ -11,7 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "bench/processes.hpp"
+#include "bench/programs/processes.hpp"
 
 using namespace baton;
 using namespace baton::bench;

@@ -6,7 +6,7 @@
 #include <iostream>
 #include <thread>
 
-#include "bench/processes.hpp"
+#include "bench/programs/processes.hpp"
 
 using namespace baton;
 using namespace baton::bench;

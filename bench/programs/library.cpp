@@ -14,7 +14,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "bench/processes.hpp"
+#include "bench/programs/processes.hpp"
 
 using namespace baton;
 using namespace baton::bench;

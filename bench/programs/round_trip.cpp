@@ -4,7 +4,7 @@
 #include <baton/producer.hpp>
 #include <boost/interprocess/ipc/message_queue.hpp>
 
-#include "bench/processes.hpp"
+#include "bench/programs/processes.hpp"
 
 using namespace baton;
 using namespace baton::bench;

@@ -8,7 +8,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "bench/processes.hpp"
+#include "bench/programs/processes.hpp"
 
 using namespace baton;
 using namespace baton::bench;
