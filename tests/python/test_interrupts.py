@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import itertools
 import os
 import random
@@ -24,6 +25,9 @@ def interrupt_again_and_again(work, times):
     moments = random.Random(0)
     test_timer = signal.setitimer(signal.ITIMER_REAL, 0)[0]
     test_handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    # JAX's garbage collection callback would swallow interrupts, and pytest would then keep their
+    # frames, and with them the slots that those frames hold.
+    gc.disable()
     try:
         for _ in range(times):
             with contextlib.suppress(KeyboardInterrupt):
@@ -34,6 +38,7 @@ def interrupt_again_and_again(work, times):
     finally:
         signal.signal(signal.SIGALRM, test_handler)
         signal.setitimer(signal.ITIMER_REAL, test_timer)
+        gc.enable()
 
 
 def test_an_interrupted_get_leaves_its_item_in_the_queue():
