@@ -2,11 +2,11 @@
 
 import concurrent.futures
 import contextlib
-import gc
 import itertools
 import os
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -25,9 +25,6 @@ def interrupt_again_and_again(work, times):
     moments = random.Random(0)
     test_timer = signal.setitimer(signal.ITIMER_REAL, 0)[0]
     test_handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    # JAX's garbage collection callback would swallow interrupts, and pytest would then keep their
-    # frames, and with them the slots that those frames hold.
-    gc.disable()
     try:
         for _ in range(times):
             with contextlib.suppress(KeyboardInterrupt):
@@ -38,7 +35,6 @@ def interrupt_again_and_again(work, times):
     finally:
         signal.signal(signal.SIGALRM, test_handler)
         signal.setitimer(signal.ITIMER_REAL, test_timer)
-        gc.enable()
 
 
 def test_an_interrupted_get_leaves_its_item_in_the_queue():
@@ -84,6 +80,18 @@ def test_interrupted_calls_lose_no_result_and_run_no_job_twice():
         interrupt_again_and_again(work, 1000)
     done = [(number, future) for number, future in jobs if not future.cancelled()]
     assert [future.result(0)[0] for _, future in done] == [2 * number for number, _ in done] != []
+
+
+def test_frames_that_outlive_their_calls_hold_no_slot():
+    frames = []
+    with baton.Pool(1, 64 << 20, "cpu") as pool:
+        # As the traceback of an interrupt keeps them.
+        sys.setprofile(lambda frame, *_: frames.append(frame))
+        try:
+            for number in range(100):
+                assert pool.submit(np.negative, np.full(1, number)).result(30)[0] == -number
+        finally:
+            sys.setprofile(None)
 
 
 @pytest.mark.parametrize("within_a_step", [False, True])

@@ -260,7 +260,10 @@ class Dispatch:
                 task = self.tasks.get(tag & ~ISOLATED)
                 watched = watched or (as_manager and task is not None and task.is_watched())
                 if task is None or self._settle(task, self._arrived[tag], as_manager):
-                    del self._arrived[tag]
+                    result = self._arrived.pop(tag)
+                    # Not left to the last reference, which a kept traceback's frames may hold.
+                    if tag & ~ISOLATED not in self.backlog.still_packed:
+                        result.release()
             if self._waiting:
                 self.backlog.send(as_manager)
         return watched
@@ -279,7 +282,7 @@ class Dispatch:
                 return False
             main, host = result._regions()
             regions = main.part(start, nbytes), host.part(0, host_nbytes)
-            value = PackedReply(kind, reply[HEADER.size :], regions)
+            value = PackedReply(kind, reply[HEADER.size :], regions, result)
             if kind == Kind.ON_GPU:
                 self._device = self.device  # The result may be asked for after the close.
                 self.backlog.still_packed[task.tag] = task

@@ -36,6 +36,7 @@ class PackedReply:
     kind: int
     note: bytes
     regions: Regions
+    lease: _core.Result
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
@@ -106,8 +107,9 @@ class Task(Future[Any]):
         if self._state == CANCELLED_AND_NOTIFIED:
             raise CancelledError
         with self._condition:
-            if type(self._result) is PackedReply:
-                self._result, self._exception = self.open(self._result)
+            if type(packed := self._result) is PackedReply:
+                self._result, self._exception = self.open(packed)
+                packed.lease.release()
                 self._dispatch.backlog.still_packed.pop(self.tag, None)
             elif self._on_gpu:
                 self._share_with_current_streams()
@@ -191,6 +193,7 @@ class Task(Future[Any]):
                 stash = new_stash(main.nbytes, host.nbytes, self._dispatch)
                 copy_regions(stash, packed.regions)
                 packed.regions = stash
+                packed.lease.release()
             return True
         finally:
             if lock._is_owned():
