@@ -1,9 +1,12 @@
 """Passes GPU buffers between processes with no copy, and survives the death of any of them.
 
-`Queue`, `Pool`, `share` and `load` carry ordinary arrays of PyTorch, CuPy, NumPy or JAX.
+`DataLoader` stands in for PyTorch's. `Queue`, `Pool`, `share` and `load` carry ordinary arrays of
+PyTorch, CuPy, NumPy or JAX.
 `Producer`, `Consumer` and `Subscriber` give you the shared memory itself, through leases. Every
 exception of Baton's own derives from `Error`. Importing the package does not start CUDA.
 """
+
+from typing import TYPE_CHECKING
 
 from baton._core import (
     Batch,
@@ -22,6 +25,7 @@ from baton._core import (
     gpus,
     status,
 )
+from baton._loader.stats import LoaderStats
 from baton._pool.pool import Pool
 from baton._queue.queue import Queue
 from baton._weights import SharedWeights, Weights, load, share
@@ -48,6 +52,19 @@ from baton.errors import (
     WorkerLost,
 )
 
+if TYPE_CHECKING:
+    from baton._loader.loader import DataLoader as DataLoader
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports DataLoader only when it is used, as it needs PyTorch."""
+        if name == "DataLoader":
+            from baton._loader.loader import DataLoader
+
+            return DataLoader
+        raise AttributeError(f"module 'baton' has no attribute {name!r}")
+
+
 __all__ = [
     "Batch",
     "Channel",
@@ -64,6 +81,7 @@ __all__ = [
     "ItemLost",
     "Job",
     "Lease",
+    "LoaderStats",
     "Misuse",
     "NameInUse",
     "NoDevice",

@@ -32,7 +32,10 @@ class OwnerLost(Error):
 
 
 class WorkerLost(Error, BrokenProcessPool):
-    """A Pool's worker died while it had this job. The pool replaces the worker and goes on."""
+    """A Pool's worker died while it had this job, or a DataLoader's worker could not be replaced.
+
+    A pool replaces the worker and goes on. A loader's epoch ends, and its next has new workers.
+    """
 
 
 class ItemLost(Error):

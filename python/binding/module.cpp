@@ -1,5 +1,8 @@
+#include <malloc.h>
+
 #include <baton/reference.hpp>
 #include <baton/status.hpp>
+#include <baton/support/exit_watch.hpp>
 
 #include "python/binding/binding.hpp"
 
@@ -34,6 +37,14 @@ nb::list gpus() {
     all.append(facts);
   }
   return all;
+}
+
+/// Has malloc keep what is freed for reuse. A worker frees all of a batch's samples at once, and
+/// would otherwise take a page fault for every 4 KiB of the next ones.
+void keep_freed_memory() {
+  constexpr int largest_threshold = 32 << 20;
+  mallopt(M_MMAP_THRESHOLD, largest_threshold);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
 
 nb::list to_list(const std::vector<PeerStatus>& peers) {
@@ -113,6 +124,10 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
 Each is a dict of its `ordinal`, `name`, `uuid` and `memory_bytes`. It creates no
 CUDA context and waits for no process. Raises `NoDevice` if there is no GPU.)");
   module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
+  module.def("exit_with", support::exit_with, nb::arg("pid"));
+  module.def("keep_freed_memory", keep_freed_memory);
+  module.def("side_stream",
+             [](int device) { return reinterpret_cast<std::intptr_t>(side_stream(device)); });
   nb::class_<Reference>{module, "Reference", "Records that this process may still use a channel."}
       .def(nb::init<std::string_view>(), nb::call_guard<Unlocked>())
       .def("fileno", &Reference::descriptor)

@@ -4,6 +4,8 @@
 #include <baton/support/exit_watch.hpp>
 #include <baton/support/fail.hpp>
 
+#include "shared/os/thread.hpp"
+
 namespace baton::support {
 
 Descriptor open_pidfd(std::int64_t pid) {
@@ -12,6 +14,14 @@ Descriptor open_pidfd(std::int64_t pid) {
     fail_errno("cannot watch process ", pid, " (pidfd_open needs Linux 5.3)");
   }
   return pidfd;
+}
+
+void exit_with(std::int64_t pid) {
+  detail::start_without_signals([pidfd = open_pidfd(pid)] {
+    for (pollfd watched{pidfd.get(), POLLIN, 0}; pidfd && poll(&watched, 1, -1) <= 0;) {
+    }
+    _exit(1);
+  }).detach();
 }
 
 bool ExitWatch::exited() const {

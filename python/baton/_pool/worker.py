@@ -10,7 +10,6 @@ import operator
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
@@ -45,12 +44,6 @@ class Stage(enum.IntEnum):
     SERVING = 2
 
 
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
 def _jobs(consumer: _core.Consumer) -> Iterator[_core.Job]:
     with suppress(Ended):
         while job := consumer._receive_quietly(None, False):
@@ -78,7 +71,8 @@ def work(setup: WorkerSetup, stage: Any, threads: int | None, forked: bool) -> N
     # is not inherited by the programs that a job starts.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        _core.exit_with(parent.pid or 0)
     if threads:
         os.environ.setdefault(THREADS_VARIABLE, str(threads))
         if forked and "torch" in sys.modules and "MKL_NUM_THREADS" not in os.environ:

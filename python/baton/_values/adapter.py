@@ -43,6 +43,13 @@ class Delivery(enum.Enum):
     """Views, but for arrays that do not lie on the device that they came from."""
     ALL_VIEWS = enum.auto()
     """Views of every array whose framework can use the channel's device."""
+    LARGE_VIEWS = enum.auto()
+    """As VIEWS, but small arrays are copied, so that keeping one does not keep the slot."""
+    UPLOADS = enum.auto()
+    """As COPIES, but arrays whose framework can use the channel's GPU go there."""
+
+
+LARGE_BYTES = 256 << 10
 
 
 class Reader:
@@ -81,18 +88,24 @@ class Reader:
         self.on_gpu: list[tuple[Adapter, Any, int, int]] = []
         """Each copy that a stream is making: its adapter, array, device and stream."""
 
-    def destination(self, came_from: int, any_device: bool) -> tuple[int, bool]:
+    def destination(self, place: Place, any_device: bool) -> tuple[int, bool]:
         """Returns the device for an array, and whether it is delivered as a view.
 
         `any_device` says whether its framework has arrays both on the host and on GPUs.
         """
+        came_from, delivery = place[5], self.delivery
         channel_device = HOST if self.splits and came_from == HOST else self.channel_device
-        if self.delivery is Delivery.ALL_VIEWS and (
+        device = channel_device if came_from == self.sender_device != HOST else came_from
+        if delivery is Delivery.COPIES:
+            return device, False
+        if delivery is Delivery.UPLOADS:
+            return channel_device if any_device else device, False
+        if delivery is Delivery.ALL_VIEWS and (
             any_device or HOST not in (came_from, channel_device)
         ):
             return channel_device, True
-        device = channel_device if came_from == self.sender_device != HOST else came_from
-        return device, device == channel_device and self.delivery is not Delivery.COPIES
+        is_small = delivery is Delivery.LARGE_VIEWS and place[1] < LARGE_BYTES
+        return device, device == channel_device and not is_small
 
     def region_of(self, place: Place) -> _core.Region:
         return self.regions[self.splits and place[5] == HOST]

@@ -63,7 +63,7 @@ class NumPy(_Ndarray):
 
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         dtype, shape, order = spec
-        if place[1] and reader.destination(HOST, any_device=False)[1]:
+        if place[1] and reader.destination(place, any_device=False)[1]:
             block = self.module.asarray(reader.view(place))
             return self.module.ndarray(shape, dtype, block, order=order)
         array = self.module.empty(shape, dtype, order)
@@ -98,7 +98,7 @@ class CuPy(_Ndarray):
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         cupy = self.module
         dtype, shape, order = spec
-        device, as_view = reader.destination(place[5], any_device=False)
+        device, as_view = reader.destination(place, any_device=False)
         self.release_read_arrays()
         with cupy.cuda.Device(device):
             if place[1] and as_view:
@@ -139,7 +139,7 @@ class Jax(Adapter):
 
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         name, shape = spec
-        device, as_view = reader.destination(place[5], any_device=True)
+        device, as_view = reader.destination(place, any_device=True)
         if place[1] and (as_view or device == reader.region_of(place).device != HOST):
             view = view_in("jax", reader.region_of(place).view(place[0], name, shape))
             # As from pickle, it is tied to no device, and so can meet arrays that are.

@@ -98,7 +98,7 @@ class Torch(Adapter):
         start, nbytes, alone, offset, strides, came_from = place
         name, shape, requires_grad, is_parameter = spec
         dtype = getattr(torch, name)
-        device, as_view = reader.destination(came_from, any_device=True)
+        device, as_view = reader.destination(place, any_device=True)
         if not nbytes or (alone and not as_view):
             tensor = self._copy(reader, place, device, dtype, shape, strides)
         else:
@@ -173,6 +173,8 @@ def _trim_storage(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, tuple
         return function, (inner, kind, inner_arguments, state)
     if name == "_rebuild_sparse_tensor":
         return _rebuild_sparse, arguments
+    if name == "_rebuild_nested_tensor":
+        return _rebuild_nested, arguments
     if name not in _ON_A_STORAGE:
         return function, arguments
     storage, offset, shape, strides, *rest = arguments
@@ -196,6 +198,11 @@ def _storage_of(elements: Any, dtype: Any) -> Any:
 def _rebuild_on(elements: Any, dtype: Any, function: Any, *rest: Any) -> Any:
     layout = elements.storage_offset(), tuple(elements.shape), elements.stride()
     return function(_storage_of(elements, dtype), *layout, *rest)
+
+
+def _rebuild_nested(elements: Any, *layout: Any) -> Any:
+    """PyTorch requires the layout on the CPU, even if it was uploaded with the rest of a batch."""
+    return TORCH.module._utils._rebuild_nested_tensor(elements, *(part.cpu() for part in layout))
 
 
 def _rebuild_sparse(layout: Any, parts: tuple[Any, ...]) -> Any:

@@ -9,6 +9,10 @@ namespace baton::support {
 /// any other failure.
 Descriptor open_pidfd(std::int64_t pid);
 
+/// Starts a thread that ends this process as soon as that one has exited, whatever the other threads
+/// are doing.
+void exit_with(std::int64_t pid);
+
 /// Tells when a process has exited and released all that it had open.
 class ExitWatch {
  public:

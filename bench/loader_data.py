@@ -1,0 +1,80 @@
+"""The datasets of the DataLoader benchmarks. Each is as long as a run needs, and lies in memory."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+ENDLESS = 1 << 30
+IMAGE = 3, 224, 224
+
+
+class Cycle:
+    """Goes round its items, and labels each sample with its index."""
+
+    def __init__(self, items: Sequence[Any], transform: Callable[[Any], Any] | None = None) -> None:
+        self.items = list(items)
+        self.transform = transform
+
+    def __len__(self) -> int:
+        return ENDLESS
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        item = self.items[index % len(self.items)]
+        return self.transform(item) if self.transform else item, index
+
+
+class Workload(NamedTuple):
+    dataset: Cycle
+    batch_size: int
+    collate_fn: Callable[[Any], Any] | None = None
+
+
+def float_images() -> Workload:
+    return Workload(Cycle(torch.rand(509, *IMAGE)), 64)
+
+
+def byte_images() -> Workload:
+    return Workload(Cycle(torch.randint(256, (2039, *IMAGE), dtype=torch.uint8)), 64)
+
+
+def tokens() -> Workload:
+    return Workload(Cycle(torch.randint(50_000, (20_011, 1024))), 64)
+
+
+def few_bytes() -> Workload:
+    return Workload(Cycle(torch.rand(101, 2)), 1)
+
+
+def pad(samples: list[tuple[torch.Tensor, int]]) -> list[torch.Tensor]:
+    rows, indices = zip(*samples, strict=True)
+    padded = pad_sequence(rows, batch_first=True)
+    return [padded, (padded != 0).long(), torch.tensor(indices)]
+
+
+def padded_text() -> Workload:
+    lengths = torch.randint(16, 513, (20_011,)).tolist()
+    return Workload(Cycle([torch.randint(1, 50_000, (n,)) for n in lengths]), 32, pad)
+
+
+def jpegs() -> Workload:
+    """Smooth noise of ImageNet's usual size, with its usual augmentation."""
+    from PIL import Image
+    from torchvision import transforms
+
+    def encoded() -> bytes:
+        coarse = transforms.functional.to_pil_image(torch.rand(3, 60, 80))
+        file = io.BytesIO()
+        coarse.resize((500, 375), Image.Resampling.BICUBIC).save(file, "JPEG", quality=90)
+        return file.getvalue()
+
+    steps = [
+        lambda data: Image.open(io.BytesIO(data)).convert("RGB"),
+        transforms.RandomResizedCrop(224),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    ]
+    return Workload(Cycle([encoded() for _ in range(61)], transforms.Compose(steps)), 64)

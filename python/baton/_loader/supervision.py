@@ -1,0 +1,168 @@
+"""The trainer's side of one worker: its process, its tasks, and its replacement."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import reduce_storage
+
+from baton._loader.messages import TaskSender, encode
+from baton._loader.worker import Setup, work
+from baton.errors import WorkerLost
+
+MAX_DEATHS = 3
+"""Of one worker in a row, with no new batch in between."""
+
+
+def _reduce_outside_dev_shm(storage: torch.UntypedStorage) -> Any:
+    """Shares a storage in place as PyTorch does, but in memory that takes no room in /dev/shm."""
+    if storage.device.type == "cpu" and storage.nbytes() and not storage.is_shared():
+        with open(os.memfd_create("baton-dataset"), "wb") as file:
+            file.truncate(storage.nbytes())
+            shared = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), storage.nbytes())
+        storage._swap_data_ptr_(shared.copy_(storage))
+    return reduce_storage(storage)
+
+
+@contextmanager
+def _sharing_outside_dev_shm() -> Iterator[None]:
+    """For the tensors of a dataset that is pickled for a new process."""
+    if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+        ForkingPickler.register(torch.UntypedStorage, _reduce_outside_dev_shm)
+    try:
+        yield
+    finally:
+        ForkingPickler.register(torch.UntypedStorage, reduce_storage)
+
+
+def _describe_end(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+
+
+class Worker:
+    """To PyTorch's iterator it is a process that never dies.
+
+    A replacement starts from the last random state that the worker saved, and repeats every task
+    since then, so it draws the same numbers. The trainer drops the answers that it already has.
+    """
+
+    daemon = True
+
+    def __init__(self, context: Any, channel: str, number: int, is_replaceable: bool) -> None:
+        self._context = context
+        self._channel = channel
+        self.number = number
+        self._is_replaceable = is_replaceable
+        self.loop: tuple[Callable[..., None], tuple[Any, ...]]
+        """PyTorch's worker loop and its arguments."""
+        self._process: BaseProcess | None = None
+        self._sender = TaskSender()
+        self._log: deque[tuple[int, bytes]] = deque()
+        """The tasks since `_random_state`, by serial number."""
+        self._random_state: bytes | None = None
+        self._last_sent = self._last_answered = 0
+        self._deaths = 0
+        self.culprit = ""
+        """What it was last known to be loading."""
+        self.error: str | None = None
+        """Why it will answer no more tasks."""
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def start(self) -> None:
+        setup = Setup(
+            self._channel,
+            os.getpid(),
+            self.number,
+            self._sender.far_end,
+            self._is_replaceable,
+            self._random_state,
+            self._last_sent,
+        )
+        process = self._context.Process(target=work, args=(setup, *self.loop), daemon=True)
+        with self._sender.far_end, _sharing_outside_dev_shm():
+            process.start()
+        self._process = process
+
+    def send(self, serial: int, task: object) -> None:
+        message = encode(serial, task)
+        self._last_sent = serial
+        if self._is_replaceable:
+            self._log.append((serial, message))
+        self._sender.send(message)
+
+    def note_result(self, serial: int) -> None:
+        self.culprit = ""
+        if serial > self._last_answered:
+            self._last_answered = serial
+            self._deaths = 0
+
+    def note_random_state(self, serial: int, state: bytes) -> None:
+        self._random_state = state
+        while self._log and self._log[0][0] <= serial:
+            self._log.popleft()
+
+    def send_backlog(self) -> None:
+        if self._sender.unsent:
+            self._sender.send()
+
+    def has_died(self) -> bool:
+        """Whether it has died with tasks to answer, and nothing has been done about that yet."""
+        owes = self._last_answered < self._last_sent and not self.error
+        return bool(owes and self._process and not self._process.is_alive())
+
+    def replace(self) -> bool:
+        """Starts another process in the place of a dead one, or else sets `error`."""
+        assert self._process and self._process.exitcode is not None
+        name = f"DataLoader worker {self.number} (pid {self._process.pid})"
+        end = _describe_end(self._process.exitcode)
+        self._deaths += 1
+        if not self._is_replaceable:
+            self.error = (
+                f"{name} {end}; a new worker cannot know where an IterableDataset had got to, so "
+                "the epoch cannot go on without losing or repeating samples"
+            )
+        elif self._deaths >= MAX_DEATHS:
+            when = f"while loading {self.culprit}" if self.culprit else "before loading a sample"
+            self.error = f"{name} died {MAX_DEATHS} times in a row; the last one {end} {when}"
+        else:
+            self._sender.close()
+            self._sender = TaskSender()
+            self.culprit = ""
+            self.start()
+            self._sender.send(*(message for _, message in self._log))
+            warnings.warn(f"{name} {end}, and has been replaced", RuntimeWarning, stacklevel=2)
+        return not self.error
+
+    def raise_if_lost(self) -> None:
+        if self.error:
+            raise WorkerLost(self.error)
+
+    def is_alive(self) -> bool:
+        """PyTorch's iterator would raise an error otherwise."""
+        return True
+
+    def ask_to_end(self) -> None:
+        """It ends after the batch that it is loading."""
+        self._sender.close()
+        self._last_sent = 0
+
+    def end_by(self, deadline: float) -> None:
+        if self._process:
+            self._process.join(max(deadline - time.monotonic(), 0))
+            self._process.kill()
+            self._process.join()

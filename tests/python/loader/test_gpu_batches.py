@@ -1,0 +1,109 @@
+"""Uploaded and pinned batches are right whatever the program's streams are doing."""
+
+import pytest
+import torch
+from loading import Filled, is_intact
+from memory import MIB
+from torch.utils import data
+
+import baton
+
+pytestmark = pytest.mark.gpu
+SLOW = 5_000_000
+"""Cycles of the GPU, which take about 3 ms."""
+
+
+def sums_behind_slow_work(loader, prepare):
+    """No call waits for the GPU, so each batch is dropped long before the GPU reads it."""
+    sums = []
+    for batch, _ in loader:
+        torch.cuda._sleep(SLOW)
+        sums.append(prepare(batch).sum(dtype=torch.int64))
+    return [int(each) for each in sums]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("size", [1000, 4 * MIB])
+def test_a_batch_is_ready_on_the_current_stream_and_stays_until_read(workers, size):
+    loader = baton.DataLoader(Filled([size] * 100), num_workers=workers, device="cuda")
+    for stream in torch.cuda.default_stream(), torch.cuda.Stream():
+        with torch.cuda.stream(stream):
+            assert sums_behind_slow_work(loader, lambda x: x) == [size * i for i in range(100)]
+
+
+@pytest.mark.parametrize("size", [1000, 4 * MIB])
+def test_a_pinned_batch_can_be_uploaded_without_blocking(size):
+    def upload(batch):
+        assert batch.is_pinned()
+        return batch.cuda(non_blocking=True)
+
+    loader = baton.DataLoader(Filled([size] * 100), num_workers=2, pin_memory=True)
+    assert sums_behind_slow_work(loader, upload) == [size * i for i in range(100)]
+
+
+def test_a_program_that_runs_ahead_of_the_gpu_holds_few_batches():
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    loader = baton.DataLoader(Filled([32 * MIB] * 60), num_workers=4, device="cuda")
+    for batch, _ in loader:
+        torch.cuda._sleep(10 * SLOW)
+        batch.add_(1)
+    assert torch.cuda.memory_reserved() - before < 14 * 32 * MIB
+    assert loader.stats().training_seconds > loader.stats().uploading_seconds
+
+
+class HasNoContext:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        with open("/proc/self/maps") as maps:  # noqa: PTH123
+            return "/dev/nvidia" not in maps.read()
+
+
+def test_workers_start_no_cuda():
+    options = {"num_workers": 1, "multiprocessing_context": "spawn", "device": "cuda"}
+    assert [bool(each) for each in baton.DataLoader(HasNoContext(), **options)] == [True] * 4
+
+
+def test_a_batch_that_was_uploaded_under_inference_mode_can_be_trained_on():
+    batches = iter(baton.DataLoader(torch.ones(9, 2), num_workers=1, device="cuda"))
+    with torch.inference_mode():
+        next(batches), next(batches)
+    assert not any(batch.is_inference() for batch in batches)
+
+
+def test_a_graph_can_be_captured_in_the_loop():
+    graph, total = torch.cuda.CUDAGraph(), torch.zeros((), device="cuda")
+    loader = baton.DataLoader(Filled([MIB] * 12), num_workers=2, device="cuda")
+    for number, batch in enumerate(loader):
+        if number == 3:
+            with torch.cuda.graph(graph):
+                total += 1
+        if number >= 3:
+            graph.replay()
+        assert is_intact(batch)
+    assert total == 9
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_special_tensors_arrive_on_the_gpu(workers):
+    def collate(rows):
+        ragged = [row[: 1 + number] for number, row in enumerate(rows)]
+        return (
+            torch.stack(rows).to_sparse(),
+            torch.nested.nested_tensor(ragged),
+            torch.nested.nested_tensor(ragged, layout=torch.jagged),
+            torch.stack(rows)[:, ::2],
+        )
+
+    def dense(tensor):
+        return tensor.to_padded_tensor(0) if tensor.is_nested else tensor.to_dense()
+
+    rows = torch.rand(4, 6)
+    (batch,) = baton.DataLoader(rows, 4, num_workers=workers, collate_fn=collate, device="cuda")
+    (expected,) = data.DataLoader(rows, 4, collate_fn=collate)
+    for got, wanted in zip(batch, expected, strict=True):
+        assert got.is_cuda
+        assert torch.equal(dense(got).cpu(), dense(wanted))
