@@ -10,7 +10,8 @@ Allocator::Allocator(Peer& peer)
       reclaimer_{peer},
       quota_{peer} {}
 
-Allocator::Attempt Allocator::take(std::size_t most, Stream stream, Instant now) {
+Allocator::Attempt Allocator::take(std::size_t most, std::size_t bytes, Stream stream,
+                                   Instant now) {
   const std::lock_guard lock{mutex_};
   const bool short_of_room = free_.ready() < most || !quota_.covers(most);
   const bool ending = short_of_room && free_ended(now);
@@ -24,7 +25,7 @@ Allocator::Attempt Allocator::take(std::size_t most, Stream stream, Instant now)
                                 [&](SlotWord held) { return free_.claim(most, held); });
   }
   if (lease.peer() != nullptr) {
-    return admit(std::move(lease));
+    return admit(std::move(lease), bytes, now);
   }
   return {{},
           free_.fence_pending() ? Obstacle::freeing : Obstacle::full,
@@ -68,12 +69,16 @@ bool Allocator::free_ended(Instant now) {
   return reading || unwanted_.fence_pending();
 }
 
-Allocator::Attempt Allocator::admit(RawLease lease) {
+Allocator::Attempt Allocator::admit(RawLease lease, std::size_t bytes, Instant now) {
   if (!quota_.admit(lease.slots().size())) {
     peer_.leases().release(lease, {});
     return {{}, Obstacle::outrun};
   }
-  for (const std::uint32_t slot : lease.slots()) {
+  const Slots slots = lease.slots();
+  const std::size_t renewed =
+      bytes > layout_.config().slot_bytes ? peer_.memory().renew(slots, bytes, now) : 0;
+  for (std::size_t position = 0; position < slots.size(); ++position) {
+    const std::uint32_t slot = slots[position];
     SlotRecord& record = layout_.records[slot];
     record.tag.store(0, std::memory_order_relaxed);
     record.retries_allowed.store(0, std::memory_order_relaxed);
@@ -85,13 +90,15 @@ Allocator::Attempt Allocator::admit(RawLease lease) {
       if (record.request.until_ns.load(std::memory_order_relaxed) != 0) {
         record.request.until_ns.store(0, std::memory_order_relaxed);
       }
-      extents.clear();
+      if (position >= renewed) {
+        extents.clear();
+      }
     }
     const WriteView view{{&peer_, slot}};
     view.set_deadline(Timeout{layout_.config().job_deadline_ns});
     view.set_expiry(Timeout{layout_.config().job_expiry_ns});
   }
-  quota_.note_acquired(lease.slots());
+  quota_.note_acquired(slots);
   return {std::move(lease), Obstacle::none};
 }
 

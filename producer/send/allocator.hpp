@@ -29,8 +29,9 @@ class Allocator {
 
   explicit Allocator(Peer& peer);
 
-  /// Takes up to `most` slots.
-  Attempt take(std::size_t most, Stream stream, Instant now);
+  /// Takes up to `most` slots. The first few may still have pieces of `bytes` for their data, and
+  /// the others have none.
+  Attempt take(std::size_t most, std::size_t bytes, Stream stream, Instant now);
   /// Frees the slots of jobs that have ended and have nobody to collect them.
   void sweep(Instant now);
   /// Takes room in the queue for the first of these results, and returns how many it has room for.
@@ -41,7 +42,7 @@ class Allocator {
   /// The same under the lock. Returns whether more of them wait for a fence.
   bool free_ended(Instant now);
   /// Makes claimed slots ready for their producer, or frees them if the queue has no room.
-  Attempt admit(RawLease lease);
+  Attempt admit(RawLease lease, std::size_t bytes, Instant now);
 
   Peer& peer_;
   const Layout& layout_;

@@ -58,7 +58,7 @@ Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t byt
   WaitTime last;
   auto lease = wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
     last = time;
-    return try_acquire(stream, most, time, retry);
+    return try_acquire(stream, most, bytes, time, retry);
   });
   if (lease && !fits_the_pool) {
     if (const Status status =
@@ -73,8 +73,14 @@ Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t byt
 
 Status Sender::allocate_for(RawLease& lease, std::size_t bytes, Timeout timeout, Instant now) {
   const Slots slots = lease.slots();
+  const auto is_renewed = [&layout = peer_->layout()](std::uint32_t slot) {
+    return Extents{layout, slot}.has(Part::data);
+  };
+  std::size_t served = std::ranges::partition_point(slots, is_renewed) - slots.begin();
+  if (served == slots.size()) {
+    return Status::ok;
+  }
   const std::function<void()> sweep = [this] { allocator_.sweep(Clock::now()); };
-  std::size_t served = 0;
   try {
     for (std::size_t more = 1; more != 0 && served < slots.size(); served += more) {
       more = peer_->memory().try_now(slots.subspan(served), Part::data, bytes, now, sweep);
@@ -120,8 +126,8 @@ bool Sender::asks_for_slots() const {
   return state != SlotsWanted::refused;
 }
 
-Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, const WaitTime& time,
-                                    Retry& retry) {
+Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, std::size_t bytes,
+                                    const WaitTime& time, Retry& retry) {
   retry.watch(allocator_.wakeup());
   if (const Status status = ending(time.now); status != Status::ok) {
     return status;
@@ -130,7 +136,7 @@ Maybe<RawLease> Sender::try_acquire(Stream stream, std::size_t most, const WaitT
     return Status::closed;
   }
   peer_->waiting().poll(time.now);
-  auto [lease, obstacle, fence_pending] = allocator_.take(most, stream, time.now);
+  auto [lease, obstacle, fence_pending] = allocator_.take(most, bytes, stream, time.now);
   if (obstacle == Obstacle::none) {
     return std::move(lease);
   }
@@ -319,9 +325,16 @@ Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitT
 
 void Sender::open_results(const RawLease& results) {
   const Layout& layout = peer_->layout();
-  for (const std::uint32_t slot : results.kind() == LeaseKind::result && layout.chunks_used() != 0
-                                      ? results.slots()
-                                      : Slots{}) {
+  if (results.kind() != LeaseKind::result) {
+    return;
+  }
+  try {
+    peer_->memory().import(results.slots());
+    return;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // Taking them one at a time shows which are affected.
+  }
+  for (const std::uint32_t slot : results.slots()) {
     try {
       peer_->memory().import({&slot, 1});
     } catch (const Error& error) {

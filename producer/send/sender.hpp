@@ -34,7 +34,8 @@ class Sender : public ClosesOnExit {
 
  private:
   // The non-blocking steps of `acquire` and `collect`.
-  Maybe<RawLease> try_acquire(Stream stream, std::size_t most, const WaitTime& time, Retry& retry);
+  Maybe<RawLease> try_acquire(Stream stream, std::size_t most, std::size_t bytes,
+                              const WaitTime& time, Retry& retry);
   Maybe<RawLease> try_collect(Stream stream, std::size_t most, const WaitTime& time, Retry& retry);
   /// Gives the first slots of a new lease their memory, waiting only for that of the very first,
   /// and frees the others.

@@ -22,25 +22,51 @@ std::size_t Heap::carve(Slots slots, std::size_t bytes) {
   return carve_from_chunks(slots, bytes, snug_limit(bytes * slots.size()));
 }
 
-bool Heap::carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
+bool Heap::carve_or_grow(Slots slots, std::size_t bytes, bool may_overdraw) {
+  const Slots first = slots.first(1);
   bytes = round_up(bytes, limits::slot_alignment);
   const std::lock_guard lock{mutex_};
   drop_closed_chunks();
   std::erase_if(pieces_, [this](const Piece& piece) { return reap(piece); });
-  if (carve_from_chunks({&slot, 1}, bytes, snug_limit(bytes)) != 0) {
+  if (carve_from_chunks(first, bytes, snug_limit(bytes)) != 0) {
     return true;
   }
   try {
-    if (grow(slot, bytes, may_overdraw)) {
+    if (grow(slots, bytes, may_overdraw)) {
       return true;
     }
   } catch (const Error&) {
-    if (carve_from_chunks({&slot, 1}, bytes, SIZE_MAX) == 0) {
+    if (carve_from_chunks(first, bytes, SIZE_MAX) == 0) {
       throw;
     }
     return true;
   }
-  return carve_from_chunks({&slot, 1}, bytes, SIZE_MAX) != 0;
+  return carve_from_chunks(first, bytes, SIZE_MAX) != 0;
+}
+
+std::size_t Heap::renew(Slots slots, std::size_t bytes, Instant now) {
+  const std::lock_guard lock{mutex_};
+  period_ += period_end_.due(now) ? 1 : 0;
+  const Chunk* open = nullptr;
+  std::size_t renewed = 0;
+  for (; renewed < slots.size() && !pieces_.empty(); ++renewed) {
+    const Piece piece = pieces_.front();
+    if (piece.slot != slots[renewed] || piece.period != period_ || piece.bytes < bytes ||
+        !Extents{layout_, piece.slot}.has_only_data({piece.place(), bytes})) {
+      break;
+    }
+    // The claim has put the name back in use, so this check comes afterwards: see chunk_word.hpp.
+    if (piece.chunk != open) {
+      if (table_.word(piece.chunk->index) != piece.chunk->word) {
+        break;
+      }
+      table_.note_carved(piece.chunk->index);
+      open = piece.chunk;
+    }
+    pieces_.push_back(piece);
+    pieces_.pop_front();
+  }
+  return renewed;
 }
 
 bool Heap::has_chunk_for(std::size_t bytes) {
@@ -55,9 +81,7 @@ bool Heap::reap(const Piece& piece) {
   } else {
     bool named = false;
     Extents{layout_, piece.slot}.for_each_place(
-        [&, own = Place{piece.chunk->index, piece.offset}.pack()](std::uint64_t place) {
-          named = named || place == own;
-        });
+        [&, own = piece.place().pack()](std::uint64_t place) { named = named || place == own; });
     if (named) {
       return false;
     }
@@ -87,7 +111,7 @@ std::size_t Heap::carve_from(Chunk& chunk, Slots slots, std::size_t bytes) {
     }
     step("chunk.carve");
     Extents{layout_, slot}.stage({chunk.index, *offset});
-    pieces_.push_back({&chunk, *offset, bytes, slot});
+    pieces_.push_back({&chunk, *offset, bytes, slot, period_});
     ++served;
   }
   if (served == 0) {
@@ -110,18 +134,19 @@ std::size_t Heap::snug_limit(std::size_t bytes) const {
   return 16 * std::max(carved_bytes_ + bytes, layout_.geometry.chunk_unit(kind_.side));
 }
 
-std::size_t Heap::usual_chunk_size(std::size_t bytes) const {
+std::size_t Heap::usual_chunk_size(std::size_t bytes, std::size_t count) const {
   // As much again as is in use, so that few chunks are needed. But none takes more than an eighth
   // of the budget unless one item does, since a single small piece keeps its whole chunk.
-  const std::size_t doubling =
-      std::min(std::max(carved_bytes_, least_host_chunk), table_.budget(kind_.side) / 8);
+  const std::size_t doubling = std::min(std::max({carved_bytes_, count * bytes, least_host_chunk}),
+                                        table_.budget(kind_.side) / 8);
   // Items that grow a little at a time would otherwise need a new chunk each.
   const std::size_t roomy = round_up(bytes, std::max<std::size_t>(std::bit_floor(bytes) / 16, 1));
   return round_up(std::max(doubling / bytes * bytes, roomy),
                   layout_.geometry.chunk_unit(kind_.side));
 }
 
-bool Heap::grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
+bool Heap::grow(Slots slots, std::size_t bytes, bool may_overdraw) {
+  const std::uint32_t slot = slots.front();
   const std::size_t least = round_up(bytes, layout_.geometry.chunk_unit(kind_.side));
   const Chunks::Totals totals = table_.totals(kind_.side);
   const std::size_t room = table_.room(kind_.side, totals, kind_.for_results, least);
@@ -132,7 +157,7 @@ bool Heap::grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw) {
   const std::size_t excess = totals.charged - std::min(totals.charged, table_.budget(kind_.side));
   const std::size_t usual = room < least
                                 ? round_up(excess / 8, layout_.geometry.chunk_unit(kind_.side))
-                                : std::min(usual_chunk_size(bytes), room);
+                                : std::min(usual_chunk_size(bytes, slots.size()), room);
   if (usual > least) {
     try {
       return add_chunk(slot, bytes, usual, room < least);

@@ -24,8 +24,14 @@ class Heap {
   /// of the first slots it has served.
   std::size_t carve(Slots slots, std::size_t bytes);
   /// It looks at all pieces, and creates a chunk if the budget has room or `may_overdraw` is set.
+  /// It serves only the first slot, but sizes that chunk for all, so that they lie in one run.
   /// Throws `out_of_memory`, or as a Depot does.
-  bool carve_or_grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw);
+  bool carve_or_grow(Slots slots, std::size_t bytes, bool may_overdraw);
+
+  /// Lets the first of these slots, which have just been claimed as free, go on with the data
+  /// pieces of their last jobs, and returns how many do. Nothing is written to them, so their names
+  /// stay in every peer's cache. It succeeds where slots come round in order, at one size.
+  std::size_t renew(Slots slots, std::size_t bytes, Instant now);
 
   /// Whether one of its chunks would fit this much if it were empty.
   [[nodiscard]] bool has_chunk_for(std::size_t bytes);
@@ -42,6 +48,9 @@ class Heap {
     std::size_t offset;
     std::size_t bytes;
     std::uint32_t slot;
+    std::uint32_t period;  ///< The one in which it was carved.
+
+    [[nodiscard]] Place place() const { return {chunk->index, offset}; }
   };
 
   /// Frees the piece if no slot uses it any more, and says whether it did.
@@ -50,8 +59,8 @@ class Heap {
   std::size_t carve_from(Chunk& chunk, Slots slots, std::size_t bytes);
   /// The largest chunk to carve from by choice. Larger ones then fall idle and are retired.
   [[nodiscard]] std::size_t snug_limit(std::size_t bytes) const;
-  [[nodiscard]] std::size_t usual_chunk_size(std::size_t bytes) const;
-  bool grow(std::uint32_t slot, std::size_t bytes, bool may_overdraw);
+  [[nodiscard]] std::size_t usual_chunk_size(std::size_t bytes, std::size_t count) const;
+  bool grow(Slots slots, std::size_t bytes, bool may_overdraw);
   bool add_chunk(std::uint32_t slot, std::size_t bytes, std::size_t chunk_bytes, bool may_overdraw);
   /// Forgets the chunks that the monitor has sealed.
   void drop_closed_chunks();
@@ -64,8 +73,12 @@ class Heap {
   ChunkWord kind_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Chunk>> chunks_;  ///< Smallest first.
-  std::deque<Piece> pieces_;                    ///< Oldest first, which is mostly how they end.
+  std::deque<Piece> pieces_;  ///< By their jobs' age, which is mostly how they end.
   std::size_t carved_bytes_ = 0;
+  /// A piece is renewed only in the period in which it was carved. A trickle of jobs would
+  /// otherwise keep the pieces of all slots, and with them all the chunks of an earlier burst.
+  std::uint32_t period_ = 0;
+  Ticker period_end_{std::chrono::milliseconds{250}};
   SlotWord last_passed_;  ///< The slots of a batch share their fence, which is asked about once.
 };
 

@@ -62,14 +62,8 @@ bool Imports::map(std::size_t chunk, const Descriptor& memory) {
   return !std::exchange(enrolled_, true);
 }
 
-Device::Extent Imports::find(const Extents::Piece& piece) {
-  const auto [chunk, offset] = piece.place;
-  require(chunk);
-  const Entry& entry = entries_[chunk];
-  if (offset > entry.bytes || piece.bytes > entry.bytes - offset) {
-    fail(ErrorCode::incompatible, "a slot's record in the segment is damaged");
-  }
-  return {entry.data.load(std::memory_order_relaxed) + offset, entry.shared + offset, piece.bytes};
+void Imports::fail_as_damaged() {
+  fail(ErrorCode::incompatible, "a slot's record in the segment is damaged");
 }
 
 template <class Visit>

@@ -41,8 +41,23 @@ class Imports {
   /// Allocates the memory of a chunk that this peer has claimed, gives it to the owner, and maps
   /// it.
   void create(std::size_t chunk);
-  /// Where a piece lies in this process. Throws `incompatible` if it is not inside its chunk.
-  Device::Extent find(const Extents::Piece& piece);
+  /// Where a whole chunk lies in this process. It is mapped if need be.
+  Device::Extent find_chunk(std::size_t chunk) {
+    require(chunk);
+    const Entry& entry = entries_[chunk];
+    return {entry.data.load(std::memory_order_relaxed), entry.shared, entry.bytes};
+  }
+  /// Where a piece of that chunk lies. Throws `incompatible` if it is not inside it.
+  static Device::Extent find_in(const Device::Extent& chunk, const Extents::Piece& piece) {
+    const std::size_t offset = piece.place.offset;
+    if (offset > chunk.bytes || piece.bytes > chunk.bytes - offset) {
+      fail_as_damaged();
+    }
+    return {chunk.data + offset, chunk.shared + offset, piece.bytes};
+  }
+  Device::Extent find(const Extents::Piece& piece) {
+    return find_in(find_chunk(piece.place.chunk), piece);
+  }
 
   // The rest is for the unmapper.
 
@@ -63,6 +78,7 @@ class Imports {
     bool on_host;
   };
 
+  [[noreturn]] static void fail_as_damaged();
   void import(std::size_t chunk);
   /// Returns whether the unmapper has yet to be told of this object.
   [[nodiscard]] bool map(std::size_t chunk, const Descriptor& memory);

@@ -33,6 +33,16 @@ class Extents {
             extent.bytes.load(std::memory_order_relaxed)};
   }
 
+  /// Whether the slot's data has this piece, and it names no other.
+  [[nodiscard]] bool has_only_data(const Piece& wanted) const {
+    const SlotExtents::Extent& data = fields_.parts[static_cast<std::size_t>(Part::data)];
+    return has_only_data() && data.place.load(std::memory_order_relaxed) == wanted.place.pack() &&
+           data.bytes.load(std::memory_order_relaxed) == wanted.bytes;
+  }
+  [[nodiscard]] bool has_only_data() const {
+    return flags_.load(std::memory_order_relaxed) == (touched_bit | bit_of(Part::data));
+  }
+
   /// Calls `visit(packed place)` for each piece that the slot names.
   template <class Visit>
   void for_each_place(Visit visit) const {

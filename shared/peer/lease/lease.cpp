@@ -69,42 +69,12 @@ SlotTable RawLease::table(std::size_t first, std::size_t count) const {
     fail(ErrorCode::misuse, "a batch of ", slots().size(), " has no ", count, " slots from ",
          first);
   }
-  SlotTable table{};
   if (count == 0) {
-    return table;
+    return {};
   }
   // Asked of a view, which refuses the memory of a lost job.
   static_cast<void>(SlotView{address(first)}.data());
-  const Slots chosen = slots().subspan(first, count);
-  const Layout& layout = peer_->layout();
-  table.count = static_cast<std::uint32_t>(count);
-  const auto is_in_a_chunk = [&](std::uint32_t slot) {
-    return Extents{layout, slot}.has(Part::data);
-  };
-  if (layout.chunks_used() == 0 || std::ranges::none_of(chosen, is_in_a_chunk)) {
-    table.pool = reinterpret_cast<char*>(peer_->mapping().address_of(0));
-    table.stride = layout.geometry.slot_stride;
-    std::ranges::copy(chosen, table.slots);
-    return table;
-  }
-  std::array<char*, limits::batch> addresses;
-  for (std::size_t job = 0; job < count; ++job) {
-    addresses[job] = reinterpret_cast<char*>(peer_->memory().find(chosen[job], Part::data).data);
-    if (addresses[job] != nullptr &&
-        (table.pool == nullptr || std::less{}(addresses[job], table.pool))) {
-      table.pool = addresses[job];
-    }
-  }
-  table.stride = limits::slot_alignment;
-  for (std::size_t job = 0; job < count; ++job) {
-    const std::size_t place =
-        addresses[job] == nullptr
-            ? 0
-            : static_cast<std::size_t>(addresses[job] - table.pool) / table.stride;
-    table.slots[job] = static_cast<std::uint32_t>(place);
-    table.upper[job] = static_cast<std::uint8_t>(place >> 32);
-  }
-  return table;
+  return peer_->memory().table(slots().subspan(first, count));
 }
 
 void RawLease::add_stream(Stream stream) {

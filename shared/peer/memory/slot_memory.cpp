@@ -63,6 +63,46 @@ Device::Extent SlotMemory::find(std::uint32_t slot, Part part) const {
           room.size()};
 }
 
+SlotTable SlotMemory::table(Slots slots) const {
+  SlotTable table{};
+  table.count = static_cast<std::uint32_t>(slots.size());
+  const auto is_in_a_chunk = [&](std::uint32_t slot) {
+    return Extents{layout_, slot}.has(Part::data);
+  };
+  if (layout_.chunks_used() == 0 || std::ranges::none_of(slots, is_in_a_chunk)) {
+    table.pool = reinterpret_cast<char*>(peer_.mapping().address_of(0));
+    table.stride = layout_.geometry.slot_stride;
+    std::ranges::copy(slots, table.slots);
+    return table;
+  }
+  std::array<std::uintptr_t, limits::batch> addresses;
+  std::uintptr_t lowest = UINTPTR_MAX;
+  std::size_t last_chunk = most_chunks;
+  Device::Extent chunk{};
+  for (std::size_t job = 0; job < slots.size(); ++job) {
+    const std::byte* data = nullptr;
+    if (const Extents extents{layout_, slots[job]}; extents.has(Part::data)) {
+      const Extents::Piece piece = extents.piece(Part::data);
+      if (std::exchange(last_chunk, piece.place.chunk) != piece.place.chunk) {
+        chunk = imports_.find_chunk(last_chunk);
+      }
+      data = Imports::find_in(chunk, piece).data;
+    } else {
+      data = fixed_room(slots[job], Part::data).data();
+    }
+    addresses[job] = reinterpret_cast<std::uintptr_t>(data);
+    lowest = data == nullptr ? lowest : std::min(lowest, addresses[job]);
+  }
+  table.pool = reinterpret_cast<char*>(lowest);  // NOLINT(performance-no-int-to-ptr)
+  table.stride = limits::slot_alignment;
+  for (std::size_t job = 0; job < slots.size(); ++job) {
+    const std::size_t place = (std::max(addresses[job], lowest) - lowest) / limits::slot_alignment;
+    table.slots[job] = static_cast<std::uint32_t>(place);
+    table.upper[job] = static_cast<std::uint8_t>(place >> 32);
+  }
+  return table;
+}
+
 std::size_t SlotMemory::capacity(std::uint32_t slot, Part part) const {
   const Extents extents{layout_, slot};
   return extents.has(part) ? extents.piece(part).bytes : fixed_room(slot, part).size();
@@ -75,8 +115,16 @@ void SlotMemory::import(Slots slots) const {
   for (const std::uint32_t slot : slots) {
     Extents{layout_, slot}.prefetch();
   }
+  std::size_t last_chunk = most_chunks;
   for (const std::uint32_t slot : slots) {
     const Extents extents{layout_, slot};
+    if (extents.has_only_data()) {
+      const std::size_t chunk = extents.piece(Part::data).place.chunk;
+      if (std::exchange(last_chunk, chunk) != chunk) {
+        imports_.require(chunk);
+      }
+      continue;
+    }
     // The claim has waited for all kernels that used earlier memory, so only views could still.
     if (extents.has_replaced() && peer_.role() != Role::subscriber && !has_keeps(layout_, slot)) {
       extents.drop_replaced();
@@ -107,6 +155,16 @@ std::optional<MemoryWaiter> SlotMemory::waiter_ahead(std::uint32_t slot, Side si
   return waiter && waiter->rank() >= own_rank ? waiter : std::nullopt;
 }
 
+bool SlotMemory::is_contended(Side side) const {
+  const SmallCounter& turn = layout_.header.memory_turn[static_cast<std::size_t>(side)];
+  return waiting_until_ns_.load(std::memory_order_relaxed) != 0 ||
+         turn.load(std::memory_order_relaxed) != 0;
+}
+
+std::size_t SlotMemory::renew(Slots slots, std::size_t bytes, Instant now) {
+  return is_contended(Side::main) ? 0 : heap_of(Part::data).renew(slots, bytes, now);
+}
+
 std::size_t SlotMemory::try_now(Slots slots, Part part, std::size_t bytes, Instant now,
                                 const std::function<void()>& sweep) {
   const std::uint32_t slot = slots.front();
@@ -130,7 +188,7 @@ std::size_t SlotMemory::try_now(Slots slots, Part part, std::size_t bytes, Insta
     const MemoryRequest& request = layout_.records[slot].request;
     const bool may_overdraw =
         request.may_overdraw.load() != 0 && request.until_ns.load() > to_nanoseconds(now);
-    served = heap.carve_or_grow(slot, bytes, may_overdraw) ? 1 : 0;
+    served = heap.carve_or_grow(slots, bytes, may_overdraw) ? 1 : 0;
   }
   for (const std::uint32_t each : slots.first(served)) {
     install(each, part, bytes);
@@ -178,9 +236,7 @@ void SlotMemory::install(std::uint32_t slot, Part part, std::size_t bytes) {
   if (const Extents extents{layout_, slot}; extents.any()) {
     extents.install(part, bytes);
   }
-  if (waiting_until_ns_.load(std::memory_order_relaxed) != 0 ||
-      layout_.header.memory_turn[static_cast<std::size_t>(layout_.geometry.side_of(part))].load(
-          std::memory_order_relaxed) != 0) {
+  if (is_contended(layout_.geometry.side_of(part))) {
     waiting_until_ns_.store(0);
     layout_.records[slot].request.until_ns.store(0);
     // Those who let this slot go first may go on.
@@ -274,7 +330,7 @@ void SlotMemory::write_note(std::uint32_t slot, Part part, std::size_t bytes,
     fail(ErrorCode::invalid_argument, "a note has at most ", UINT32_MAX, " bytes, not ", bytes);
   }
   if (Heap& heap = heap_of(part);
-      heap.carve({&slot, 1}, bytes) == 0 && !heap.carve_or_grow(slot, bytes, true)) {
+      heap.carve({&slot, 1}, bytes) == 0 && !heap.carve_or_grow({&slot, 1}, bytes, true)) {
     fail(ErrorCode::out_of_memory, "channel \"", peer_.segment().name(),
          "\" has no memory for a note of ", bytes, " bytes");
   }

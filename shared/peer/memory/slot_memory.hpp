@@ -1,5 +1,7 @@
 #pragma once
 
+#include <baton/slot_table.hpp>
+
 #include "shared/memory/heap.hpp"
 #include "shared/peer/memory/survey.hpp"
 #include "shared/peer/wait/wait_loop.hpp"
@@ -14,6 +16,8 @@ class SlotMemory {
 
   /// Where a part lies in this process, and its room. Its chunk is mapped if need be.
   [[nodiscard]] Device::Extent find(std::uint32_t slot, Part part) const;
+  /// Where the data of these slots lies, of which there are at most `limits::batch`.
+  [[nodiscard]] SlotTable table(Slots slots) const;
   /// Only the room, which needs no mapping.
   [[nodiscard]] std::size_t capacity(std::uint32_t slot, Part part) const;
   /// Maps the chunks of slots that have just been claimed. Throws as a Depot does.
@@ -21,6 +25,8 @@ class SlotMemory {
 
   /// Throws `invalid_argument` if no part of this size could ever be allocated.
   void require_within_budget(Part part, std::size_t bytes) const;
+  /// As `Heap::renew`, unless someone waits for memory.
+  std::size_t renew(Slots slots, std::size_t bytes, Instant now);
   /// Gives a part new memory in some of the first slots, and returns in how many: 0 if there is
   /// none now. It throws only if it has served none. `sweep` frees the slots of jobs that have
   /// ended, and is called before more memory is allocated.
@@ -52,6 +58,8 @@ class SlotMemory {
     return heaps_.at(static_cast<std::size_t>(layout_.geometry.side_of(part)));
   }
   [[nodiscard]] std::span<std::byte> fixed_room(std::uint32_t slot, Part part) const;
+  /// Whether it is some waiter's turn, or this peer has asked for memory since it last got any.
+  [[nodiscard]] bool is_contended(Side side) const;
   /// The waiter whose turn it is, if this peer must let it go first.
   [[nodiscard]] std::optional<MemoryWaiter> waiter_ahead(std::uint32_t slot, Side side,
                                                          Instant now) const;
