@@ -83,28 +83,6 @@ bool narrow_rows(Views& views, std::int64_t pitch, const Run& columns, std::int6
   return true;
 }
 
-/// Makes a lone view dense, with its axes in the same order, and says whether it had gaps.
-bool close_gaps(StridedView& view) {
-  std::vector<std::size_t> axes(view.shape.size());
-  std::iota(axes.rbegin(), axes.rend(), 0);
-  std::ranges::stable_sort(axes, {}, [&](std::size_t axis) { return view.strides[axis]; });
-  std::vector<std::int64_t> dense(axes.size());
-  std::int64_t bytes = view.item;
-  for (const std::size_t axis : axes) {
-    if (view.strides[axis] != 0) {
-      dense[axis] = bytes;
-      if (__builtin_mul_overflow(bytes, view.shape[axis], &bytes)) {
-        return false;
-      }
-    }
-  }
-  if (bytes >= view.span()) {
-    return false;
-  }
-  view.strides = std::move(dense);
-  return true;
-}
-
 /// Removes unused columns from the group's rows where it can. If the views lie in separate runs of
 /// columns, it returns those runs, so that the group can be split.
 std::optional<std::vector<Run>> split_or_narrow(ViewGroup& group) {
@@ -135,6 +113,32 @@ std::int64_t StridedView::span() const {
     bytes += (shape[axis] - 1) * strides[axis];
   }
   return bytes;
+}
+
+bool close_gaps(StridedView& view) {
+  std::int64_t elements_bytes = view.item;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.strides[axis] != 0 &&
+        __builtin_mul_overflow(elements_bytes, view.shape[axis], &elements_bytes)) {
+      return false;
+    }
+  }
+  if (elements_bytes >= view.span()) {
+    return false;
+  }
+  std::vector<std::size_t> axes(view.shape.size());
+  std::iota(axes.rbegin(), axes.rend(), 0);
+  std::ranges::stable_sort(axes, {}, [&](std::size_t axis) { return view.strides[axis]; });
+  std::vector<std::int64_t> dense(axes.size());
+  std::int64_t bytes = view.item;
+  for (const std::size_t axis : axes) {
+    if (view.strides[axis] != 0) {
+      dense[axis] = bytes;
+      bytes *= view.shape[axis];
+    }
+  }
+  view.strides = std::move(dense);
+  return true;
 }
 
 std::vector<ViewGroup> group_views(std::vector<StridedView> views) {

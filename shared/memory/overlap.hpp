@@ -28,6 +28,9 @@ struct ViewGroup {
   bool moved = false;
 };
 
+/// Makes a lone view dense, with its axes in the same order, and says whether it had gaps.
+bool close_gaps(StridedView& view);
+
 /// Each view must start at a multiple of its item size, which is a power of two.
 std::vector<ViewGroup> group_views(std::vector<StridedView> views);
 

@@ -50,6 +50,9 @@ std::vector<ViewGroup> group(std::span<const ArraySource> sources) {
       groups.push_back({{std::move(view)}, moved});
     } else if (is_empty(source)) {
       groups.push_back({{std::move(view)}});
+    } else if (sources.size() == 1) {
+      const bool moved = close_gaps(view);
+      groups.emplace_back(ViewGroup{{}, moved}).views.push_back(std::move(view));
     } else {
       may_overlap[{source.location.device, skew, skew == 0 ? 0 : item}].push_back(std::move(view));
     }
