@@ -1,7 +1,9 @@
 #include "python/binding/leases.hpp"
 
+#include <nanobind/stl/pair.h>
+
 #include "python/binding/lease_docs.hpp"
-#include "python/binding/region.hpp"
+#include "python/binding/parcel.hpp"
 
 namespace baton::python {
 
@@ -47,10 +49,6 @@ Handle& whole_handle(const Lease& lease) {
   return *lease.handle;
 }
 
-std::span<const std::byte> to_span(const nb::bytes& bytes) {
-  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
-}
-
 nb::bytes to_bytes(std::span<const std::byte> bytes) {
   return nb::bytes{bytes.data(), bytes.size()};
 }
@@ -69,6 +67,36 @@ Tensor whole_tensor(const Item& self) {
 
 Tensor named_tensor(const Item& self, const NamedTensor& named) {
   return self.handle->tensor(self.view().data<std::byte>() + named.offset, named.tensor);
+}
+
+Regions item_regions(const Item& self) {
+  const ReadView view = self.view();
+  const std::size_t bytes = view.capacity();
+  const std::size_t host_bytes = view.host_capacity();
+  // Asking for the GPU starts CUDA, which a slot with nothing on it must not do.
+  const int device = bytes == 0 ? -1 : self.handle->lease().memory().device();
+  return {{self.handle, view.data<std::byte>(), bytes, device},
+          {self.handle, host_bytes == 0 ? nullptr : view.host_data<std::byte>(), host_bytes, -1}};
+}
+
+bool try_to_reallocate(const WritableItem& self, bool on_host, std::size_t bytes, Seconds timeout) {
+  return reallocate(self.handle->endpoint(), self.handle->lease(), self.position, on_host, bytes,
+                    timeout, true);
+}
+
+bool make_room(const SlotItem& self, std::size_t bytes, std::size_t host_bytes, Seconds timeout) {
+  return (bytes <= self.view().capacity() || try_to_reallocate(self, false, bytes, timeout)) &&
+         (host_bytes == 0 || host_bytes <= self.view().host_capacity() ||
+          try_to_reallocate(self, true, host_bytes, timeout));
+}
+
+bool try_to_fill(const SlotItem& self, const Parcel& parcel) {
+  if (!make_room(self, parcel.bytes(), parcel.host_bytes(), 0)) {
+    return false;
+  }
+  parcel.write(item_regions(self));
+  self.view<WriteView>().set_user_bytes(to_span(parcel.note()));
+  return true;
 }
 
 std::vector<Tensor> runs_of(const BatchLease& self) {
@@ -125,15 +153,7 @@ void bind_item(nb::module_& module) {
             return all;
           },
           doc::tensors)
-      .def("_regions",
-           [](const Item& self) {
-             const ReadView view = self.view();
-             // Asking for the GPU starts CUDA, which a slot with nothing on it must not do.
-             const int device = view.capacity() == 0 ? -1 : self.handle->lease().memory().device();
-             return nb::make_tuple(
-                 Region{self.handle, view.data<std::byte>(), view.capacity(), device},
-                 Region{self.handle, view.host_data<std::byte>(), view.host_capacity(), -1});
-           })
+      .def("_regions", item_regions)
       .def_prop_ro("_host_capacity", [](const Item& self) { return self.view().host_capacity(); })
       .def_prop_ro(
           "tag", [](const Item& self) { return self.view().tag(); }, doc::tag)
@@ -162,13 +182,7 @@ void bind_item(nb::module_& module) {
                        timeout, false);
           },
           "nbytes"_a, "timeout"_a = nb::none(), doc::reallocate)
-      .def(
-          "_try_to_reallocate",
-          [](const WritableItem& self, bool on_host, std::size_t nbytes, Seconds timeout) {
-            return reallocate(self.handle->endpoint(), self.handle->lease(), self.position, on_host,
-                              nbytes, timeout, true);
-          },
-          "on_host"_a, "nbytes"_a, "timeout"_a.none())
+      .def("_try_to_reallocate", try_to_reallocate, "on_host"_a, "nbytes"_a, "timeout"_a.none())
       .def(
           "describe",
           [](const WritableItem& self, nb::handle dtype, const Extents& shape,
@@ -229,6 +243,11 @@ void bind_job(nb::module_& module) {
 void bind_slot(nb::module_& module) {
   nb::class_<SlotItem, WritableItem> slot{module, "Slot", doc::slot};
   def_submit(slot);
+  slot.def("_make_room", make_room, "nbytes"_a, "host_nbytes"_a, "timeout"_a.none(),
+           "Gives the slot at least this much memory, or returns False after `timeout` for one "
+           "region.")
+      .def("_try_to_fill", try_to_fill,
+           "Writes a parcel and its note, or returns False if there is no memory for it now.");
   slot.def_prop_rw(
           "tag", [](const SlotItem& self) { return self.view().tag(); },
           [](const SlotItem& self, std::uint64_t tag) { self.view<WriteView>().set_tag(tag); },
@@ -320,6 +339,8 @@ Handle& handle_of(nb::handle lease) {
   }
   return whole_handle(nb::cast<const Lease&>(lease));
 }
+
+Regions regions_of(nb::handle item) { return item_regions(nb::cast<const Item&>(item)); }
 
 void bind_leases(nb::module_& module) {
   nb::class_<Lease>{module, "Lease", doc::lease}

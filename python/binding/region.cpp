@@ -7,7 +7,6 @@ namespace baton::python {
 namespace {
 
 using namespace nb::literals;
-using StreamHandle = std::optional<std::intptr_t>;
 
 /// `copy_bytes`, for Python. Returns whether the copy is still under way.
 bool copy(Location target, Location source, std::size_t bytes,
@@ -28,20 +27,6 @@ void ask_for_huge_pages(std::byte* memory, std::size_t bytes) {
   }
 }
 
-void copy_out(const Region& self, std::size_t offset, std::size_t bytes, std::uintptr_t address,
-              int device, StreamHandle stream) {
-  self.wait_until_ready();
-  const Location target{to_pointer(address), device};
-  if (device < 0) {
-    ask_for_huge_pages(target.data, bytes);
-  }
-  const auto order =
-      stream ? std::optional{DeviceStream{device, to_stream(*stream)}} : std::nullopt;
-  if (copy(target, self.at(offset, bytes), bytes, order)) {
-    self.add_stream(order->stream);
-  }
-}
-
 /// Copies all of `source` to the start of `self`. Between two on a GPU it does not wait.
 void copy_in(const Region& self, const Region& source) {
   source.wait_until_ready();
@@ -55,23 +40,6 @@ void copy_in(const Region& self, const Region& source) {
     self.add_stream(order->stream);
     source.add_stream(order->stream);
   }
-}
-
-nb::bytes read_bytes(const Region& self) {
-  self.wait_until_ready();
-  auto bytes = nb::steal<nb::bytes>(
-      PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(self.bytes())));
-  if (!bytes.is_valid()) {
-    throw nb::python_error{};
-  }
-  copy({static_cast<std::byte*>(const_cast<void*>(bytes.data()))}, self.at(0, self.bytes()),
-       self.bytes());
-  return bytes;
-}
-
-void write_bytes(const Region& self, const nb::bytes& bytes) {
-  copy(self.at(0, bytes.size()), {static_cast<std::byte*>(const_cast<void*>(bytes.data()))},
-       bytes.size());
 }
 
 /// A scope in which a framework may allocate on a stream, although another is being captured.
@@ -133,6 +101,37 @@ void Region::wait_until_ready() const {
 void Region::add_stream(Stream stream) const {
   lease_ ? python::add_stream(lease_->lease().memory(), reinterpret_cast<std::intptr_t>(stream))
          : stash_->work().add_stream(stream);
+}
+
+void copy_out(const Region& self, std::size_t offset, std::size_t bytes, std::uintptr_t address,
+              int device, StreamHandle stream) {
+  self.wait_until_ready();
+  const Location target{to_pointer(address), device};
+  if (device < 0) {
+    ask_for_huge_pages(target.data, bytes);
+  }
+  const auto order =
+      stream ? std::optional{DeviceStream{device, to_stream(*stream)}} : std::nullopt;
+  if (copy(target, self.at(offset, bytes), bytes, order)) {
+    self.add_stream(order->stream);
+  }
+}
+
+nb::bytes read_bytes(const Region& self) {
+  self.wait_until_ready();
+  auto bytes = nb::steal<nb::bytes>(
+      PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(self.bytes())));
+  if (!bytes.is_valid()) {
+    throw nb::python_error{};
+  }
+  copy({static_cast<std::byte*>(const_cast<void*>(bytes.data()))}, self.at(0, self.bytes()),
+       self.bytes());
+  return bytes;
+}
+
+void write_bytes(const Region& self, const nb::bytes& bytes) {
+  copy(self.at(0, bytes.size()), {static_cast<std::byte*>(const_cast<void*>(bytes.data()))},
+       bytes.size());
 }
 
 std::optional<Unlocked> unlock_for_copy(std::size_t bytes, bool waits_for_gpu) {

@@ -35,9 +35,21 @@ class Region {
   std::size_t bytes_;
 };
 
+using StreamHandle = std::optional<std::intptr_t>;
+
+/// Copies some of a region to an address on `device`. With a stream, on one GPU, it does not wait.
+void copy_out(const Region& self, std::size_t offset, std::size_t bytes, std::uintptr_t address,
+              int device, StreamHandle stream);
+nb::bytes read_bytes(const Region& self);
+void write_bytes(const Region& self, const nb::bytes& bytes);
+
 /// Releases the GIL for a copy that takes long or waits for a GPU. For any other, that would cost
 /// more than the copy.
 std::optional<Unlocked> unlock_for_copy(std::size_t bytes, bool waits_for_gpu);
+
+inline std::span<const std::byte> to_span(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
 
 // NOLINTBEGIN(performance-no-int-to-ptr)
 inline Stream to_stream(std::intptr_t handle) { return reinterpret_cast<Stream>(handle); }

@@ -9,15 +9,15 @@ from typing import Any
 
 from baton import _core
 from baton._pool.reply import HEADER, Kind
-from baton._values.adapter import Delivery
-from baton._values.payload import Payload, padded, payload_bytes, unpack
+from baton._values.adapter import Delivery, Reader
+from baton._values.payload import Payload, padded, payload_bytes, read
 from baton.errors import InvalidArgument, OutOfMemory
 
 MAX_TRACEBACK_BYTES = 8 << 10
 
 
 def _call(job: _core.Job, delivery: Delivery) -> Any:
-    function, arguments, keywords = unpack(job.user_bytes, job._regions(), delivery, job)[0]
+    function, arguments, keywords = read(Reader(job, delivery))
     return function(*arguments, **keywords)
 
 

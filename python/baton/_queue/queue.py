@@ -14,7 +14,7 @@ from baton import _core
 from baton._frameworks import HOST, parse_device
 from baton._lifetime import private_name
 from baton._queue.link import link_to
-from baton._values.adapter import Delivery
+from baton._values.adapter import Delivery, Reader
 from baton._values.budget import Budget
 from baton._values.payload import (
     NOTE_BYTES,
@@ -22,7 +22,7 @@ from baton._values.payload import (
     ReservedArray,
     is_permanent_failure,
     make_room,
-    unpack,
+    read,
 )
 from baton.errors import Closed, ItemLost, Misuse, OwnerLost, QueueClosed
 
@@ -33,6 +33,8 @@ MAX_KEPT_VIEWS = 64
 FENCE_SECONDS = 0.1
 """How long a call that must not block waits for a copy that is already under way."""
 
+_COPIES = Delivery.COPIES
+"""Looking a member up on its enum costs more than a call."""
 _Settings = tuple[str, int, int | None, bool, Budget]
 """A queue's name, `maxsize` and `slot_bytes`, whether it is on a GPU, and its budget."""
 
@@ -48,6 +50,10 @@ def _wait_for_room(slot: _core.Slot, nbytes: int, host_nbytes: int, deadline: fl
         left = None if deadline is None else max(deadline - time.monotonic(), 0)
         if not make_room(slot, *sizes, left):
             raise queue.Full
+
+
+def _read_again(job: _core.Job, delivery: Delivery) -> Any:
+    return read(Reader(job, delivery))
 
 
 class Queue:
@@ -199,13 +205,11 @@ class Queue:
         payload = Payload(item, gpu)
         if payload.host_nbytes:  # The channel checks each region, but not the two together.
             self._budget.require_fit(payload)
-        while not make_room(slot, payload.nbytes, payload.host_nbytes, 0):
+        while not slot._try_to_fill(payload):
             _wait_for_room(slot, payload.nbytes, payload.host_nbytes, deadline)
             # A descriptor must be pickled just once.
             if payload.arrays and not payload.has_descriptors:
                 payload = Payload(item, gpu)
-        payload.write(slot._regions())
-        slot.user_bytes = payload.note
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """Removes and returns the oldest item, blocking until there is one.
@@ -225,7 +229,7 @@ class Queue:
         """
         job = self._receive(block, timeout)
         try:
-            item = self._unpack(job, Delivery.COPIES)
+            item = self._unpack(job, _COPIES)
         except BaseException:
             job.release()
             raise
@@ -235,11 +239,10 @@ class Queue:
 
     @staticmethod
     def _unpack(job: _core.Job, delivery: Delivery) -> Any:
-        arguments = job.user_bytes, job._regions(), delivery, job
         try:
-            return unpack(*arguments)[0]
+            return read(Reader(job, delivery))
         except BaseException as error:
-            job._taken = is_permanent_failure(error, unpack, *arguments)
+            job._taken = is_permanent_failure(error, _read_again, job, delivery)
             raise
 
     def _delivery_for(self, lease: _core.Lease, kept_views: int) -> Delivery:

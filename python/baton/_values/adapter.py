@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import enum
 import importlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from baton import _core
-from baton._frameworks import HOST
 
 Source: TypeAlias = tuple[int, int, int, Sequence[int], Sequence[int], int | None, bool]
 """An array for `_core.Packing`: its address, device, item size, shape, strides and stream, and
@@ -21,8 +19,8 @@ Spec: TypeAlias = tuple[Any, ...]
 """Whatever else an adapter needs to rebuild an array, such as its type and shape."""
 Described: TypeAlias = tuple[Source, Spec, object]
 """An array's Source and Spec, and an object that keeps its present memory alive."""
-
-
+Delivery: TypeAlias = _core.Delivery
+Reader: TypeAlias = _core.Reader
 Regions: TypeAlias = tuple[_core.Region, _core.Region]
 """A slot's main memory, which is on the channel's device, and its memory on the host."""
 
@@ -32,74 +30,6 @@ class OnDevice(Protocol):
 
     @property
     def device(self) -> int: ...
-
-
-class Delivery(enum.Enum):
-    """Whether unpacking gives copies of the arrays, or views of the slot."""
-
-    COPIES = enum.auto()
-    """Ordinary arrays, each on the device that it came from."""
-    VIEWS = enum.auto()
-    """Views, but for arrays that do not lie on the device that they came from."""
-    ALL_VIEWS = enum.auto()
-    """Views of every array whose framework can use the channel's device."""
-
-
-class Reader:
-    """The state of one value's unpacking."""
-
-    __slots__ = (
-        "blocks",
-        "channel_device",
-        "delivery",
-        "on_gpu",
-        "places",
-        "regions",
-        "sender_device",
-        "splits",
-    )
-
-    def __init__(
-        self,
-        regions: Regions,
-        splits: bool,
-        delivery: Delivery,
-        channel_device: int,
-        sender_device: int,
-        places: list[Place],
-    ) -> None:
-        self.regions = regions
-        self.splits = splits
-        """Whether CPU arrays lie in the host region."""
-        self.delivery = delivery
-        self.channel_device = channel_device
-        self.sender_device = sender_device
-        """The channel's device, as the sending process numbers it."""
-        self.places = places
-        self.blocks: dict[tuple[int, int], Any] = {}
-        """By offset and device of origin, the memory that several arrays share."""
-        self.on_gpu: list[tuple[Adapter, Any, int, int]] = []
-        """Each copy that a stream is making: its adapter, array, device and stream."""
-
-    def destination(self, came_from: int, any_device: bool) -> tuple[int, bool]:
-        """Returns the device for an array, and whether it is delivered as a view.
-
-        `any_device` says whether its framework has arrays both on the host and on GPUs.
-        """
-        channel_device = HOST if self.splits and came_from == HOST else self.channel_device
-        if self.delivery is Delivery.ALL_VIEWS and (
-            any_device or HOST not in (came_from, channel_device)
-        ):
-            return channel_device, True
-        device = channel_device if came_from == self.sender_device != HOST else came_from
-        return device, device == channel_device and self.delivery is not Delivery.COPIES
-
-    def region_of(self, place: Place) -> _core.Region:
-        return self.regions[self.splits and place[5] == HOST]
-
-    def view(self, place: Place) -> _core.Tensor:
-        """The array's block, as bytes."""
-        return self.region_of(place).view(place[0], "uint8", (place[1],))
 
 
 class Adapter:

@@ -63,11 +63,11 @@ class NumPy(_Ndarray):
 
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         dtype, shape, order = spec
-        if place[1] and reader.destination(HOST, any_device=False)[1]:
+        if place[1] and reader.destination(HOST, False)[1]:
             block = self.module.asarray(reader.view(place))
             return self.module.ndarray(shape, dtype, block, order=order)
         array = self.module.empty(shape, dtype, order)
-        reader.region_of(place).copy_out(place[0], place[1], _core.address_of(array), HOST, None)
+        reader.copy_out(place, _core.address_of(array), HOST, None)
         return array
 
 
@@ -98,7 +98,7 @@ class CuPy(_Ndarray):
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         cupy = self.module
         dtype, shape, order = spec
-        device, as_view = reader.destination(place[5], any_device=False)
+        device, as_view = reader.destination(place[5], False)
         self.release_read_arrays()
         with cupy.cuda.Device(device):
             if place[1] and as_view:
@@ -108,7 +108,7 @@ class CuPy(_Ndarray):
             with _core.Allocating(device, stream):
                 array = cupy.empty(shape, dtype, order)
         reader.on_gpu.append((self, array, device, stream))
-        reader.region_of(place).copy_out(place[0], place[1], array.data.ptr, device, stream)
+        reader.copy_out(place, array.data.ptr, device, stream)
         return array
 
 
@@ -139,14 +139,14 @@ class Jax(Adapter):
 
     def build(self, reader: Reader, place: Place, spec: Spec) -> Any:
         name, shape = spec
-        device, as_view = reader.destination(place[5], any_device=True)
+        device, as_view = reader.destination(place[5], True)
         if place[1] and (as_view or device == reader.region_of(place).device != HOST):
             view = view_in("jax", reader.region_of(place).view(place[0], name, shape))
             # As from pickle, it is tied to no device, and so can meet arrays that are.
             view = type(view)(view.aval, view.sharding, [view], committed=False)
             return view if as_view else view.copy().block_until_ready()
         on_host = NUMPY.module.empty(shape, self.module.numpy.dtype(name))
-        reader.region_of(place).copy_out(place[0], place[1], _core.address_of(on_host), HOST, None)
+        reader.copy_out(place, _core.address_of(on_host), HOST, None)
         cpu = self._cpu() if device == HOST else None
         with self.module.default_device(cpu) if cpu else nullcontext():
             return self.module.device_put(on_host)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import copyreg
 import io
 import itertools
-import marshal
 import math
 import operator
 import pickle
@@ -88,22 +87,10 @@ def _stays_in_band(buffer: pickle.PickleBuffer) -> bool:
     return buffer is not _READER
 
 
-class Payload:
+class Payload(_core.Parcel):
     """A value that is ready to be written to a slot."""
 
-    __slots__ = (
-        "_body",
-        "_device",
-        "_host_packing",
-        "_long_note",
-        "_splits",
-        "arrays",
-        "has_descriptors",
-        "host_nbytes",
-        "nbytes",
-        "note",
-        "packing",
-    )
+    __slots__ = ("has_descriptors",)
 
     def __init__(
         self, value: Any, gpu: OnDevice | None, function: object = None, *, whole_note: bool = False
@@ -114,86 +101,29 @@ class Payload:
         even a long note is left for the user bytes.
         """
         adapter = _adapter_of(type(value))
-        self._body: bytes | tuple[str, Spec, bytes]
+        body: bytes | tuple[str, Spec, bytes]
         # A lone array needs no pickle, unless its type does.
-        if adapter and (found := adapter.describe(value)) and isinstance(found[1][0], str):
-            self.arrays = [(adapter, value, found[0], found[2])]
+        if adapter and (found := adapter.describe(value)) and type(found[1][0]) is str:
+            source, spec, keeper = found
+            arrays = [(adapter, value, source, keeper)]
+            body = adapter.name, spec, pickle.dumps(function) if function else b""
             self.has_descriptors = False
-            self._body = adapter.name, found[1], pickle.dumps(function) if function else b""
         else:
             stream = io.BytesIO()
             pickler = _Pickler(stream, 5, buffer_callback=_stays_in_band)
-            self.arrays = pickler.arrays = []
+            arrays = pickler.arrays = []
             pickler.dump((function, (value,), {}) if function else value)
-            self._body = stream.getvalue()
+            body = stream.getvalue()
             self.has_descriptors = pickler.has_descriptors
-        sources = [array[2] for array in self.arrays]
-        self._host_packing = _NO_ARRAYS
-        self._splits = gpu is not None
-        self._device = HOST
-        if gpu is not None:
-            if on_host := [source for source in sources if source[1] == HOST]:
-                self._host_packing = _core.Packing(on_host)
-                sources = [source for source in sources if source[1] != HOST]
-            # Asking for the device starts CUDA.
-            self._device = gpu.device if sources else HOST
-        self.packing = _core.Packing(sources) if sources else _NO_ARRAYS
-        self.nbytes = self.packing.nbytes
-        """What it takes of the main region."""
-        self.host_nbytes = self._host_packing.nbytes
-        self.note = self._note_for(self.packing.places(), self._host_packing.places)
-        self._long_note = b""
-        if len(self.note) > MAX_NOTE_BYTES and not whole_note:
-            self._long_note = self.note
-            self.note = marshal.dumps((self.nbytes, self.host_nbytes, len(self._long_note)))
-            self.host_nbytes += len(self._long_note)
-
-    def _note_for(self, places: list[Place], host_places: Callable[[], Any]) -> bytes:
-        if self._host_packing is not _NO_ARRAYS:
-            by_side = iter(places), iter(host_places())
-            places = [next(by_side[array[2][1] == HOST]) for array in self.arrays]
-        return marshal.dumps((self.nbytes, self._device, self._splits, places, self._body))
+        _lay_out(self, arrays, body, gpu, sys.maxsize if whole_note else MAX_NOTE_BYTES)
 
     def is_on_gpu(self) -> bool:
         return any(array[2][1] != HOST for array in self.arrays)
 
-    def write(self, regions: Regions) -> None:
-        """Copies the arrays, each on its framework's current stream."""
-        main, host = regions
-        self.packing.write(main)
-        for adapter, array, source, _ in self.arrays:
-            if source[5] is not None:
-                adapter.protect(array, source[1], source[5])
-        if self.host_nbytes:
-            self._host_packing.write(host)
-            if size := len(self._long_note):
-                host.part(self.host_nbytes - size, size).write_bytes(self._long_note)
 
-    def note_in_place(self, regions: Regions) -> bytes | None:
-        """If the arrays already lie in the regions, returns a note that finds them there."""
-        places = self.packing.places_within(regions[0])
-        host_places = self._host_packing.places_within(regions[1])
-        if places is None or host_places is None or len(self._long_note) > 1 << 16:
-            return None
-        return self._note_for(places, lambda: host_places)
-
-    def forget_arrays(self) -> None:
-        """Lets go of the arrays. It can still be written if something else keeps their memory."""
-        self.arrays = []
-
-
-_NO_ARRAYS = _core.Packing([])
-
-
-def make_room(slot: _core.Slot, nbytes: int, host_nbytes: int, timeout: float | None) -> bool:
-    """Gives the slot at least this much memory, or returns False after `timeout` for one region."""
-    if nbytes > slot.capacity and not slot._try_to_reallocate(False, nbytes, timeout):
-        return False
-    return (
-        not host_nbytes
-        or host_nbytes <= slot._host_capacity
-        or slot._try_to_reallocate(True, host_nbytes, timeout)
-    )
+_lay_out = _core.Parcel.__init__
+make_room = _core.Slot._make_room
+payload_bytes = _core.payload_bytes
 
 
 def new_stash(nbytes: int, host_nbytes: int, gpu: OnDevice | None) -> Regions:
@@ -211,27 +141,22 @@ def copy_regions(target: Regions, source: Regions) -> None:
             to.copy_in(origin)
 
 
-def payload_bytes(note: bytes) -> int:
-    """Returns how many bytes of the main region the payload with this note takes."""
-    return int(marshal.loads(note)[0])
-
-
 def unpack(
     note: bytes, regions: Regions, delivery: Delivery, channel: OnDevice
 ) -> tuple[Any, Reader]:
+    """As `read`, for a note that is not a job's user bytes. It also returns the Reader."""
+    reader = Reader(note, regions, delivery, channel)
+    return read(reader), reader
+
+
+def read(reader: Reader) -> Any:
     """Returns the value, whose arrays are ready on their frameworks' current streams."""
-    parts = marshal.loads(note)
-    if len(parts) == 3:
-        parts = marshal.loads(regions[1].part(parts[1], parts[2]).read_bytes())
-    _, sender_device, splits, places, body = parts
-    # Asking for the device starts CUDA, which only the sender's GPU arrays may cause.
-    device = HOST if splits and sender_device == HOST else channel.device
-    reader = Reader(regions, splits, delivery, device, sender_device, places)
+    body: Any = reader.body
     if type(body) is bytes:
-        return pickle.loads(body, buffers=itertools.repeat(reader)), reader
+        return pickle.loads(body, buffers=itertools.repeat(reader))
     adapter, spec, function = body
-    array = ADAPTERS[adapter].build(reader, places[0], spec)
-    return (pickle.loads(function), (array,), {}) if function else array, reader
+    array = ADAPTERS[adapter].build(reader, reader.places[0], spec)
+    return (pickle.loads(function), (array,), {}) if function else array
 
 
 def is_permanent_failure(
@@ -267,8 +192,7 @@ class ReservedArray:
         self._place: Place = 0, self.nbytes, True, 0, strides, device
 
     def make(self, regions: Regions, delivery: Delivery) -> Any:
-        device = self._place[5]
-        reader = Reader(regions, False, delivery, device, device, [])
+        reader = Reader(regions, delivery, self._place[5])
         return self._adapter.build(reader, self._place, self._spec)
 
 

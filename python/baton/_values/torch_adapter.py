@@ -28,6 +28,10 @@ class Torch(Adapter):
         return {self.module.Tensor: False, self.module.nn.Parameter: True}
 
     @cached_property
+    def _has_names(self) -> bool:
+        return hasattr(self.module.Tensor, "names")
+
+    @cached_property
     def current_stream(self) -> Callable[[int], int]:
         self.module.cuda.init()
         return self.module._C._cuda_getCurrentRawStream  # type: ignore[no-any-return]
@@ -40,27 +44,29 @@ class Torch(Adapter):
             return function(*arguments)
 
     def describe(self, value: Any) -> Described | None:
+        # Each question to a tensor costs about a hundredth of a `put`, so its dtype answers some.
         is_parameter = self._plain_types.get(type(value))
+        if is_parameter is None or value.__dict__:
+            return None
+        name, item_bytes, is_quantized, is_complex = _traits_of(value.dtype)
         if (
-            is_parameter is None
-            or value.__dict__
+            is_quantized
             or value.layout is not self.module.strided
             or value.is_nested
-            or value.is_quantized
-            or value.is_conj()
+            or (is_complex and value.is_conj())
             or value.is_neg()
             or ((requires_grad := value.requires_grad) and not value.is_leaf)
             or not ((on_gpu := value.is_cuda) or value.is_cpu)
             or (not (storage := value.untyped_storage()).nbytes() and value.numel())
             or value._is_zerotensor()
-            or any(getattr(value, "names", ()))
+            or (self._has_names and any(value.names))
         ):
             return None
-        device = value.get_device()
+        device = value.get_device() if on_gpu else HOST
         stream = self.current_stream(device) if on_gpu else None
         shape = tuple(value.shape)
-        source = value.data_ptr(), device, value.element_size(), shape, value.stride(), stream, True
-        return source, (dtype_name(value.dtype), shape, requires_grad, is_parameter), storage
+        source = value.data_ptr(), device, item_bytes, shape, value.stride(), stream, True
+        return source, (name, shape, requires_grad, is_parameter), storage
 
     def reduce(self, value: Any) -> Any:
         torch = self.module
@@ -98,7 +104,7 @@ class Torch(Adapter):
         start, nbytes, alone, offset, strides, came_from = place
         name, shape, requires_grad, is_parameter = spec
         dtype = getattr(torch, name)
-        device, as_view = reader.destination(came_from, any_device=True)
+        device, as_view = reader.destination(came_from, True)
         if not nbytes or (alone and not as_view):
             tensor = self._copy(reader, place, device, dtype, shape, strides)
         else:
@@ -136,11 +142,18 @@ class Torch(Adapter):
             with _core.Allocating(device, stream):
                 tensor = self.module.empty_strided(shape, strides, dtype=dtype, device=where)
             reader.on_gpu.append((self, tensor, device, stream))
-        reader.region_of(place).copy_out(place[0], place[1], tensor.data_ptr(), device, stream)
+        reader.copy_out(place, tensor.data_ptr(), device, stream)
         return tensor
 
 
 TORCH = Torch()
+
+
+@cache
+def _traits_of(dtype: Any) -> tuple[str, int, bool, bool]:
+    """A dtype's name and size, and whether it is quantized or complex."""
+    name = dtype_name(dtype)
+    return name, dtype.itemsize, name.startswith(("qint", "quint")), dtype.is_complex
 
 
 @cache

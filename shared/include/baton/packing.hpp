@@ -49,6 +49,8 @@ class Packing {
     std::vector<std::int64_t> strides;  ///< Its strides, in bytes.
   };
 
+  /// Makes a layout of no arrays.
+  Packing() = default;
   /// Works out the layout. It copies nothing yet.
   explicit Packing(std::vector<ArraySource> sources);
 
