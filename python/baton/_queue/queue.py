@@ -15,7 +15,7 @@ from baton._frameworks import HOST, parse_device
 from baton._lifetime import private_name
 from baton._queue.link import link_to
 from baton._values.adapter import Delivery, Reader
-from baton._values.budget import Budget
+from baton._values.budget import Budget, is_used_up
 from baton._values.payload import (
     NOTE_BYTES,
     Payload,
@@ -149,7 +149,7 @@ class Queue:
 
     def _acquire(self, producer: _core.Producer, block: bool, timeout: float | None) -> _core.Slot:
         slot = producer._acquire_quietly(timeout if block else 0)
-        if slot is None and not block and not self.full():
+        if slot is None and not block and not self._has_maxsize_items():
             slot = producer._acquire_quietly(FENCE_SECONDS)
         if slot is None:
             raise queue.Full
@@ -335,7 +335,13 @@ class Queue:
         return self.qsize() == 0
 
     def full(self) -> bool:
-        """Returns whether the queue has `maxsize` items, counting those still being written."""
+        """Returns whether the queue has `maxsize` items, counting those still being written.
+
+        It is also full if `max_bytes` has no room for another item of their average size.
+        """
+        return self._has_maxsize_items() or is_used_up(_core.status(self._name))
+
+    def _has_maxsize_items(self) -> bool:
         return 0 < self.maxsize <= self._link.count("queued", "writing")
 
     def close(self) -> None:

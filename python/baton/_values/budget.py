@@ -31,6 +31,20 @@ class Budget(NamedTuple):
             _require_within(main + payload.host_nbytes, self.main, "host")
 
 
+def is_used_up(status: dict[str, Any] | None) -> bool:
+    """Whether a channel has no room for one more item like those that are waiting in it."""
+    if status is None:
+        return False
+    slots = status["slots"]
+    waiting = slots["queued"] + slots["writing"]
+    # Items that have been taken count as in use until a sender wants their memory.
+    counted = slots["total"] - slots["free"]
+    return waiting > 0 and any(
+        memory["in_use"] * (waiting + 1) > memory["allowed"] * counted
+        for memory in (status["memory"], status["host_memory"])
+    )
+
+
 def _require_within(nbytes: int, most: int, side: str) -> None:
     if nbytes > most:
         raise InvalidArgument(

@@ -54,6 +54,17 @@ def test_any_size_up_to_the_budget_crosses_processes_and_the_memory_goes_back(ki
         child.join()
 
 
+@pytest.mark.parametrize(("nbytes", "fit"), [(BUDGET // 4, 4), (3 * MIB, 2), (BUDGET, 1)])
+def test_it_is_full_while_the_budget_has_no_room_for_another_such_item(kit, nbytes, fit):
+    with baton.Queue(device=kit.device, max_bytes=BUDGET) as line:
+        for _ in range(fit):
+            assert not line.full()
+            line.put(filled(kit, nbytes), timeout=60)
+        assert line.full()
+        line.get()
+        assert not line.full()
+
+
 @pytest.mark.parametrize("maxsize", [0, 8])
 def test_a_sender_waits_at_the_budget(kit, maxsize):
     item = filled(kit, BUDGET // 2)
