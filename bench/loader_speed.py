@@ -1,13 +1,14 @@
 """Times baton.DataLoader beside PyTorch's at its best, delivering batches in order to a GPU.
 
 PyTorch's loader is pinned and persistent, has the same workers, and uploads without blocking.
-Prints one JSON object for each workload and number of workers.
+Prints JSON, with an object for each workload and number of workers.
 """
 
 import argparse
 import itertools
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -49,7 +50,8 @@ def rate(batches: Batches, workers: int, seconds: float, step: Step = lambda _: 
         count += workers
     last = int(indices[0])  # This waits for the GPU.
     elapsed = time.perf_counter() - start
-    assert last - first in (0, count * len(indices)), "the batches are out of order"
+    in_order = last - first == count * len(indices)
+    assert in_order or isinstance(batches, itertools.repeat), "the batches are out of order"
     return count / elapsed
 
 
@@ -116,9 +118,12 @@ def main() -> None:
     given = parser.parse_args()
     torch.manual_seed(0)
     torch.zeros(1, device=given.device)
+    results = []
     for name in given.only:
         for found in measure(name, given):
-            print(json.dumps(found), flush=True)
+            print(found, file=sys.stderr, flush=True)
+            results.append(found)
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -270,6 +270,37 @@ def python(run: Runner) -> Iterator[Finding]:
         yield row
 
 
+LOADER_TARGETS = {
+    "float_images": ("float32 images, 38.5 MB", 5.0),
+    "byte_images": ("uint8 images, 9.6 MB", 5),
+    "tokens": ("tokens, 0.5 MB", 5),
+    "padded_text": ("padded text, with a `collate_fn`", 2),
+    "jpegs": ("JPEG decoding with augmentation", 1.3),
+    "few_bytes": ("16 bytes", 1),
+    "first_batch": ("ms to the first batch of float32 images", 1),
+    "resnet": ("ResNet-50 training", 0.97),
+}
+
+
+def loader(run: Runner) -> Iterator[Finding]:
+    if not HAS_TORCH:
+        print("PyTorch is not installed, so DataLoader has no rows", file=sys.stderr)
+        return
+    script = HERE / "loader_speed.py"
+    for found in output_of(sys.executable, script, f"--seconds={2 * run.seconds}"):
+        label, target = LOADER_TARGETS[found["name"]]
+        row = {"batches": label, "workers": str(found["workers"])}
+        baseline = found.get("no loader", found["torch"])
+        power = -1 if found["name"] == "first_batch" else 1
+        for way, column in ("torch", "PyTorch"), ("baton_pinned", "pinned"), ("baton", "`device`"):
+            ratio = (found[way] / baseline) ** power
+            row[column] = f"{found[way]:,.{0 if found[way] >= 100 else 1}f}"
+            if "no loader" in found or way != "torch":
+                row[column] += f" ({ratio:.1%})" if "no loader" in found else f" ({ratio:.1f}x)"
+        stated = f"{target:g}x" if target >= 1 else f"{target:.0%}"
+        yield row | {"target": verdict(stated, (found["baton"] / baseline) ** power >= target)}
+
+
 SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     small_jobs,
     large_jobs,
@@ -282,4 +313,5 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     footprint,
     growing_memory,
     python,
+    loader,
 ]

@@ -23,9 +23,9 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from baton import _core
+from baton._core import LARGE_BYTES, Delivery, Reader
 from baton._loader.stats import LoaderStats
-from baton._values.adapter import LARGE_BYTES, Delivery, Reader
-from baton._values.payload import unpack
+from baton._values.payload import read
 from baton._values.torch_adapter import TORCH
 from baton.errors import NoDevice
 
@@ -44,11 +44,9 @@ os.register_at_fork(after_in_child=_viewed.clear)
 
 def _unpack(job: _core.Job, delivery: Delivery) -> tuple[Any, Reader]:
     try:
+        reader = Reader(job, delivery)
         # A batch that is made ahead under inference mode could not be trained on.
-        unpacked: tuple[Any, Reader] = TORCH.outside_inference_mode(
-            unpack, job.user_bytes, job._regions(), delivery, job
-        )
-        return unpacked
+        return TORCH.outside_inference_mode(read, reader), reader
     finally:
         job.release()
 
