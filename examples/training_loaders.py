@@ -1,56 +1,62 @@
-"""Loader processes make batches on the GPU and feed a training loop."""
+"""Trains a small convolutional network on noisy pictures of shapes, with baton.DataLoader.
 
-import multiprocessing
-from collections.abc import Iterable
+The loader is the only line that is not plain PyTorch. Pass "cpu" to run without a GPU.
+"""
+
+import sys
 
 import torch
+from torch import nn
 
 import baton
 
-LOADERS = 3
-STEPS = 120
-Batch = dict[str, torch.Tensor]
+SIDE = 32
+SHAPES = 3
 
 
-def make_batch(step: int) -> Batch:
-    generator = torch.Generator("cuda").manual_seed(step)
-    images = torch.randn(256, 784, device="cuda", generator=generator)
-    return {"images": images, "labels": images[:, :10].argmax(dim=1)}
+class Shapes:
+    """Discs, squares and diamonds, each with a new place, size, colour and noise on every read."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.grid = torch.stack(torch.meshgrid(*[torch.linspace(-1, 1, SIDE)] * 2, indexing="ij"))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        label = index % SHAPES
+        offsets = self.grid - (torch.rand(2, 1, 1) - 0.5) / 2
+        distances = torch.linalg.vector_norm(offsets, (2, torch.inf, 1)[label], dim=0)
+        inside = distances < 0.4 + 0.3 * torch.rand(())
+        return inside * (0.5 + torch.rand(3, 1, 1)) + 0.1 * torch.randn(3, SIDE, SIDE), label
 
 
-def load(rank: int, queue: baton.Queue) -> None:
-    for step in range(rank, STEPS, LOADERS):
-        queue.put(make_batch(step))
+def make_model() -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in (3, 16), (16, 32), (32, 64):
+        layers += [nn.Conv2d(inputs, outputs, 3, 2), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, SHAPES))
 
 
-def train(batches: Iterable[Batch]) -> torch.nn.Module:
+def main(device: str = "cuda") -> None:
     torch.manual_seed(0)
-    model = torch.nn.Sequential(
-        torch.nn.Linear(784, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10)
-    ).cuda()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for batch in batches:
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(batch["images"]), batch["labels"]).backward()
-        optimizer.step()
-    return model
-
-
-def main() -> None:
-    # A queue for each loader, read in turn, keeps the order of the batches fixed.
-    queues = [baton.Queue(maxsize=4, slot_bytes=1 << 20) for _ in range(LOADERS)]
-    for rank, queue in enumerate(queues):
-        multiprocessing.get_context("spawn").Process(
-            target=load, args=(rank, queue), daemon=True
-        ).start()
-
-    model = train(queues[step % LOADERS].get(timeout=60) for step in range(STEPS))
-
-    torch.testing.assert_close(
-        model.state_dict(), train(map(make_batch, range(STEPS))).state_dict()
+    model = make_model().to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    loader = baton.DataLoader(
+        Shapes(4096), 64, shuffle=True, num_workers=2, persistent_workers=True, device=device
     )
-    print(f"trained for {STEPS} steps, the same as in one process")
+    for epoch in range(3):
+        right = torch.zeros((), device=device)
+        for images, labels in loader:
+            logits = model(images)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(logits, labels).backward()
+            optimizer.step()
+            right += (logits.argmax(dim=1) == labels).sum()
+        print(f"epoch {epoch}: {right.item() / len(loader.dataset):.0%} right")
+    print(loader.stats())
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -95,8 +95,7 @@ def test_tensors_of_any_allocator_can_be_sent(torch, allocator):
     assert run_python("-c", script, PYTORCH_CUDA_ALLOC_CONF=allocator) == "9.0\n"
 
 
-@pytest.mark.parametrize("example", ["resnet_workers", "training_loaders"])
-def test_a_real_workload_equals_the_one_process_answer(torch, example):
+def test_a_real_workload_equals_the_one_process_answer(torch):
     pytest.importorskip("torchvision")
-    script = Path(__file__).parents[3] / "examples" / f"{example}.py"
+    script = Path(__file__).parents[3] / "examples" / "resnet_workers.py"
     assert "the same as in one process" in run_python(script)

@@ -1,6 +1,7 @@
 """The loader under torchrun, under Lightning, and with Hugging Face's collators."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +17,10 @@ HERE = Path(__file__).parent
 
 
 def run_script(*arguments):
-    subprocess.run(
+    return subprocess.check_output(
         [sys.executable, *arguments],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        check=True,
+        text=True,
         timeout=110,
     )
 
@@ -35,6 +36,12 @@ def test_two_ranks_train_to_the_same_weights_as_with_pytorchs_loader(trainer, ta
         ours, theirs = (torch.load(tmp_path / f"{name}.{rank}") for name in ("baton", "torch"))
         assert ours["batches"] == 2 * 5
         torch.testing.assert_close(ours["weights"], theirs["weights"], rtol=0, atol=0)
+
+
+def test_the_example_learns(target):
+    output = run_script(HERE.parents[2] / "examples" / "training_loaders.py", target or "cpu")
+    assert int(re.search(r"epoch 2: (\d+)% right", output)[1]) > 90
+    assert "192 batches" in output
 
 
 @pytest.fixture(scope="module")
