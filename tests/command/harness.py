@@ -129,5 +129,6 @@ class Baton:
         wait_for(kill_the_rest)
         for process in self.started:
             process.wait()
-        for segment in Path("/dev/shm").glob(f"{self.segment.name}*"):
-            segment.unlink()
+        # A killed owner leaves its segment, and the socket through which it passed chunks.
+        for file in Path("/dev/shm").glob(f"baton*.{self.name}*"):
+            file.unlink()
