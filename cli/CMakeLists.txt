@@ -1,8 +1,8 @@
 baton_program(baton_command
   descriptor_limit.cpp logging.cpp main.cpp suggestions.cpp
   inspect/devices.cpp inspect/doctor.cpp inspect/status.cpp inspect/status_formats.cpp
-  job/channel_setup.cpp job/consume.cpp job/explain.cpp job/one_sum.cpp job/produce.cpp
-  job/report.cpp job/sized_feeder.cpp job/sized_jobs.cpp job/tally.cpp
+  job/channel_setup.cpp job/consume.cpp job/explain.cpp job/mixed_jobs.cpp job/one_sum.cpp
+  job/produce.cpp job/report.cpp job/tally.cpp
   parse/command_line.cpp parse/mistakes.cpp parse/option_groups.cpp
   supervise/child.cpp supervise/launch.cpp supervise/mps.cpp supervise/output.cpp
   supervise/relay.cpp supervise/supervisor.cpp)

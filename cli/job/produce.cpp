@@ -4,6 +4,7 @@
 #include <baton/service.hpp>
 #include <baton/support/clock.hpp>
 #include <baton/support/fail.hpp>
+#include <baton/vector_add/feeder.hpp>
 #include <baton/vector_add/file_workload.hpp>
 #include <baton/vector_add/pattern.hpp>
 #include <baton/vector_add/stop_signal.hpp>
@@ -11,8 +12,8 @@
 
 #include "cli/job/channel_setup.hpp"
 #include "cli/job/explain.hpp"
+#include "cli/job/mixed_jobs.hpp"
 #include "cli/job/report.hpp"
-#include "cli/job/sized_feeder.hpp"
 #include "cli/job/tally.hpp"
 
 namespace baton::cli {
@@ -49,14 +50,16 @@ class Production {
     if (!producer) {
       return exit_code_for_signal(stop_signal());
     }
-    size_jobs(*producer);
+    if (options_.mixed_sizes) {
+      mix_sizes(*producer);
+    }
     await_peers(*producer);
     if (options_.explain && stop_signal() == 0) {
       explain_one_job(*producer, *workload_, *context_, options_.json ? stderr : stdout);
       std::fflush(stdout);
     }
     feed(*producer);
-    sized_jobs_.reset();
+    mixed_jobs_.reset();
     producer.reset();
     tallies_.reset();
     return conclude();
@@ -106,19 +109,15 @@ class Production {
     return std::nullopt;
   }
 
-  /// Sets up jobs that get their own memory, if their sizes vary or the channel has no fixed pool.
-  void size_jobs(const Producer& producer) {
+  /// Sets up the jobs that take the place of the workload's.
+  void mix_sizes(const Producer& producer) {
     const ChannelStatus status = producer.status();
-    if (!options_.mixed_sizes && status.slot_bytes != 0) {
-      return;
-    }
-    if (options_.mixed_sizes && status.broadcast) {
+    if (status.broadcast) {
       support::fail(ErrorCode::invalid_argument, "--mixed-sizes cannot feed \"", status.name,
                     "\", which is a broadcast");
     }
-    const SizedJobs& jobs =
-        sized_jobs_.emplace(place_, context_->stream(), producer.constant(addend_name),
-                            status.stages, options_.mixed_sizes);
+    const MixedJobs& jobs = mixed_jobs_.emplace(
+        place_, context_->stream(), producer.constant(addend_name), own_jobs(), status.stages);
     if (!options_.attach && options_.max_bytes != 0 && jobs.most_bytes() > options_.max_bytes) {
       support::fail(ErrorCode::invalid_argument, "the largest job needs ", jobs.most_bytes(),
                     " bytes, which is above --max-bytes ", options_.max_bytes,
@@ -156,24 +155,21 @@ class Production {
 
   void feed(Producer& producer) {
     const auto first_peers = producer.status().consumers;
+    Jobs& jobs = mixed_jobs_ ? static_cast<Jobs&>(*mixed_jobs_) : *workload_;
     Progress& progress = report_.progress;
     {
       ProgressBar bar{workload_->job_count(), duration_};
       const std::uint64_t first_job = options_.attach ? std::random_device{}() : 0;
       const auto show = [&](const Progress& now) { bar.show(now); };
-      progress =
-          sized_jobs_
-              ? SizedFeeder{producer, *sized_jobs_, context_->stream(), first_job, own_jobs()}.run(
-                    duration_, show)
-              : Feeder{producer, *workload_, context_->stream(), first_job}.run(duration_, show);
+      progress = Feeder{producer, jobs, context_->stream(), first_job}.run(duration_, show);
     }
     // A producer with no limit is a service, and a stop signal its normal end.
     complete_ = !progress.cut_off &&
                 (workload_->job_count() ? progress.finished == workload_->job_count()
                                         : !duration_ || progress.elapsed >= *duration_);
-    report_.wrong = sized_jobs_ ? sized_jobs_->count_wrong_jobs() : workload_->count_wrong_jobs();
-    if (sized_jobs_ && options_.mixed_sizes) {
-      report_.mean_job_bytes = sized_jobs_->mean_bytes();
+    report_.wrong = jobs.count_wrong_jobs();
+    if (mixed_jobs_) {
+      report_.mean_job_bytes = mixed_jobs_->mean_bytes();
     }
     report_.channel = producer.status();
     report_.checked = files_ || report_.channel.broadcast ? 0 : progress.finished;
@@ -191,8 +187,8 @@ class Production {
     // Results name only the last stage's consumers, and only for this producer's jobs.
     for (const auto& peers : {first_peers, report_.channel.consumers}) {
       for (const PeerStatus& peer : peers) {
-        auto& jobs = progress.jobs_by_pid[peer.pid];
-        jobs = options_.stages > 1 || tallies_ ? std::max(jobs, peer.jobs) : jobs;
+        auto& count = progress.jobs_by_pid[peer.pid];
+        count = options_.stages > 1 || tallies_ ? std::max(count, peer.jobs) : count;
       }
     }
     producer.close(options_.attach && report_.channel.broadcast ? 10s : 0s);
@@ -281,7 +277,7 @@ class Production {
   Place place_;
   std::unique_ptr<StreamContext> context_;
   std::unique_ptr<Workload> workload_;
-  std::optional<SizedJobs> sized_jobs_;
+  std::optional<MixedJobs> mixed_jobs_;
   std::optional<TallyCollector> tallies_;
   Report report_;
   bool complete_ = false;

@@ -19,12 +19,13 @@ class CheckedWorkload final : public Workload {
       const auto values = std::make_shared<std::vector<T>>(make_addend<T>(job_.elements()));
       return std::shared_ptr<const void>{values, values->data()};
     });
-    options.slot_bytes = job_.bytes();
+    options.slot_bytes = bytes_;
     options.constants = {{addend_name, job_, addend_.get()}};
   }
 
   void channel_is_open() override { addend_.reset(); }
   [[nodiscard]] std::optional<std::uint64_t> job_count() const override { return jobs_; }
+  [[nodiscard]] std::size_t bytes_of(std::uint64_t /*job*/) const override { return bytes_; }
   [[nodiscard]] TensorInfo job_tensor() const override { return job_; }
 
   void fill(const SlotBatch& slots, std::uint64_t first_job) override {
@@ -52,6 +53,7 @@ class CheckedWorkload final : public Workload {
   }
 
   TensorInfo job_;
+  std::size_t bytes_ = job_.bytes();
   std::optional<std::uint64_t> jobs_;
   std::size_t stages_;
   std::unique_ptr<Checker> checker_;

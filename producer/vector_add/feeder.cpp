@@ -18,6 +18,17 @@ constexpr Timeout drain_timeout = 8s;
 
 }  // namespace
 
+Feeder::Feeder(Producer& producer, Jobs& jobs, Stream stream, std::uint64_t first_job)
+    : producer_{producer},
+      jobs_{jobs},
+      stream_{stream},
+      first_job_{first_job},
+      mixed_{jobs.has_mixed_sizes()} {
+  const ChannelStatus status = producer.status();
+  broadcast_ = status.broadcast;
+  has_pool_ = status.slot_bytes != 0;
+}
+
 Progress Feeder::run(std::optional<Seconds> duration,
                      const std::function<void(const Progress&)>& on_progress) {
   const auto start = Clock::now();
@@ -26,8 +37,7 @@ Progress Feeder::run(std::optional<Seconds> duration,
   for (;;) {
     const auto now = Clock::now();
     progress_.elapsed = now - start;
-    const bool must_stop =
-        stop_signal() != 0 || progress_.failed != 0 || workload_.has_seen_wrong();
+    const bool must_stop = stop_signal() != 0 || progress_.failed != 0 || jobs_.has_seen_wrong();
     winding_down_ = must_stop || (duration && progress_.elapsed >= *duration);
     if (must_stop) {
       give_up_at = std::min(give_up_at, now + drain_timeout);
@@ -82,8 +92,13 @@ std::size_t Feeder::new_jobs_allowed() const {
   if (winding_down_) {
     return 0;
   }
-  const std::optional<std::uint64_t> total = workload_.job_count();
+  const std::optional<std::uint64_t> total = jobs_.job_count();
   return total ? std::min<std::uint64_t>(*total - progress_.started, limits::batch) : limits::batch;
+}
+
+bool Feeder::may_refill() const {
+  // Lost jobs that wait need the slots, and another peer that waits needs the memory.
+  return !mixed_ && to_repeat_.empty() && (has_pool_ || !producer_.memory_is_short());
 }
 
 void Feeder::feed_free_slots(Timeout timeout) {
@@ -95,21 +110,22 @@ void Feeder::feed_free_slots(Timeout timeout) {
       ++repeats;
     }
     const std::size_t wanted = repeats != 0 ? repeats : new_jobs_allowed();
-    auto slots =
-        wanted == 0 ? Status::timed_out : producer_.acquire_batch(stream_, wanted, timeout);
+    const std::uint64_t first_job =
+        repeats != 0 ? to_repeat_.front() : first_job_ + progress_.started;
+    auto slots = wanted == 0 ? Status::timed_out
+                             : producer_.acquire_batch(stream_, mixed_ ? 1 : wanted,
+                                                       jobs_.bytes_of(first_job), timeout);
     if (!slots) {
       progress_.cut_off = producer_.outstanding() == 0 && (slots.status() == Status::closed ||
                                                            slots.status() == Status::owner_lost);
       return;
     }
-    const std::uint64_t first_job =
-        repeats != 0 ? to_repeat_.front() : first_job_ + progress_.started;
     if (repeats != 0) {
       to_repeat_.erase(to_repeat_.begin(), to_repeat_.begin() + std::ssize(*slots));
     } else {
       progress_.started += slots->size();
     }
-    workload_.fill(*slots, first_job);
+    jobs_.fill(*slots, first_job);
     tag(*slots, first_job);
     try {
       producer_.submit(std::move(*slots));
@@ -151,18 +167,17 @@ void Feeder::settle(ResultBatch results) {
       results = results.split_off(1);
       continue;
     }
-    // While lost jobs wait, slots are freed for them instead of being refilled.
-    const std::size_t refills = to_repeat_.empty() ? std::min(done, new_jobs_allowed()) : 0;
+    const std::size_t refills = may_refill() ? std::min(done, new_jobs_allowed()) : 0;
     ResultBatch rest = results.split_off(refills != 0 ? refills : done);
     if (refills != 0) {
       // Launch first, so that the rest overlaps the GPU's switch to this process.
-      workload_.absorb_and_refill(results, first_job_ + progress_.started);
+      jobs_.absorb_and_refill(results, first_job_ + progress_.started);
       credit(results);
       tag(results, first_job_ + progress_.started);
       progress_.started += refills;
       producer_.submit(std::move(results));
     } else {
-      workload_.absorb(results);
+      jobs_.absorb(results);
       credit(results);
     }
     results = std::move(rest);

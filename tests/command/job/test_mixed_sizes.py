@@ -102,6 +102,15 @@ def test_a_served_channel_has_no_pool_unless_it_is_given_a_size(baton, device):
         assert (report["verified"], report["mixed_sizes"]) == (100, bool(sizes))
 
 
+def test_a_producer_that_fills_the_budget_makes_room_for_another(baton, device):
+    baton(f"serve NAME --device {device} --max-bytes {2 * MIB}")
+    baton("consume NAME --work-us 1000")
+    first = baton("produce NAME --attach --json")
+    baton.status_when(lambda status: status["jobs"]["submitted"] > 50)
+    assert baton("produce NAME --attach --jobs 20 --json").json()["verified"] == 20
+    assert first.stop() == 0
+
+
 def test_a_served_broadcast_needs_no_pool(baton, device):
     server = baton(f"serve NAME --device {device} --broadcast")
     reader = baton("consume NAME --json")

@@ -18,16 +18,11 @@ struct Progress {
   std::map<int, std::uint64_t> jobs_by_pid;
 };
 
-/// Keeps a channel full of a workload's jobs, and repeats those that are lost.
+/// Keeps a channel full of jobs, and repeats those that are lost.
 class Feeder {
  public:
   /// Its jobs are numbered from `first_job`, so that each producer's data is its own.
-  Feeder(Producer& producer, Workload& workload, Stream stream, std::uint64_t first_job)
-      : producer_{producer},
-        workload_{workload},
-        stream_{stream},
-        first_job_{first_job},
-        broadcast_{producer.status().broadcast} {}
+  Feeder(Producer& producer, Jobs& jobs, Stream stream, std::uint64_t first_job);
 
   /// Runs until the jobs or the time are used up, a result is bad or a stop signal comes, and then
   /// until the jobs in flight are back. Calls `on_progress` about ten times a second.
@@ -36,6 +31,8 @@ class Feeder {
 
  private:
   [[nodiscard]] std::size_t new_jobs_allowed() const;
+  /// Whether results may be filled with new jobs, instead of being freed.
+  [[nodiscard]] bool may_refill() const;
   void feed_free_slots(Timeout timeout);
   [[nodiscard]] bool has_jobs_in_flight(bool more_to_come) const;
   /// Returns whether there were any.
@@ -47,10 +44,12 @@ class Feeder {
   void report_overdue() const;
 
   Producer& producer_;
-  Workload& workload_;
+  Jobs& jobs_;
   Stream stream_;
   std::uint64_t first_job_;
-  bool broadcast_;
+  bool mixed_;
+  bool broadcast_ = false;
+  bool has_pool_ = false;
   Progress progress_;
   bool winding_down_ = false;
   std::deque<std::uint64_t> to_repeat_;

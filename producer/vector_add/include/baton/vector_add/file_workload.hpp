@@ -13,6 +13,9 @@ class FileWorkload final : public Workload {
 
   void shape_channel(ChannelOptions& options) override { options.slot_bytes = 2 * row_bytes_; }
   [[nodiscard]] std::optional<std::uint64_t> job_count() const override { return tiling_.count(); }
+  [[nodiscard]] std::size_t bytes_of(std::uint64_t /*job*/) const override {
+    return 2 * row_bytes_;
+  }
   [[nodiscard]] TensorInfo job_tensor() const override;
 
   void fill(const SlotBatch& slots, std::uint64_t first_job) override;
