@@ -23,8 +23,9 @@ baton_tests(unit
   unit/protocol/explorer.cpp unit/protocol/interleaving_test.cpp unit/protocol/world.cpp
   unit/vector_add/kernel_test.cpp)
 baton_tests(channel
-  channel/memory/budget_test.cpp channel/memory/model_test.cpp channel/memory/race_test.cpp
-  channel/memory/release_test.cpp channel/memory/steady_test.cpp
+  channel/memory/budget_test.cpp channel/memory/descriptor_limit_test.cpp
+  channel/memory/model_test.cpp channel/memory/race_test.cpp channel/memory/release_test.cpp
+  channel/memory/steady_test.cpp
   channel/owner/consumer_crash_test.cpp channel/owner/owner_crash_test.cpp
   channel/owner/step_kill_test.cpp
   channel/peer/fence_test.cpp channel/peer/lifetime_test.cpp channel/peer/protection_test.cpp

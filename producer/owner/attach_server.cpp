@@ -42,6 +42,15 @@ bool has_supplementary_group(const Descriptor& socket, gid_t group) {
          std::ranges::count(std::span{groups}.first(bytes / sizeof(gid_t)), group) != 0;
 }
 
+Descriptor open_spare() { return Descriptor{::open("/", O_PATH | O_CLOEXEC)}; }
+
+/// Tells the other end why this process cannot serve it, if that can still be sent.
+void send_failure(const Descriptor& socket, std::string_view cause) {
+  HelloReply reply{.refusal_code = ErrorCode::system};
+  store_text(reply.refusal, cause);
+  send(socket.get(), &reply, sizeof(reply), MSG_NOSIGNAL);
+}
+
 }  // namespace
 
 void AttachServer::open(const std::string& group) {
@@ -49,6 +58,7 @@ void AttachServer::open(const std::string& group) {
     group_ = group.empty() ? std::nullopt : std::optional{find_group(group)};
     listener_.emplace(path, group_);
   }
+  spare_ = open_spare();
   open_ = true;
 }
 
@@ -57,9 +67,13 @@ void AttachServer::close() {
   listener_.reset();
   default_listener_.reset();
   incoming_.clear();
+  spare_ = Descriptor{};
 }
 
 void AttachServer::poll(Instant now) {
+  if (open_ && !spare_) {
+    spare_ = open_spare();
+  }
   keep_listening(now);
   std::erase_if(incoming_, [&](Incoming& incoming) { return !read_from(incoming, now); });
   for (const auto* listener : {&listener_, &default_listener_}) {
@@ -100,10 +114,11 @@ void AttachServer::keep_listening(Instant now) {
 }
 
 void AttachServer::accept_from(const Listener& listener, Instant now) {
-  for (std::size_t taken = 0; taken < most_incoming / 2; ++taken) {
+  for (std::size_t taken = 0; taken < most_incoming / 2 && listener.has_caller(); ++taken) {
     Incoming incoming{listener.accept(), now};
     if (!incoming.socket) {
-      return;
+      turn_away(listener);
+      continue;
     }
     if (!read_from(incoming, now)) {
       continue;
@@ -116,6 +131,16 @@ void AttachServer::accept_from(const Listener& listener, Instant now) {
     }
     incoming_.push_back(std::move(incoming));
   }
+}
+
+void AttachServer::turn_away(const Listener& listener) {
+  spare_ = Descriptor{};
+  if (const Descriptor socket = listener.accept()) {
+    // Closing with the hello unread would reset the connection, and hide the answer.
+    recv(socket.get(), nullptr, 0, 0);
+    send_failure(socket, "it has too many files open; raise its `ulimit -n`");
+  }
+  spare_ = open_spare();
 }
 
 bool AttachServer::read_from(Incoming& incoming, Instant now) const {
@@ -137,9 +162,10 @@ bool AttachServer::read_from(Incoming& incoming, Instant now) const {
     incoming.pidfd = std::move(descriptors[0]);
     incoming.driver = std::move(descriptors[1]);
     return true;
-  } catch (const Error&) {
-    // This process or the other is short of descriptors. Drop the connection, so that the monitor
-    // can finish its round.
+  } catch (const Error& error) {
+    // This process is short of descriptors. Drop the connection, so that the monitor can finish
+    // its round.
+    send_failure(incoming.socket, error.what());
     return false;
   }
 }
@@ -227,7 +253,8 @@ AttachServer::Watch AttachServer::watch(const ProcessId& process) {
     }
   }
   if (!is_visible(process)) {
-    fail(ErrorCode::system, "too many processes are attaching at once, or too many files are open");
+    fail(ErrorCode::system,
+         "too many processes are attaching at once, or too many files are open; raise `ulimit -n`");
   }
   return {watch_exit(process)};
 }

@@ -48,6 +48,9 @@ class AttachServer {
   /// any.
   [[nodiscard]] Descriptor pass_chunk(const Hello& hello, std::span<const Descriptor> given) const;
   void accept_from(const Listener& listener, Instant now);
+  /// Tells a caller that this process has no descriptor for it. It would otherwise wait for ever,
+  /// as it does for an owner that is stopped.
+  void turn_away(const Listener& listener);
   /// Makes the sockets that are needed now, or that have been deleted, as logind's RemoveIPC does.
   void keep_listening(Instant now);
   /// Why the connecting process may not use the channel, or empty if it may.
@@ -60,6 +63,7 @@ class AttachServer {
   std::optional<Listener> listener_;  ///< At the path in the segment.
   /// At the default path, if that is another. It is made only for chunks, or for a lost name.
   std::optional<Listener> default_listener_;
+  Descriptor spare_;  ///< Closed for a moment by `turn_away`, to make room for one connection.
   Instant next_check_;
   std::list<Incoming> incoming_;  ///< Oldest first.
 };

@@ -14,6 +14,9 @@ namespace baton::detail {
 
 namespace {
 
+/// How often a running owner must fail to answer before it is taken to be unable to.
+constexpr std::size_t enough_rebuffs = 10;
+
 Descriptor duplicate(int fd) {
   Descriptor copy{fcntl(fd, F_DUPFD_CLOEXEC, 0)};
   if (!copy) {
@@ -46,20 +49,23 @@ class RemoteDepot final : public Depot {
                       .chunk = chunk,
                       .chunk_word = Chunks{segment_->layout()}.word(chunk).pack()};
     Received answer{Received::Kind::nothing_yet};
+    std::size_t rebuffs = 0;
     const auto is_answered = [&] {
       answer = ask_once(hello, sent);
+      rebuffs += answer.kind == Received::Kind::hung_up ? 1 : 0;
       return answer.kind == Received::Kind::message;
     };
     if (keep_trying(is_answered, least_answer_time, std::chrono::microseconds{200})) {
       return std::move(answer.descriptors);
     }
-    if (state_of(segment_->header().info.owner) == ProcessState::stopped ||
-        answer.kind == Received::Kind::nothing_yet) {
+    // Time alone proves nothing, as either process may have been stopped, frozen or slow.
+    if (rebuffs < enough_rebuffs) {
       fail(ErrorCode::timed_out, "the owner of channel \"", segment_->name(),
            "\" does not answer; is it stopped?");
     }
     fail(ErrorCode::system, "cannot pass memory of channel \"", segment_->name(), "\" through ",
-         printable(path_), "; its owner may have too many files open");
+         printable(path_),
+         "; its owner may have too many files open, and need a higher `ulimit -n`");
   }
 
   Received ask_once(const Hello& hello, std::span<const int> sent) {
@@ -69,15 +75,14 @@ class RemoteDepot final : public Depot {
            "\" ended before this memory could be shared");
     }
     const Descriptor socket = connect_socket(path_);
-    if (socket) {
-      send_message(socket, std::as_bytes(std::span{&hello, 1}), sent);
-    } else {
-      header.wants_socket.store(1);
-    }
-    header.monitor_wakeup.notify();
     if (!socket) {
-      return {Received::Kind::hung_up};
+      // The monitor clears this as it tries to make the socket.
+      const bool has_tried = header.wants_socket.exchange(1) == 0;
+      header.monitor_wakeup.notify();
+      return {has_tried ? Received::Kind::hung_up : Received::Kind::nothing_yet};
     }
+    send_message(socket, std::as_bytes(std::span{&hello, 1}), sent);
+    header.monitor_wakeup.notify();
     HelloReply reply;
     Received answer =
         await_message(socket, std::as_writable_bytes(std::span{&reply, 1}), least_answer_time);

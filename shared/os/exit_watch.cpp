@@ -11,7 +11,8 @@ namespace baton::support {
 Descriptor open_pidfd(std::int64_t pid) {
   Descriptor pidfd{static_cast<int>(syscall(SYS_pidfd_open, pid, 0))};
   if (!pidfd && errno != ESRCH) {
-    fail_errno("cannot watch process ", pid, " (pidfd_open needs Linux 5.3)");
+    fail_errno("cannot watch process ", pid,
+               errno == ENOSYS ? " (pidfd_open needs Linux 5.3)" : "");
   }
   return pidfd;
 }

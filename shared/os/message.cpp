@@ -63,7 +63,8 @@ Received receive_message(const Descriptor& socket, std::span<std::byte> message)
     }
   }
   if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
-    fail(ErrorCode::system, "cannot receive a channel's descriptors: too many files are open");
+    fail(ErrorCode::system,
+         "cannot receive a channel's descriptors: too many files are open; raise `ulimit -n`");
   }
   return received;
 }

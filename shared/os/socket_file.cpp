@@ -1,6 +1,7 @@
 #include "shared/os/socket_file.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -163,6 +164,11 @@ Listener::~Listener() {
   if (still_names(path_, file_)) {
     unlink(path_.c_str());
   }
+}
+
+bool Listener::has_caller() const {
+  pollfd watched{socket_.get(), POLLIN, 0};
+  return poll(&watched, 1, 0) > 0;
 }
 
 Descriptor Listener::accept() const {

@@ -28,7 +28,9 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  /// Empty if nobody is waiting. The connection never blocks.
+  [[nodiscard]] bool has_caller() const;
+  /// Empty if nobody is waiting, or if this process may open no more files. The connection never
+  /// blocks.
   [[nodiscard]] Descriptor accept() const;
   /// Whether its path still leads to it.
   [[nodiscard]] bool has_its_name() const { return still_names(path_, file_); }

@@ -34,6 +34,7 @@ struct HelloReply {
   std::array<char, 8> magic = layout_magic;
   std::array<char, limits::message_bytes> refusal = {};
   Name name = {};
+  ErrorCode refusal_code = ErrorCode::incompatible;
 };
 
 }  // namespace baton::detail

@@ -32,7 +32,7 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
     return std::nullopt;
   }
   if (reply.magic == layout_magic && reply.refusal.front() != '\0') {
-    fail(ErrorCode::incompatible, "the owner at ", printable(socket),
+    fail(reply.refusal_code, "the owner at ", printable(socket),
          " refuses this process: ", printable(load_text(reply.refusal)));
   }
   const std::string found = load_text(reply.name);

@@ -28,7 +28,8 @@ template <class... Parts>
 template <class... Parts>
 [[noreturn]] void fail_errno(const Parts&... parts) {
   const int number = errno;
-  fail(ErrorCode::system, parts..., ": ", std::generic_category().message(number));
+  fail(ErrorCode::system, parts..., ": ", std::generic_category().message(number),
+       number == EMFILE ? "; raise `ulimit -n`" : "");
 }
 
 /// Returns `ask()`, or an empty value if that throws `timed_out`. Other errors pass through.
