@@ -1,5 +1,7 @@
 #include "shared/peer/memory/survey.hpp"
 
+#include <map>
+
 #include "shared/peer/peer.hpp"
 
 namespace baton::detail {
@@ -23,6 +25,40 @@ bool can_come_back(Peer& peer, std::uint32_t slot, SlotWord word,
                            (word.state == SlotState::writing && rank != 0);
   return !is_upstream && std::ranges::none_of(waiters, is_stuck);
 }
+
+/// Where results are collected in order, a job that is stuck holds up its producer's later ones.
+class HeldUpResults {
+ public:
+  HeldUpResults(Peer& peer, std::span<const MemoryWaiter> waiters) : layout_{peer.layout()} {
+    if (layout_.config().ordered == 0 || layout_.config().results == 0 || waiters.empty()) {
+      return;
+    }
+    const SlotStates states{layout_};
+    for (std::uint32_t slot = 0; slot < layout_.slots(); ++slot) {
+      const SlotWord word = states.word(slot);
+      if ((word.state == SlotState::queued || word.state == SlotState::working) &&
+          !can_come_back(peer, slot, word, waiters)) {
+        auto& first = first_stuck_.try_emplace(origin_of(slot), UINT64_MAX).first->second;
+        first = std::min(first, layout_.records[slot].sequence.load());
+      }
+    }
+  }
+
+  [[nodiscard]] bool contains(std::uint32_t slot, SlotWord word) const {
+    const auto stuck = first_stuck_.find(origin_of(slot));
+    return stuck != first_stuck_.end() &&
+           (word.state == SlotState::done || word.state == SlotState::lost) &&
+           layout_.records[slot].sequence.load() > stuck->second;
+  }
+
+ private:
+  [[nodiscard]] PeerIndex origin_of(std::uint32_t slot) const {
+    return layout_.marks[slot].origin.load();
+  }
+
+  const Layout& layout_;
+  std::map<PeerIndex, std::uint64_t> first_stuck_;  ///< By producer, the lowest sequence.
+};
 
 }  // namespace
 
@@ -58,6 +94,7 @@ MemorySurvey::MemorySurvey(Peer& peer, Side side, std::span<const MemoryWaiter> 
   const Layout& layout = peer.layout();
   const Chunks chunks{layout};
   const SlotStates states{layout};
+  const HeldUpResults held_up{peer, waiters};
   FenceMemo memo;
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
     const Extents extents{layout, slot};
@@ -75,7 +112,8 @@ MemorySurvey::MemorySurvey(Peer& peer, Side side, std::span<const MemoryWaiter> 
       is_charged =
           is_charged || (chunks.word(chunk).is_charged() && chunks.word(chunk).side == side);
     });
-    if (is_charged && !waiters.empty() && can_come_back(peer, slot, word, waiters)) {
+    if (is_charged && !waiters.empty() && can_come_back(peer, slot, word, waiters) &&
+        !held_up.contains(slot, word)) {
       const Timeout usual_lease = word.state == SlotState::working ? 5s : 1s;
       fence_pending = fence_pending || word.state == SlotState::free;
       moving = true;

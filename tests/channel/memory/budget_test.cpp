@@ -215,6 +215,26 @@ TEST_P(Budget, also_holds_host_data_long_notes_and_a_thousand_descriptions) {
   }};
 }
 
+TEST_P(Budget, is_overdrawn_for_the_job_that_later_results_wait_behind) {
+  const Process owner{[&] {
+    auto given = growing(4, 8 * mib);
+    given.ordered = true;
+    Sender sender{name(), given};
+    Consumer slow = attach();
+    Consumer quick = attach();
+    sender.send_sized(1, 0);
+    Job first = *slow.receive(nullptr, patience);
+    sender.send_sized(2, 0);
+    Job second = *quick.receive(nullptr, patience);
+    ASSERT_EQ(quick.reallocate(second, 8 * mib, patience), Status::ok);
+    quick.complete(std::move(second));
+    ASSERT_EQ(slow.reallocate(first, 2 * mib, patience), Status::ok);
+    slow.complete(std::move(first));
+    EXPECT_EQ(sender.collect().tag(), 1U);
+    EXPECT_EQ(sender.collect().tag(), 2U);
+  }};
+}
+
 BATON_ON(Card, by_vmm);
 
 TEST_P(Card, that_is_out_of_memory_gives_an_error_and_the_channel_goes_on) {
