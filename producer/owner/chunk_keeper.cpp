@@ -20,7 +20,6 @@ ChunkKeeper::~ChunkKeeper() {
 }
 
 void ChunkKeeper::poll(Instant now) {
-  add_slots(now);
   const bool due = idle_check_.due(now) || layout_.header.phase.load() == Phase::closed;
   const auto needs_serving = [&](Side side) {
     return (due && layout_.chunks_used() != 0) || is_wanted(side, now) ||
@@ -37,35 +36,6 @@ void ChunkKeeper::poll(Instant now) {
 bool ChunkKeeper::is_wanted(Side side, Instant now) const {
   return layout_.header.memory_wanted_until_ns[static_cast<std::size_t>(side)].load() >
          to_nanoseconds(now);
-}
-
-void ChunkKeeper::add_slots(Instant now) {
-  auto& request = layout_.header.wants_slots;
-  if (request.load() == SlotsWanted::refused && slots_check_.due(now)) {
-    request.store(SlotsWanted::no);
-  }
-  if (request.load() != SlotsWanted::yes) {
-    return;
-  }
-  const Segment& segment = owner_.segment();
-  const TableSizes used = layout_.sizes_used();
-  TableSizes larger = used;
-  // Twice as many at first, and later an eighth more. But never more than half of what is left of
-  // /dev/shm, which others need too.
-  const std::size_t room = available_shared_memory() / 2;
-  std::size_t more = std::min(
-      {used.slots, std::max<std::size_t>(used.slots / 8, 8192), layout_.most_slots() - used.slots});
-  for (; larger.slots = used.slots + more,
-         segment.bytes_for(larger) - segment.bytes_for(used) > room;) {
-    more = more < 2048 ? 0 : more / 2;
-  }
-  request.store(SlotsWanted::refused);
-  if (more != 0) {
-    segment.use_slots(larger.slots);
-    owner_.states().free_from(static_cast<std::uint32_t>(used.slots));
-    request.store(SlotsWanted::no);
-  }
-  wake_waiters();
 }
 
 void ChunkKeeper::serve(Side side, Instant now) {

@@ -6,8 +6,8 @@
 
 namespace baton::detail {
 
-/// The monitor's part in growing memory. It retires chunks that are idle or in the way, says whose
-/// turn it is while memory is short, and brings more slots into use. Not thread-safe.
+/// The monitor's part in growing memory. It retires chunks that are idle or in the way, and says
+/// whose turn it is while memory is short. Not thread-safe.
 class ChunkKeeper {
  public:
   ChunkKeeper(Peer& owner, std::shared_ptr<OwnDepot> depot)
@@ -21,11 +21,10 @@ class ChunkKeeper {
   void poll(Instant now);
   /// Call when a peer has ended, and so will carve no more.
   void seal_chunks_of(PeerIndex peer) const;
-  /// Whether each client has mapped the chunks of the results that wait for it, if it maps any.
+  /// Whether each client has mapped the chunks of its results.
   [[nodiscard]] bool results_are_mapped() const;
 
  private:
-  void add_slots(Instant now);
   /// Seals and retires what it can, and returns whether some chunk may yet make room.
   bool retire_chunks(Side side, const MemorySurvey& survey, const MemoryWaiter* first, Instant now);
   void serve(Side side, Instant now);
@@ -43,7 +42,6 @@ class ChunkKeeper {
   /// By side, since when the first waiter has had nothing to wait for.
   std::array<std::optional<Instant>, sides> stuck_since_;
   Ticker idle_check_{std::chrono::milliseconds{250}};
-  Ticker slots_check_{std::chrono::seconds{1}};
   PassBudget budget_;
 };
 

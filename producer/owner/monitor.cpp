@@ -4,6 +4,7 @@
 #include "producer/jobs/cancel.hpp"
 #include "producer/jobs/reclaimer.hpp"
 #include "producer/owner/peer_registry.hpp"
+#include "producer/owner/slot_supply.hpp"
 #include "shared/os/thread.hpp"
 
 namespace baton::detail {
@@ -66,7 +67,16 @@ struct Monitor::State {
       unwanted.discard(now);
     }
     reclaimer.reclaim(now);
+    slots.poll(now);
     chunks.poll(now);
+  }
+
+  /// Call after the last round.
+  void give_back_pool() {
+    const Instant now = Clock::now();
+    // The owner has gone, and will collect no more.
+    unwanted.discard(now);
+    slots.give_back_pool(now);
   }
 
   std::size_t cancel_all() {
@@ -99,6 +109,9 @@ struct Monitor::State {
       const bool last_round = dismissed.load() && !pool_in_use();
       try {
         run_once();
+        if (last_round && peer->segment().backend() == Backend::host) {
+          give_back_pool();
+        }
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
         // Either the owner's context has faulted, which its own calls report, or the process is
         // short of descriptors or memory, and the next round tries again.
@@ -121,6 +134,7 @@ struct Monitor::State {
   PeerRegistry registry;
   ResultQueue unwanted;
   Reclaimer reclaimer{*peer};
+  SlotSupply slots{*peer};
   ZeroedArray<std::uint64_t> reported;  ///< By slot, one past the sequence last reported overdue.
   std::atomic<bool> dismissed{false};
 };

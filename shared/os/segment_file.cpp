@@ -135,6 +135,11 @@ void SegmentFile::allocate(std::size_t offset, std::size_t bytes) const {
   }
 }
 
+void SegmentFile::discard(std::size_t offset, std::size_t bytes) const {
+  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(bytes));
+}
+
 std::optional<SegmentFile> SegmentFile::open(std::string_view name) {
   require_valid_name(name);
   try {

@@ -70,6 +70,8 @@ class SegmentFile {
   /// Gives a range its pages, or throws `out_of_memory`. Touching one that has none would raise
   /// SIGBUS if /dev/shm were full.
   void allocate(std::size_t offset, std::size_t bytes) const;
+  /// Frees a range's pages, if the file system can. It then reads as zeros.
+  void discard(std::size_t offset, std::size_t bytes) const;
 
   /// Gives a file from `create` its name, unless another file has it.
   [[nodiscard]] bool link() const;

@@ -81,9 +81,23 @@ std::size_t Segment::bytes_for(const TableSizes& sizes) const {
 
 void Segment::allocate(const TableSizes& sizes) const {
   for (const auto range : layout_.ranges_for(sizes)) {
-    file_.allocate(static_cast<std::size_t>(range.data() - static_cast<std::byte*>(mapping_.get())),
-                   range.size());
+    file_.allocate(offset_of(range), range.size());
   }
+}
+
+void Segment::use_fewer_slots(std::size_t count) const {
+  if (header().slots_used.exchange(static_cast<std::uint32_t>(count)) == count) {
+    return;
+  }
+  const auto discard = [&](auto part) {
+    const auto rest = std::as_bytes(part.subspan(part.size() / layout_.most_slots() * count));
+    file_.discard(offset_of(rest), rest.size());
+  };
+  discard(layout_.readers);
+  discard(layout_.extents);
+  discard(layout_.records);
+  discard(layout_.notes);
+  discard(layout_.descriptions);
 }
 
 void Segment::grow(std::size_t TableSizes::* table, SmallCounter& used, std::size_t count) const {

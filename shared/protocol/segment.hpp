@@ -50,8 +50,19 @@ class Segment {
   void use_subscriptions(std::size_t count) const {
     grow(&TableSizes::subscriptions, header().subscriptions_used, count);
   }
+  /// Takes the slots from `count` on out of use, and gives back the pages of their records. The
+  /// caller must hold them. Their words stay, so that a stale claim fails.
+  void use_fewer_slots(std::size_t count) const;
+  /// Gives back the pages of these slots of a pool on the host, which then read as zeros.
+  void discard_pool_slots(std::size_t first, std::size_t count) const {
+    const Geometry& sizes = layout_.geometry;
+    file_.discard(sizes.control_bytes + first * sizes.slot_stride, count * sizes.slot_stride);
+  }
 
  private:
+  [[nodiscard]] std::size_t offset_of(std::span<const std::byte> range) const {
+    return static_cast<std::size_t>(range.data() - static_cast<std::byte*>(mapping_.get()));
+  }
   void allocate(const TableSizes& sizes) const;
   void grow(std::size_t TableSizes::* table, SmallCounter& used, std::size_t count) const;
 

@@ -170,10 +170,10 @@ void SlotStates::publish(LaneId id, Slots slots, std::uint64_t end_ticket) const
   wakeup_of(id).notify();
 }
 
-void SlotStates::free_from(std::uint32_t first) const {
+void SlotStates::free_from(std::uint32_t first, SlotWord free) const {
   std::vector<std::uint32_t> all(layout_->slots() - first);
   std::iota(all.begin(), all.end(), first);
-  hand_over(all, {});
+  hand_over(all, free);
 }
 
 std::vector<SlotStates::Resting> SlotStates::resting(LaneId lane) const {

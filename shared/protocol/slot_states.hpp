@@ -52,7 +52,7 @@ class SlotStates {
   /// Finishes a hand-over that a dead peer may have left half done.
   void relist(LaneId lane, Slots slots) const;
   /// Lists the slots from `first` on as free, when they have just come into use.
-  void free_from(std::uint32_t first) const;
+  void free_from(std::uint32_t first, SlotWord free = {}) const;
   /// Overwrites a slot's word. It must be in no lane, and nobody else may write it meanwhile.
   void set(std::uint32_t slot, SlotWord word) const { words_[slot].store(word.pack()); }
 

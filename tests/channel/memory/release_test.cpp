@@ -1,16 +1,25 @@
 // How memory goes back: when it is idle, when the channel closes, and when a peer dies or forks.
 #include <malloc.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <random>
 
+#include "shared/os/segment_file.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace baton::test {
 namespace {
 
 constexpr std::string_view host_chunk = "memfd:baton ";
+
+/// The memory that a segment's file has in /dev/shm.
+std::size_t committed(const detail::SegmentFile& file) {
+  struct stat info{};
+  fstat(file.descriptor(), &info);
+  return static_cast<std::size_t>(info.st_blocks) * 512;
+}
 
 BATON_ON_EACH_BACKEND(Release);
 
@@ -133,6 +142,63 @@ TEST_P(HostRelease, keeps_what_a_forked_child_sees_intact_and_gives_it_nothing_e
       taker.complete(*taker.receive(nullptr, patience));
     }
     reused.raise();
+  }};
+}
+
+TEST_P(HostRelease, of_a_pool_at_the_close_spares_only_the_slots_that_are_held) {
+  const Process owner{[&] {
+    auto given = options(8);
+    given.slot_bytes = 4 * mib + 256;
+    std::optional<Sender> sender{std::in_place, name(), given};
+    const auto file = detail::SegmentFile::open(name()).value();
+    Consumer idle = attach();
+    sender->send(1, 6);
+    idle.complete(*idle.receive(nullptr, patience));
+    const Job held = *idle.receive(nullptr, patience);
+    idle.complete(*idle.receive(nullptr, patience));
+    JobBatch viewed = *idle.receive_batch(nullptr, 1, patience);
+    const void* const view = viewed[0].data();
+    const Kept kept = idle.complete_and_keep(std::move(viewed));
+    EXPECT_GT(committed(file), 32 * mib);
+    EXPECT_EQ(sender->producer.close(), 2U);
+    sender.reset();
+    EXPECT_LT(committed(file), 10 * mib);
+    Work work{GetParam()};
+    EXPECT_EQ(work.value(held), 2U);
+    EXPECT_EQ(work.value(view, given.slot_bytes), 4U);
+  }};
+}
+
+TEST_P(HostRelease, of_slot_records_follows_a_backlog_and_spares_a_slot_in_use) {
+  const Process owner{[&] {
+    constexpr std::uint32_t backlog = 20'000;
+    auto given = growing(limits::growing_slots, 64 * mib);
+    given.results = false;
+    Sender sender{name(), given};
+    Consumer taker = attach();
+    const auto file = detail::SegmentFile::open(name()).value();
+    const std::size_t at_first = committed(file);
+    const auto shrinks_to = [&](std::size_t slots) {
+      return eventually([&] { return taker.slots().total == slots; });
+    };
+    for (int burst = 0; burst < 2; ++burst) {
+      for (std::uint32_t tag = 0; tag < backlog; ++tag) {
+        sender.send_sized(tag, 100);
+      }
+      EXPECT_GT(committed(file), at_first + 20 * mib);
+      std::optional<Job> held;
+      for (std::uint32_t tag = 0; tag < backlog; ++tag) {
+        Job job = *taker.receive(nullptr, patience);
+        ASSERT_EQ(job.tag(), tag);
+        ASSERT_EQ(sender.work.value(job), tag);
+        job.index() == 5000 ? void(held = std::move(job)) : taker.complete(std::move(job));
+      }
+      ASSERT_TRUE(shrinks_to(5001));
+      EXPECT_EQ(sender.work.value(held.value()), held->tag());
+      taker.complete(*std::move(held));
+      ASSERT_TRUE(shrinks_to(1024));
+      EXPECT_TRUE(eventually([&] { return committed(file) < at_first + mib; }));
+    }
   }};
 }
 
