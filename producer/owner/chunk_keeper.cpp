@@ -160,15 +160,18 @@ bool ChunkKeeper::results_are_mapped() const {
   bool mapped = true;
   for (std::uint32_t slot = 0; slot < layout_.slots() && layout_.config().results != 0; ++slot) {
     const SlotWord word = owner_.states().word(slot);
-    if (word.state != SlotState::done || word.address == owner_index ||
-        word.address >= layout_.peers_used()) {
+    // A client maps a result's chunks only after it has claimed the slot.
+    const PeerIndex collector = word.state == SlotState::reading ? word.peer : word.address;
+    if ((word.state != SlotState::done && word.state != SlotState::reading) ||
+        collector == owner_index || collector >= layout_.peers_used() ||
+        layout_.marks[slot].outcome.load() == Outcome::lost) {
       continue;
     }
-    const PeerRecord& client = layout_.peers[word.address];
+    const PeerRecord& client = layout_.peers[collector];
     const Extents extents{layout_, slot};
     extents.for_each_part([&](Part part) {
       mapped = mapped && (client.chunks.contains(extents.piece(part).place.chunk) ||
-                          client.chunks.empty() || client.state.load() != PeerPhase::serving);
+                          client.state.load() != PeerPhase::serving);
     });
   }
   return mapped;

@@ -160,7 +160,9 @@ bool Heap::grow(Slots slots, std::size_t bytes, bool may_overdraw) {
                                 : std::min(usual_chunk_size(bytes, slots.size()), room);
   if (usual > least) {
     try {
-      return add_chunk(slot, bytes, usual, room < least);
+      if (add_chunk(slot, bytes, usual, room < least)) {
+        return true;
+      }
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory) {
         throw;

@@ -1,13 +1,15 @@
-// Interleaves a peer that carves from an idle chunk with the monitor that frees it. The monitor
-// makes three moves: it seals the chunk, releases it, and frees its entry.
+// Races for memory, each held at the step where it is decided.
+#include <baton/channel.hpp>
 #include <climits>
 
+#include "shared/protocol/handshake.hpp"
 #include "shared/util/step.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace baton::test {
 namespace {
 
+/// The monitor frees an idle chunk in three moves: it seals it, releases it, and frees its entry.
 constexpr int moves_to_free = 3;
 
 std::thread::id carver;
@@ -62,6 +64,75 @@ TEST_P(CarveAndFree, in_any_order_leave_the_job_its_memory) {
       });
     }
   }
+}
+
+BATON_ON(Race, on_host);
+
+TEST_P(Race, for_the_last_room_does_not_cost_a_note_its_memory) {
+  const Process owner{[&] {
+    auto given = growing(4, 8 * mib);
+    given.max_producers = 2;
+    Sender writer{name(), given};
+    static Sender* rival = nullptr;
+    Sender client{name(), GetParam()};
+    rival = &client;
+    const Slot slot = *writer.producer.acquire(nullptr, patience);
+    // The writer has seen room, and is about to charge its chunk.
+    detail::step_hook = [](const char* step) {
+      if (std::string_view{step} == "chunk.claim") {
+        detail::step_hook = nullptr;
+        rival->send_sized(1, 8 * mib);
+      }
+    };
+    const std::vector note(10'000, std::byte{7});
+    slot.set_user_bytes(note);
+    EXPECT_EQ(writer.producer.status().jobs.submitted, 1U);
+    EXPECT_TRUE(std::ranges::equal(slot.user_bytes(), note));
+    client.producer.close();
+  }};
+}
+
+TEST_P(Race, with_an_owner_that_is_slow_to_listen_only_delays_a_new_chunk) {
+  const Process owner{[&] {
+    Channel channel{name(), growing(4, 8 * mib)};
+    Sender client{name(), GetParam()};
+    detail::step_hook = [](const char* step) {
+      if (std::string_view{step} == "socket.rename") {
+        std::this_thread::sleep_for(detail::least_answer_time + 500ms);
+      }
+    };
+    const Slot slot = *client.producer.acquire(nullptr, patience);
+    EXPECT_EQ(client.producer.reallocate(slot, mib, patience), Status::ok);
+  }};
+}
+
+TEST_P(Race, with_the_close_leaves_a_client_the_result_that_it_is_collecting) {
+  const Process owner{[&] {
+    Channel channel{name(), growing(4, 8 * mib)};
+    Sender client{name(), GetParam()};
+    Consumer taker = attach();
+    client.send_sized(1, 0);
+    Job job = *taker.receive(nullptr, patience);
+    ASSERT_EQ(taker.reallocate(job, mib, patience), Status::ok);
+    client.work.fill(job, 2);
+    taker.complete(std::move(job));
+    // The close begins when the client has claimed the result, and has yet to ask for its memory.
+    static std::function<void()> close;
+    std::jthread closer;
+    close = [&] {
+      closer = std::jthread{[&] { channel.close(); }};
+      eventually([&] { return client.producer.acquire(nullptr, 0s).status() == Status::closed; });
+      std::this_thread::sleep_for(50ms);
+    };
+    detail::step_hook = [](const char* step) {
+      if (std::string_view{step} == "chunk.fetch") {
+        detail::step_hook = nullptr;
+        close();
+      }
+    };
+    EXPECT_EQ(client.collect_served(), 1U);
+    EXPECT_TRUE(closer.joinable());
+  }};
 }
 
 }  // namespace
