@@ -317,7 +317,7 @@ void bind_subscriber(nb::module_& module) {
             const SubscriberOptions options{latest ? Delivery::latest : Delivery::every,
                                             group,
                                             max_held != 0 ? max_held : (latest ? 2 : limits::slots),
-                                            {gpu, copy},
+                                            Placement{gpu, copy},
                                             notify_systemd,
                                             to_path(socket)};
             new (self) Self{attach<Subscriber>(name, options, timeout)};
