@@ -40,8 +40,13 @@ bool ChunkKeeper::is_wanted(Side side, Instant now) const {
 
 void ChunkKeeper::serve(Side side, Instant now) {
   const auto index = static_cast<std::size_t>(side);
-  const auto waiters =
+  auto waiters =
       is_wanted(side, now) ? find_waiters(layout_, side, now) : std::vector<MemoryWaiter>{};
+  // Two jobs may each hold what the other waits for, one on each side. The host's side gives way,
+  // by not counting on the memory of those who wait for the GPU.
+  if (side == Side::host && !waiters.empty() && is_wanted(Side::main, now)) {
+    std::ranges::copy(find_waiters(layout_, Side::main, now), std::back_inserter(waiters));
+  }
   const MemoryWaiter* const first = waiters.empty() ? nullptr : &waiters.front();
   SmallCounter& turn = layout_.header.memory_turn[index];
   if (first == nullptr && turn.load() == 0 && chunks_.totals(side) == Chunks::Totals{}) {

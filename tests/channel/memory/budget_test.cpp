@@ -249,6 +249,27 @@ TEST_P(Card, that_is_out_of_memory_gives_an_error_and_the_channel_goes_on) {
   }};
 }
 
+BATON_ON(TwoSides, by_vmm);
+
+TEST_P(TwoSides, do_not_deadlock_consumers_that_each_hold_what_the_other_waits_for) {
+  const Process owner{[&] {
+    Sender sender{name(), growing(4, 8 * mib)};
+    Consumer one = attach();
+    Consumer other = attach();
+    sender.send_sized(1, 0);
+    Job first = *one.receive(nullptr, patience);
+    sender.send_sized(2, 0);
+    Job second = *other.receive(nullptr, patience);
+    ASSERT_EQ(one.reallocate(first, 8 * mib, patience), Status::ok);
+    ASSERT_EQ(other.reallocate_host(second, 8 * mib, patience), Status::ok);
+    const std::jthread waiter{
+        [&] { EXPECT_EQ(other.reallocate(second, 2 * mib, patience), Status::ok); }};
+    EXPECT_EQ(one.reallocate_host(first, 2 * mib, patience), Status::ok);
+    one.complete(std::move(first));
+    EXPECT_EQ(sender.collect().tag(), 1U);
+  }};
+}
+
 TEST(Limits, a_single_slot_that_is_retained_refuses_a_second_buffer) {
   const ChannelName name;
   Sender sender{name.text,
