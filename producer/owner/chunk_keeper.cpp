@@ -20,7 +20,6 @@ ChunkKeeper::~ChunkKeeper() {
 }
 
 void ChunkKeeper::poll(Instant now) {
-  add_slots(now);
   const bool due = idle_check_.due(now) || layout_.header.phase.load() == Phase::closed;
   const auto needs_serving = [&](Side side) {
     return (due && layout_.chunks_used() != 0) || is_wanted(side, now) ||
@@ -39,39 +38,15 @@ bool ChunkKeeper::is_wanted(Side side, Instant now) const {
          to_nanoseconds(now);
 }
 
-void ChunkKeeper::add_slots(Instant now) {
-  auto& request = layout_.header.wants_slots;
-  if (request.load() == SlotsWanted::refused && slots_check_.due(now)) {
-    request.store(SlotsWanted::no);
-  }
-  if (request.load() != SlotsWanted::yes) {
-    return;
-  }
-  const Segment& segment = owner_.segment();
-  const TableSizes used = layout_.sizes_used();
-  TableSizes larger = used;
-  // Twice as many at first, and later an eighth more. But never more than half of what is left of
-  // /dev/shm, which others need too.
-  const std::size_t room = available_shared_memory() / 2;
-  std::size_t more = std::min(
-      {used.slots, std::max<std::size_t>(used.slots / 8, 8192), layout_.most_slots() - used.slots});
-  for (; larger.slots = used.slots + more,
-         segment.bytes_for(larger) - segment.bytes_for(used) > room;) {
-    more = more < 2048 ? 0 : more / 2;
-  }
-  request.store(SlotsWanted::refused);
-  if (more != 0) {
-    segment.use_slots(larger.slots);
-    owner_.states().free_from(static_cast<std::uint32_t>(used.slots));
-    request.store(SlotsWanted::no);
-  }
-  wake_waiters();
-}
-
 void ChunkKeeper::serve(Side side, Instant now) {
   const auto index = static_cast<std::size_t>(side);
-  const auto waiters =
+  auto waiters =
       is_wanted(side, now) ? find_waiters(layout_, side, now) : std::vector<MemoryWaiter>{};
+  // Two jobs may each hold what the other waits for, one on each side. The host's side gives way,
+  // by not counting on the memory of those who wait for the GPU.
+  if (side == Side::host && !waiters.empty() && is_wanted(Side::main, now)) {
+    std::ranges::copy(find_waiters(layout_, Side::main, now), std::back_inserter(waiters));
+  }
   const MemoryWaiter* const first = waiters.empty() ? nullptr : &waiters.front();
   SmallCounter& turn = layout_.header.memory_turn[index];
   if (first == nullptr && turn.load() == 0 && chunks_.totals(side) == Chunks::Totals{}) {
@@ -190,15 +165,18 @@ bool ChunkKeeper::results_are_mapped() const {
   bool mapped = true;
   for (std::uint32_t slot = 0; slot < layout_.slots() && layout_.config().results != 0; ++slot) {
     const SlotWord word = owner_.states().word(slot);
-    if (word.state != SlotState::done || word.address == owner_index ||
-        word.address >= layout_.peers_used()) {
+    // A client maps a result's chunks only after it has claimed the slot.
+    const PeerIndex collector = word.state == SlotState::reading ? word.peer : word.address;
+    if ((word.state != SlotState::done && word.state != SlotState::reading) ||
+        collector == owner_index || collector >= layout_.peers_used() ||
+        layout_.marks[slot].outcome.load() == Outcome::lost) {
       continue;
     }
-    const PeerRecord& client = layout_.peers[word.address];
+    const PeerRecord& client = layout_.peers[collector];
     const Extents extents{layout_, slot};
     extents.for_each_part([&](Part part) {
       mapped = mapped && (client.chunks.contains(extents.piece(part).place.chunk) ||
-                          client.chunks.empty() || client.state.load() != PeerPhase::serving);
+                          client.state.load() != PeerPhase::serving);
     });
   }
   return mapped;
