@@ -157,6 +157,9 @@ bool PeerRegistry::driver_is_held(PeerIndex peer) {
   Descriptor& driver = entries_[peer].value().watch.driver;
   if (byte != 0 && !driver) {
     driver = open_driver_device();
+    if (!driver && (errno == EMFILE || errno == ENFILE)) {
+      return true;  // It cannot be asked yet.
+    }
   }
   return is_driver_locked(driver, byte);
 }

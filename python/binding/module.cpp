@@ -126,8 +126,6 @@ CUDA context and waits for no process. Raises `NoDevice` if there is no GPU.)");
   module.def("remove_if_dead", remove_if_dead, nb::arg("name"));
   module.def("exit_with", support::exit_with, nb::arg("pid"));
   module.def("keep_freed_memory", keep_freed_memory);
-  module.def("side_stream",
-             [](int device) { return reinterpret_cast<std::intptr_t>(side_stream(device)); });
   nb::class_<Reference>{module, "Reference", "Records that this process may still use a channel."}
       .def(nb::init<std::string_view>(), nb::call_guard<Unlocked>())
       .def("fileno", &Reference::descriptor)

@@ -151,6 +151,7 @@ void bind_regions(nb::module_& module) {
              return self.view(offset, {to_dtype(dtype), shape});
            })
       .def("is_ready", &Region::is_ready)
+      .def("wait_until_ready", &Region::wait_until_ready)
       .def("copy_out", copy_out, "offset"_a, "nbytes"_a, "address"_a, "device"_a, "stream"_a.none())
       .def("copy_in", copy_in)
       .def("read_bytes", read_bytes)

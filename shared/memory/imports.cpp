@@ -20,6 +20,19 @@ Imports::Imports(const Segment& segment, PeerIndex index, Device& device,
       depot_{std::move(depot)},
       writable_{writable} {}
 
+void Imports::start_unmapping(std::function<bool()> fences_have_passed) {
+  fences_have_passed_ = std::move(fences_have_passed);
+  if (collects()) {
+    enrolled_ = true;
+    enrol_with_unmapper(*this);
+  }
+}
+
+bool Imports::collects() const {
+  return index_ != owner_index && layout_.config().results != 0 &&
+         layout_.peers[index_].request.role == Role::producer;
+}
+
 void Imports::stop_unmapping() { withdraw_from_unmapper(*this); }
 
 void Imports::import(std::size_t chunk) {
@@ -101,8 +114,7 @@ bool Imports::unmap_unwanted(Instant now) {
     return true;
   }
   const Phase phase = layout_.header.phase.load();
-  if (phase == Phase::draining && index_ != owner_index && layout_.config().results != 0 &&
-      record.request.role == Role::producer) {
+  if (phase == Phase::draining && collects()) {
     // Its results can be collected after the close, when there will be nobody to ask for them.
     for (const SlotStates::Resting& result :
          SlotStates{layout_}.resting({SlotState::done, index_})) {
@@ -129,7 +141,7 @@ bool Imports::unmap_unwanted(Instant now) {
       going.insert(holders_.extract(entry));
     }
   }
-  const bool any_left = enrolled_ = !holders_.empty();
+  const bool any_left = enrolled_ = !holders_.empty() || (collects() && !ending_.load());
   lock.unlock();
   for (auto& [chunk, holder] : going) {
     step("chunk.unmap");

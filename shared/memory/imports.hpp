@@ -25,10 +25,8 @@ class Imports {
   Imports& operator=(const Imports&) = delete;
   ~Imports() { stop_unmapping(); }
 
-  /// Gives it a way to ask whether all of the peer's own fences have passed.
-  void watch_fences(std::function<bool()> have_passed) {
-    fences_have_passed_ = std::move(have_passed);
-  }
+  /// Call this once, with a way to ask whether all of the peer's own fences have passed.
+  void start_unmapping(std::function<bool()> fences_have_passed);
   /// Leaves all chunks mapped from now on, until this object is destroyed.
   void stop_unmapping();
 
@@ -79,6 +77,8 @@ class Imports {
   };
 
   [[noreturn]] static void fail_as_damaged();
+  /// Whether it is a client whose results the unmapper must map before the channel closes.
+  [[nodiscard]] bool collects() const;
   void import(std::size_t chunk);
   /// Returns whether the unmapper has yet to be told of this object.
   [[nodiscard]] bool map(std::size_t chunk, const Descriptor& memory);

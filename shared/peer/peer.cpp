@@ -45,7 +45,7 @@ Peer::Peer(std::shared_ptr<Segment> segment, std::unique_ptr<Device> device,
           std::make_unique<Mapping>(*segment_, std::move(device), std::move(depot), index, role)},
       fences_{std::make_unique<Fences>(layout(), mapping_->device(), index)},
       waiting_{*this, notify_systemd} {
-  mapping_->imports().watch_fences(
+  mapping_->imports().start_unmapping(
       [this] { return !leases_.settle(Clock::now(), Instant::max()); });
 }
 

@@ -21,7 +21,7 @@
 namespace baton::detail {
 
 inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
-inline constexpr std::uint32_t layout_version = 4;
+inline constexpr std::uint32_t layout_version = 5;
 
 using Counter = std::atomic<std::uint64_t>;
 using SmallCounter = std::atomic<std::uint32_t>;

@@ -15,7 +15,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -26,27 +25,23 @@ from baton import _core
 from baton._core import LARGE_BYTES, Delivery, Reader
 from baton._loader.stats import LoaderStats
 from baton._values.payload import read
-from baton._values.torch_adapter import TORCH
-from baton.errors import NoDevice
+from baton.errors import NoDevice, OutOfMemory
 
 Finish: TypeAlias = Callable[[], Any]
 
 MAX_KEPT_VIEWS = 32
 """In a process. Each keeps a slot and its channel's descriptors, so later batches are copied."""
-MARK_BYTES = 64 << 20
-MAX_MARKS = 2
-"""The program may run this many marks ahead of the GPU, which bounds the memory of its batches."""
+STAGING_BYTES = 256 << 20
+"""A loader has two staging buffers on the GPU, or as many as fit in this."""
 
 _viewed: set[_core.Consumer] = set()
 """The consumers, open or closed, of whose slots the program may have views."""
 os.register_at_fork(after_in_child=_viewed.clear)
 
 
-def _unpack(job: _core.Job, delivery: Delivery) -> tuple[Any, Reader]:
+def _unpack(job: _core.Job, delivery: Delivery) -> Any:
     try:
-        reader = Reader(job, delivery)
-        # A batch that is made ahead under inference mode could not be trained on.
-        return TORCH.outside_inference_mode(read, reader), reader
+        return read(Reader(job, delivery))
     finally:
         job.release()
 
@@ -66,8 +61,7 @@ class CpuDelivery:
             if sum(kept.values()) < MAX_KEPT_VIEWS:
                 _viewed.add(consumer)
                 delivery = Delivery.LARGE_VIEWS
-        batch = _unpack(job, delivery)[0]
-        return lambda: batch
+        return lambda: _unpack(job, delivery)
 
     def close(self) -> None:
         """Ends any threads."""
@@ -83,16 +77,15 @@ class PinnedDelivery(CpuDelivery):
         self._threads = 0
 
     def start(self, job: _core.Job, consumer: _core.Consumer) -> Finish:
-        is_large = job.capacity >= LARGE_BYTES
-        batch = super().start(job, consumer)()
-        if not is_large:
-            return lambda: pin_memory(batch)
+        unpack = super().start(job, consumer)
+        if job.capacity < LARGE_BYTES:
+            return lambda: pin_memory(unpack())
         if self._threads < self.ahead:
             device = torch.accelerator.current_device_index()
             threading.Thread(target=self._pin, args=(device,), daemon=True).start()
             self._threads += 1
         pinned: Future[Any] = Future()
-        self._jobs.put((pinned, batch))
+        self._jobs.put((pinned, unpack()))
         return pinned.result
 
     def _pin(self, device: int) -> None:
@@ -110,60 +103,63 @@ class PinnedDelivery(CpuDelivery):
             self._jobs.put(None)
 
 
-@cache
-def _upload_stream(device: int) -> Any:
-    """One for the process, as PyTorch reuses freed memory only on the stream that allocated it."""
-    return torch.cuda.ExternalStream(_core.side_stream(device), device)
-
-
 class GpuDelivery:
-    """Uploads from the pinned slot on a stream of its own. The slot's fence covers the copy."""
+    """Uploads from the pinned slot to a staging buffer, on a stream of Baton's own.
 
-    ahead = 2
+    The batch is then copied out on the current stream. So its tensors are PyTorch's own, and no
+    other stream has ever touched them. A small batch is copied straight from its slot instead.
+    """
+
+    ahead = 1
 
     def __init__(self, device: int, stats: LoaderStats) -> None:
         self._device = device
         self._stats = stats
-        self._unmarked_bytes = 0
-        self._marks: deque[tuple[Any, Any]] = deque()
-        """The end of an upload, and the end of all steps before that batch."""
+        self._used: deque[_core.Region] = deque()
+        """The buffers of delivered batches, oldest first, which the GPU may have yet to read."""
+        self._used_bytes = 0
 
     @property
     def gpu(self) -> str:
         return str(gpu_named(self._device)["uuid"])
 
     def start(self, job: _core.Job, consumer: _core.Consumer) -> Finish:
-        nbytes = job.capacity
-        stream = _upload_stream(self._device)
-        with torch.cuda.stream(stream):
-            batch, reader = _unpack(job, Delivery.UPLOADS)
-        uploaded = stream.record_event()
-        copies = reader.on_gpu
+        if job.capacity < LARGE_BYTES:
+            return lambda: _unpack(job, Delivery.UPLOADS)
+        try:
+            buffer = self._take_buffer(job.capacity)
+        except OutOfMemory:  # PyTorch's cache may have it all.
+            consumer.flush()
+            return lambda: _unpack(job, Delivery.UPLOADS)
+        main, host = job._regions()
+        reader = Reader(job.user_bytes, (buffer, host), Delivery.UPLOADS, buffer)
+        buffer.copy_in(main)
+        job.release()
 
         def finish() -> Any:
-            current = torch.cuda.current_stream(self._device)
-            uploaded.wait(current)
-            for adapter, array, device, _ in copies:
-                adapter.share(array, device)
-            self._unmarked_bytes += nbytes
-            if self._unmarked_bytes >= MARK_BYTES:
-                self._keep_pace(uploaded, current.record_event())
-            return batch
+            self._used.append(buffer)
+            self._used_bytes += buffer.nbytes
+            # The worker then finds its memory free for its next task, and so needs no more.
+            buffer.wait_until_ready()
+            return read(reader)
 
         return finish
 
-    def _keep_pace(self, uploaded: Any, stepped: Any) -> None:
-        self._unmarked_bytes = 0
-        self._marks.append((uploaded, stepped))
-        if len(self._marks) > MAX_MARKS:
-            uploaded, stepped = self._marks.popleft()
-            uploaded.synchronize()
+    def _take_buffer(self, nbytes: int) -> _core.Region:
+        """If the program has run far ahead of the GPU, this waits until an earlier step starts."""
+        used = self._used
+        while used and (used[0].is_ready() or self._used_bytes + 2 * nbytes > STAGING_BYTES):
+            buffer = used.popleft()
+            self._used_bytes -= buffer.nbytes
             began = time.perf_counter()
-            stepped.synchronize()
+            buffer.wait_until_ready()
             self._stats.training_seconds += time.perf_counter() - began
+            if nbytes <= buffer.nbytes <= 4 * nbytes:
+                return buffer
+        return _core.Region(nbytes + nbytes // 8, self._device)
 
     def close(self) -> None:
-        self._marks.clear()
+        self._used.clear()
 
 
 def gpu_named(device: int) -> dict[str, Any]:

@@ -180,13 +180,14 @@ class Transport(BaseContext):
         serial = self._wait(timeout)
         del self._wanted[serial]
         task = self._arrived.pop(serial)
-        result = _result_of(task.finish or self._start(task))
-        if type(result) is _IterableDatasetStopIteration:
-            self._forget_tasks_of(task.worker)
+        finish = task.finish or self._start(task)
         # Pinning the memory of later batches must not hold up the first.
         if self._looks_ahead:
             self._start_ahead()
         self._looks_ahead = self._delivery.ahead > 0
+        result = _result_of(finish)
+        if type(result) is _IterableDatasetStopIteration:
+            self._forget_tasks_of(task.worker)
         self.is_broken = False
         return task.key, result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import gc
 import pickle
 import random
 import reprlib
@@ -182,6 +183,8 @@ class TrainerLink:
 def work(setup: Setup, loop: Callable[..., None], arguments: tuple[Any, ...]) -> None:
     _core.exit_with(setup.trainer_pid)
     _core.keep_freed_memory()
+    # A collection would copy every page of inherited objects, and run the trainer's finalizers.
+    gc.freeze()
     avoid_shared_memory()
     ForkingPickler.register(PackedSequence, _reduce_packed)
     with suppress(Closed, OwnerLost, KeyboardInterrupt):

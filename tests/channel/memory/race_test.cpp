@@ -135,5 +135,20 @@ TEST_P(Race, with_the_close_leaves_a_client_the_result_that_it_is_collecting) {
   }};
 }
 
+TEST_P(Race, with_the_close_leaves_an_idle_client_its_result) {
+  const Process owner{[&] {
+    Channel channel{name(), growing(4, 8 * mib)};
+    Sender client{name(), GetParam()};
+    Consumer taker = attach();
+    client.send_sized(1, 0);
+    Job job = *taker.receive(nullptr, patience);
+    ASSERT_EQ(taker.reallocate(job, mib, patience), Status::ok);
+    client.work.fill(job, 2);
+    taker.complete(std::move(job));
+    channel.close();
+    EXPECT_EQ(client.collect_served(), 1U);
+  }};
+}
+
 }  // namespace
 }  // namespace baton::test

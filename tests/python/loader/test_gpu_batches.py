@@ -3,7 +3,7 @@
 import pytest
 import torch
 from loading import Filled, is_intact
-from memory import MIB
+from memory import MIB, host_chunks
 from torch.utils import data
 
 import baton
@@ -42,14 +42,32 @@ def test_a_pinned_batch_can_be_uploaded_without_blocking(size):
 
 
 def test_a_program_that_runs_ahead_of_the_gpu_holds_few_batches():
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved()
-    loader = baton.DataLoader(Filled([32 * MIB] * 60), num_workers=4, device="cuda")
+    before, most = host_chunks(), 0
+    loader = baton.DataLoader(Filled([32 * MIB] * 60), num_workers=2, device="cuda")
     for batch, _ in loader:
-        torch.cuda._sleep(10 * SLOW)
+        torch.cuda._sleep(20 * SLOW)
         batch.add_(1)
-    assert torch.cuda.memory_reserved() - before < 14 * 32 * MIB
+        most = max(most, len(host_chunks() - before))
+    # Each worker has a chunk for each prefetched batch, and one for its random state.
+    assert most <= 2 * 3
     assert loader.stats().training_seconds > loader.stats().uploading_seconds
+
+
+def test_batches_arrive_when_there_is_no_room_for_staging(monkeypatch):
+    def refuse(*_):
+        raise baton.OutOfMemory
+
+    monkeypatch.setattr(baton._core, "Region", refuse)
+    loader = baton.DataLoader(Filled([MIB] * 20), num_workers=2, device="cuda")
+    assert sums_behind_slow_work(loader, lambda x: x) == [MIB * i for i in range(20)]
+
+
+def test_a_forked_child_can_free_batches_and_their_loader(spawn):
+    batches = iter(baton.DataLoader(Filled([MIB] * 9), num_workers=1, device="cuda"))
+    held = [batches, next(batches), next(batches)]
+    del batches
+    spawn(held.clear, method="fork").join()
+    assert [is_intact(batch) for batch in held[0]] == [True] * 7
 
 
 class HasNoContext:
@@ -67,7 +85,7 @@ def test_workers_start_no_cuda():
 
 
 def test_a_batch_that_was_uploaded_under_inference_mode_can_be_trained_on():
-    batches = iter(baton.DataLoader(torch.ones(9, 2), num_workers=1, device="cuda"))
+    batches = iter(baton.DataLoader(torch.ones(9, MIB), num_workers=1, device="cuda"))
     with torch.inference_mode():
         next(batches), next(batches)
     assert not any(batch.is_inference() for batch in batches)

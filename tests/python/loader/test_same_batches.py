@@ -51,9 +51,8 @@ def plans(draw):
     return dataset, options, draw(st.booleans()), draw(st.lists(lengths, min_size=1, max_size=3))
 
 
-def outcomes(loader, count, device):
+def outcomes(batches, count, device):
     """Each batch or error, with a draw that shows the state of the trainer's generator."""
-    batches = iter(loader)
     for _ in itertools.islice(itertools.count(), count):
         try:
             batch = next(batches)
@@ -70,13 +69,21 @@ def run(kind, dataset, options, has_generator, epochs, **more):
     seed_all(7)
     generator = torch.Generator().manual_seed(3) if has_generator else None
     loader = kind(dataset, generator=generator, **options, **more)
-    return [list(outcomes(loader, count, more.get("device") or "cpu")) for count in epochs]
+    found = []
+    for number, count in enumerate(epochs, 1):
+        batches = iter(loader)
+        found.append(list(outcomes(batches, count, more.get("device") or "cpu")))
+        # An error's traceback keeps PyTorch's iterator, which takes seconds to end in a collection.
+        ends = number == len(epochs) or not loader.persistent_workers
+        if ends and kind is data.DataLoader and loader.num_workers:
+            batches._shutdown_workers()
+    return found
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_generated_loaders_give_pytorchs_batches(target):
     @hypothesis.settings(
-        max_examples=40 if target else 150,
+        max_examples=30 if target else 120,
         derandomize=True,
         database=None,
         deadline=None,

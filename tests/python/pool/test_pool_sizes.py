@@ -146,7 +146,7 @@ def test_long_pickles_messages_and_lists_of_arrays_travel_up_to_the_budget():
 
 
 def test_workers_are_replaced_in_mid_flow_after_the_names_were_deleted():
-    draw, futures = random.Random(3), []
+    draw, futures, killed = random.Random(3), [], []
     with baton.Pool(2, device="cpu", max_bytes=BUDGET, retries=9) as pool:
         pool.submit(len, filled(NUMPY, MIB)).result()
         delete_names(name_of(pool))
@@ -155,7 +155,8 @@ def test_workers_are_replaced_in_mid_flow_after_the_names_were_deleted():
             future = pool.submit(resize, NUMPY, filled(NUMPY, size, value), result_size)
             futures.append((future, result_size))
             if value in (30, 60):
-                os.kill(draw.choice(list(pool._processes)), signal.SIGKILL)
+                killed.append(min({*pool._processes} - {*killed}))
+                os.kill(killed[-1], signal.SIGKILL)
         for value, (future, size) in enumerate(futures):
             assert is_filled(future.result(60), size, value)
 
