@@ -1,12 +1,13 @@
 """Times tensors of changing size through a default Queue and through torch.multiprocessing.
 
 The same tensors go one way through each, in laps. The receiver adds every one to a total, which is
-checked at the end. Prints items/s as JSON.
+checked at the end. Prints items/s as JSON, each the median of runs that take turns.
 """
 
 import argparse
 import json
 import random
+import statistics
 import time
 from typing import Any
 
@@ -17,6 +18,7 @@ import baton
 
 CONTEXT = torch.multiprocessing.get_context("spawn")
 LAP = 256
+RUNS = 3
 LEAST, MOST = (1 << 10) // 4, (8 << 20) // 4
 """The range of lengths, in floats."""
 
@@ -27,21 +29,20 @@ def make_items(device: str) -> list[torch.Tensor]:
     return [torch.full((length,), 1.0 + n % 7, device=device) for n, length in enumerate(lengths)]
 
 
-def add_to(total: torch.Tensor, item: torch.Tensor) -> None:
-    total[: item.numel()].add_(item)
-
-
 def receive(queues: list[Any], pipe: Any, device: str) -> None:
-    """Answers each lap once its work has finished, and each queue with whether it was right."""
-    one_lap = torch.zeros(MOST, device=device)
-    for item in make_items(device):
-        add_to(one_lap, item)
-    for queue in queues:
-        total = torch.zeros_like(one_lap)
+    """Answers each lap once its work has finished, and each run with whether it was right."""
+    total = torch.zeros(MOST, device=device)
+    items = make_items(device)
+    parts = [total[: len(item)] for item in items]
+    for part, item in zip(parts, items, strict=True):
+        part.add_(item)
+    one_lap = total.clone()
+    for queue in queues * RUNS:
+        total.zero_()
         laps = 0
         while pipe.recv():
-            for _ in range(LAP):
-                add_to(total, queue.get())
+            for part in parts:
+                part.add_(queue.get())
             laps += 1
             pipe.send(total[0].item())
         pipe.send(torch.equal(total, one_lap * laps))
@@ -79,9 +80,12 @@ def main() -> None:
         receiver.start()
         far_end.close()  # So that the receiver's death ends this process too.
         items = make_items(given.device)
-        rates = {way: measure(queue, pipe, items, given.seconds) for way, queue in queues.items()}
+        runs = [
+            {way: measure(queue, pipe, items, given.seconds) for way, queue in queues.items()}
+            for _ in range(RUNS)
+        ]
         receiver.join()
-    print(json.dumps(rates))
+    print(json.dumps({way: statistics.median(run[way] for run in runs) for way in queues}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The datasets of the DataLoader benchmarks. Each is as long as a run needs, and lies in memory."""
 
-import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -59,22 +58,24 @@ def padded_text() -> Workload:
     return Workload(Cycle([torch.randint(1, 50_000, (n,)) for n in lengths]), 32, pad)
 
 
-def jpegs() -> Workload:
-    """Smooth noise of ImageNet's usual size, with its usual augmentation."""
-    from PIL import Image
-    from torchvision import transforms
+def jpegs(width: int = 256, height: int = 256) -> Workload:
+    """Smooth noise, with ImageNet's usual augmentation in the form that torchvision recommends."""
+    from torchvision.io import decode_jpeg, encode_jpeg
+    from torchvision.transforms import v2
 
-    def encoded() -> bytes:
-        coarse = transforms.functional.to_pil_image(torch.rand(3, 60, 80))
-        file = io.BytesIO()
-        coarse.resize((500, 375), Image.Resampling.BICUBIC).save(file, "JPEG", quality=90)
-        return file.getvalue()
+    def encoded() -> Any:
+        coarse = torch.randint(256, (3, height // 6, width // 6), dtype=torch.uint8)
+        return encode_jpeg(v2.functional.resize(coarse, [height, width]), quality=90)
 
     steps = [
-        lambda data: Image.open(io.BytesIO(data)).convert("RGB"),
-        transforms.RandomResizedCrop(224),
-        transforms.RandomHorizontalFlip(),
-        transforms.ToTensor(),
-        transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        decode_jpeg,
+        v2.RandomResizedCrop(224),
+        v2.RandomHorizontalFlip(),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225], inplace=True),
     ]
-    return Workload(Cycle([encoded() for _ in range(61)], transforms.Compose(steps)), 64)
+    return Workload(Cycle([encoded() for _ in range(61)], v2.Compose(steps)), 64)
+
+
+def large_jpegs() -> Workload:
+    return jpegs(500, 375)

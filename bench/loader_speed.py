@@ -22,7 +22,15 @@ import baton
 
 Batches = Iterator[list[torch.Tensor]]
 Step = Callable[[list[torch.Tensor]], None]
-WORKLOADS = "float_images", "byte_images", "tokens", "padded_text", "jpegs", "few_bytes"
+WORKLOADS = (
+    "float_images",
+    "byte_images",
+    "tokens",
+    "padded_text",
+    "jpegs",
+    "large_jpegs",
+    "few_bytes",
+)
 
 
 def open_batches(way: str, work: Workload, workers: int, device: str) -> Batches:

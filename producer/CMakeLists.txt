@@ -3,7 +3,8 @@ target_sources(baton PRIVATE
   jobs/accounting.cpp jobs/cancel.cpp jobs/reclaimer.cpp jobs/result_queue.cpp
   owner/attach_server.cpp owner/channel.cpp owner/chunk_keeper.cpp owner/create_channel.cpp
   owner/monitor.cpp owner/owner.cpp owner/peer_registry.cpp owner/slot_supply.cpp
-  owner/subscriptions.cpp owner/repair/repairs.cpp
+  owner/subscriptions.cpp
+  owner/repair/repairs.cpp
   send/allocator.cpp send/producer.cpp send/quota.cpp send/sender.cpp)
 
 if(BATON_COMMAND)

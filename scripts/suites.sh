@@ -38,8 +38,9 @@ test_cluster() {
 }
 
 test_frameworks() {
-  require_python numpy pytest hypothesis torch jax
+  require_python numpy pytest hypothesis torch jax lightning transformers
   run_pytest tests/python/values -m 'not gpu' --no-skips
+  run_pytest tests/python/loader -m 'not gpu' ${CI:+--no-skips}
 }
 
 # build_sanitized SANITIZERS [CMAKE OPTIONS]: builds for the host, and sets $folder.
@@ -59,7 +60,7 @@ test_asan() {
   LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc BATON_PROGRAMS=$folder/bin \
     run_pytest -m 'not gpu' -o pythonpath="$folder/python tests" tests/python \
-    --ignore tests/python/values
+    --ignore tests/python/values --ignore tests/python/loader
 }
 
 test_sanitized() {
@@ -100,7 +101,7 @@ run_suites() {
   case $suite in
     all)
       BATON_CHAOS_FAULTS=${BATON_CHAOS_FAULTS:-300} run_ctest "$build"
-      run_pytest tests/command tests/python
+      run_pytest tests/command tests/python --ignore tests/python/loader
       run_pytest tests/systemd ${CI:+-m 'not gpu' --no-skips}
       run_pytest tests/cluster/test_mpi.py ${CI:+-m 'not gpu' --no-skips}
       ;;

@@ -16,7 +16,7 @@ toc_object_entries_show_parents = "hide"
 autoclass_content = "both"
 autodoc_default_options = {"members": True, "inherited-members": "dict,BaseException,OSError"}
 autodoc_member_order = "groupwise"
-autodoc_mock_imports = ["ray"]
+autodoc_mock_imports = ["ray", "torch"]
 
 
 class NanobindMethodDocumenter(MethodDocumenter):

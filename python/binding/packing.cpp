@@ -83,7 +83,7 @@ void write_packing(const Packing& self, const Region& region) {
   });
   std::vector<Stream> busy;
   const auto note_streams = [&] {
-    std::ranges::for_each(busy, [&](Stream stream) { region.add_stream(stream); });
+    std::ranges::for_each(busy, [&](Stream stream) { region.add_writer(stream); });
   };
   try {
     const auto unlocked = unlock_for_copy(target.device < 0 ? self.bytes() : 0, waits);

@@ -37,8 +37,8 @@ void copy_in(const Region& self, const Region& source) {
   }
   const auto order = gpu < 0 ? std::nullopt : std::optional{DeviceStream{gpu, side_stream(gpu)}};
   if (copy(self.at(0, bytes), source.at(0, bytes), bytes, order)) {
-    self.add_stream(order->stream);
-    source.add_stream(order->stream);
+    self.add_writer(order->stream);
+    source.add_reader(order->stream);
   }
 }
 
@@ -55,7 +55,7 @@ Region::Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t
     : lease_{std::move(lease)}, location_{const_cast<std::byte*>(data), device}, bytes_{bytes} {}
 
 Region::Region(std::size_t bytes, int device)
-    : stash_{std::make_shared<Stash>(bytes, device)},
+    : stash_{std::make_shared<OwnStash>(bytes, device)},
       location_{stash_->data(), device},
       bytes_{bytes} {}
 
@@ -89,16 +89,37 @@ Tensor Region::view(std::size_t offset, const TensorInfo& info) const {
   return lease_->tensor(data, info);
 }
 
-bool Region::is_ready() const { return !stash_ || stash_->work().is_done(); }
+bool Region::is_ready() const { return !stash_ || !stash_->is_being_written || is_idle(); }
 
 void Region::wait_until_ready() const {
   if (!is_ready()) {
+    wait_until_idle();
+  }
+}
+
+bool Region::is_idle() const {
+  if (stash_ && stash_->work().is_done()) {
+    stash_->is_being_written = false;
+    return true;
+  }
+  return !stash_;
+}
+
+void Region::wait_until_idle() const {
+  while (!is_idle()) {
     const Unlocked unlocked;
     stash_->work().wait();
   }
 }
 
-void Region::add_stream(Stream stream) const {
+void Region::add_writer(Stream stream) const {
+  add_reader(stream);
+  if (stash_) {
+    stash_->is_being_written = true;
+  }
+}
+
+void Region::add_reader(Stream stream) const {
   lease_ ? python::add_stream(lease_->lease().memory(), reinterpret_cast<std::intptr_t>(stream))
          : stash_->work().add_stream(stream);
 }
@@ -113,7 +134,7 @@ void copy_out(const Region& self, std::size_t offset, std::size_t bytes, std::ui
   const auto order =
       stream ? std::optional{DeviceStream{device, to_stream(*stream)}} : std::nullopt;
   if (copy(target, self.at(offset, bytes), bytes, order)) {
-    self.add_stream(order->stream);
+    self.add_reader(order->stream);
   }
 }
 
@@ -151,7 +172,8 @@ void bind_regions(nb::module_& module) {
              return self.view(offset, {to_dtype(dtype), shape});
            })
       .def("is_ready", &Region::is_ready)
-      .def("wait_until_ready", &Region::wait_until_ready)
+      .def("is_idle", &Region::is_idle)
+      .def("wait_until_idle", &Region::wait_until_idle)
       .def("copy_out", copy_out, "offset"_a, "nbytes"_a, "address"_a, "device"_a, "stream"_a.none())
       .def("copy_in", copy_in)
       .def("read_bytes", read_bytes)

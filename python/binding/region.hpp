@@ -22,15 +22,24 @@ class Region {
   [[nodiscard]] Region part(std::size_t offset, std::size_t bytes) const;
   [[nodiscard]] Tensor view(std::size_t offset, const TensorInfo& info) const;
 
-  /// Whether a stash's copies have finished. A slot's always have, by the time that it is leased.
+  /// Whether the copies into a stash have finished. A slot's have, by the time that it is leased.
   [[nodiscard]] bool is_ready() const;
   void wait_until_ready() const;
-  /// Call after queueing work on its memory.
-  void add_stream(Stream stream) const;
+  /// Whether the copies out of it have finished too.
+  [[nodiscard]] bool is_idle() const;
+  void wait_until_idle() const;
+  /// Call one of these after queueing work on its memory.
+  void add_reader(Stream stream) const;
+  void add_writer(Stream stream) const;
 
  private:
+  struct OwnStash : Stash {
+    using Stash::Stash;
+    bool is_being_written = false;
+  };
+
   std::shared_ptr<Handle> lease_;
-  std::shared_ptr<Stash> stash_;
+  std::shared_ptr<OwnStash> stash_;
   Location location_;
   std::size_t bytes_;
 };

@@ -72,7 +72,7 @@ class Arena:
             return self._stack
         if rule in (rules.collate_int_fn, rules.collate_float_fn, rules.collate_numpy_scalar_fn):
             return lambda batch, **options: self._copy(rule(batch, **options))
-        if rule is rules.collate_numpy_array_fn:
+        if rule == rules.collate_numpy_array_fn:
             return rule
         # A program's own rule might keep what it collates, and with it the slot.
         return lambda batch, **_: rule(batch, collate_fn_map=rules.default_collate_fn_map)

@@ -140,7 +140,7 @@ class GpuDelivery:
             self._used.append(buffer)
             self._used_bytes += buffer.nbytes
             # The worker then finds its memory free for its next task, and so needs no more.
-            buffer.wait_until_ready()
+            buffer.wait_until_idle()
             return read(reader)
 
         return finish
@@ -148,11 +148,11 @@ class GpuDelivery:
     def _take_buffer(self, nbytes: int) -> _core.Region:
         """If the program has run far ahead of the GPU, this waits until an earlier step starts."""
         used = self._used
-        while used and (used[0].is_ready() or self._used_bytes + 2 * nbytes > STAGING_BYTES):
+        while used and (used[0].is_idle() or self._used_bytes + 2 * nbytes > STAGING_BYTES):
             buffer = used.popleft()
             self._used_bytes -= buffer.nbytes
             began = time.perf_counter()
-            buffer.wait_until_ready()
+            buffer.wait_until_idle()
             self._stats.training_seconds += time.perf_counter() - began
             if nbytes <= buffer.nbytes <= 4 * nbytes:
                 return buffer

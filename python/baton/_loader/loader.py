@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import dataloader
+from torch.utils.data import Dataset, dataloader
 from torch.utils.data._utils import signal_handling
 
 from baton._frameworks import HOST, parse_device
@@ -110,7 +110,9 @@ class DataLoader(dataloader.DataLoader[T_co]):  # type: ignore[misc]
     killing its worker or a worker of an `IterableDataset` dies.
     """
 
-    def __init__(self, dataset: Any, *args: Any, device: object = None, **kwargs: Any) -> None:
+    def __init__(
+        self, dataset: Dataset[T_co], *args: Any, device: object = None, **kwargs: Any
+    ) -> None:
         """Creates the loader. No worker starts until you iterate over it.
 
         Args:

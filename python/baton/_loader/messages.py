@@ -86,7 +86,7 @@ class TaskSender:
         if len(message) <= MAX_INLINE_BYTES:
             self._socket.send(message, socket.MSG_NOSIGNAL)
             return
-        with open(os.memfd_create("baton-task"), "w+b") as file:
+        with os.fdopen(os.memfd_create("baton-task"), "w+b") as file:
             file.write(message)
             file.seek(0)
             socket.send_fds(self._socket, [b"\0"], [file.fileno()], socket.MSG_NOSIGNAL)
@@ -127,7 +127,7 @@ class TaskReceiver:
     def _receive_one(self, flags: int) -> None:
         message, ancillary, _, _ = self._socket.recvmsg(MAX_INLINE_BYTES, _ONE_DESCRIPTOR, flags)
         if ancillary:
-            with open(memoryview(ancillary[0][2]).cast("i")[0], "rb") as file:
+            with os.fdopen(memoryview(ancillary[0][2]).cast("i")[0], "rb") as file:
                 message = file.read()
         self._received.append(message)
         self.has_ended = not message

@@ -7,42 +7,17 @@ import signal
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from multiprocessing.process import BaseProcess
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-import torch
-from torch.multiprocessing.reductions import reduce_storage
-
 from baton._loader.messages import TaskSender, encode
+from baton._loader.sharing import DatasetSharing
 from baton._loader.worker import Setup, work
 from baton.errors import WorkerLost
 
 MAX_DEATHS = 3
 """Of one worker in a row, with no new batch in between."""
-
-
-def _reduce_outside_dev_shm(storage: torch.UntypedStorage) -> Any:
-    """Shares a storage in place as PyTorch does, but in memory that takes no room in /dev/shm."""
-    if storage.device.type == "cpu" and storage.nbytes() and not storage.is_shared():
-        with open(os.memfd_create("baton-dataset"), "wb") as file:
-            file.truncate(storage.nbytes())
-            shared = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), storage.nbytes())
-        storage._swap_data_ptr_(shared.copy_(storage))
-    return reduce_storage(storage)
-
-
-@contextmanager
-def _sharing_outside_dev_shm() -> Iterator[None]:
-    """For the tensors of a dataset that is pickled for a new process."""
-    if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
-        ForkingPickler.register(torch.UntypedStorage, _reduce_outside_dev_shm)
-    try:
-        yield
-    finally:
-        ForkingPickler.register(torch.UntypedStorage, reduce_storage)
 
 
 def _describe_end(exit_code: int) -> str:
@@ -60,8 +35,11 @@ class Worker:
 
     daemon = True
 
-    def __init__(self, context: Any, channel: str, number: int, is_replaceable: bool) -> None:
+    def __init__(
+        self, context: Any, sharing: DatasetSharing, channel: str, number: int, is_replaceable: bool
+    ) -> None:
         self._context = context
+        self._sharing = sharing
         self._channel = channel
         self.number = number
         self._is_replaceable = is_replaceable
@@ -94,11 +72,12 @@ class Worker:
             self._last_sent,
         )
         process = self._context.Process(target=work, args=(setup, *self.loop), daemon=True)
-        with self._sender.far_end, _sharing_outside_dev_shm():
+        with self._sender.far_end, self._sharing.while_pickling():
             process.start()
         self._process = process
 
     def send(self, serial: int, task: object) -> None:
+        self._sharing.forget_copies()  # All workers have started.
         message = encode(serial, task)
         self._last_sent = serial
         if self._is_replaceable:

@@ -25,6 +25,7 @@ from baton import _core
 from baton._lifetime import ATTACH_SECONDS, finalizer, private_name, track
 from baton._loader.delivery import MAX_KEPT_VIEWS, CpuDelivery, Finish, GpuDelivery
 from baton._loader.messages import POLL_SECONDS, Answer, split_tag
+from baton._loader.sharing import DatasetSharing
 from baton._loader.stats import LoaderStats
 from baton._loader.supervision import Worker
 from baton._loader.worker import Role
@@ -71,6 +72,7 @@ class Transport(BaseContext):
         self, loader: DataLoader[Any], delivery: CpuDelivery | GpuDelivery, stats: LoaderStats
     ) -> None:
         self._context = loader.multiprocessing_context or torch.multiprocessing
+        self._sharing = DatasetSharing()
         self._is_replaceable = not isinstance(loader.dataset, IterableDataset)
         self._in_order = getattr(loader, "in_order", True)
         self._delivery = delivery
@@ -119,14 +121,16 @@ class Transport(BaseContext):
         if not self._has_result_queue:
             self._has_result_queue = True
             return self
-        worker = Worker(self._context, self._name, len(self._workers), self._is_replaceable)
+        worker = Worker(
+            self._context, self._sharing, self._name, len(self._workers), self._is_replaceable
+        )
         self._workers.append(worker)
         return _TaskQueue(self, worker)
 
     def Event(self) -> Transport:  # type: ignore[override]
         return self
 
-    def Process(self, target: Callable[..., None], args: tuple[Any, ...]) -> Worker:  # type: ignore[override]
+    def Process(self, target: Callable[..., None], args: tuple[Any, ...]) -> Worker:
         stand_ins = Transport, _TaskQueue
         worker = self._workers[-1]
         worker.loop = target, tuple(Role.LINK if type(each) in stand_ins else each for each in args)

@@ -68,8 +68,6 @@ def test_epochs_that_are_left_early_leave_nothing_behind(target):
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("unshare"), reason="needs root")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_dev_shm_of_64_mb_is_enough(method):
-    if method == "spawn" and not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
-        pytest.skip("this PyTorch moves a dataset's tensors to /dev/shm itself")
     code = f"""
 import baton, loading, torch
 dataset = torch.utils.data.TensorDataset(torch.arange(4.0)[:, None].repeat(1, 10_000_000))

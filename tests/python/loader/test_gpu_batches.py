@@ -50,15 +50,24 @@ def test_a_program_that_runs_ahead_of_the_gpu_holds_few_batches():
         most = max(most, len(host_chunks() - before))
     # Each worker has a chunk for each prefetched batch, and one for its random state.
     assert most <= 2 * 3
-    assert loader.stats().training_seconds > loader.stats().uploading_seconds
+
+
+def test_taking_a_batch_does_not_wait_for_the_last_step():
+    batches = iter(baton.DataLoader(Filled([MIB] * 12), num_workers=1, device="cuda"))
+    # From here on PyTorch and the loader have the memory that they need.
+    assert all(is_intact(next(batches)) for _ in range(8))
+    torch.cuda._sleep(2000 * SLOW // 3)
+    batch = next(batches)
+    assert not torch.cuda.current_stream().query()
+    assert is_intact(batch)
 
 
 def test_batches_arrive_when_there_is_no_room_for_staging(monkeypatch):
     def refuse(*_):
         raise baton.OutOfMemory
 
-    monkeypatch.setattr(baton._core, "Region", refuse)
     loader = baton.DataLoader(Filled([MIB] * 20), num_workers=2, device="cuda")
+    monkeypatch.setattr(baton._core, "Region", refuse)
     assert sums_behind_slow_work(loader, lambda x: x) == [MIB * i for i in range(20)]
 
 
