@@ -34,10 +34,14 @@ WORKLOADS = (
 
 
 def open_batches(way: str, work: Workload, workers: int, device: str) -> Batches:
-    options = {"collate_fn": work.collate_fn, "num_workers": workers, "persistent_workers": True}
+    options: dict[str, Any] = {
+        "collate_fn": work.collate_fn,
+        "num_workers": workers,
+        "persistent_workers": True,
+    }
     if way == "baton":
         return iter(baton.DataLoader(work.dataset, work.batch_size, device=device, **options))
-    kind = torch.utils.data.DataLoader if way == "torch" else baton.DataLoader
+    kind: Any = torch.utils.data.DataLoader if way == "torch" else baton.DataLoader
     loader = kind(work.dataset, work.batch_size, pin_memory=device != "cpu", **options)
     return ([tensor.to(device, non_blocking=True) for tensor in batch] for batch in loader)
 

@@ -43,7 +43,7 @@ def main(device: str = "cuda") -> None:
     torch.manual_seed(0)
     model = make_model().to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-    loader = baton.DataLoader(
+    loader: baton.DataLoader[tuple[torch.Tensor, int]] = baton.DataLoader(
         Shapes(4096), 64, shuffle=True, num_workers=2, persistent_workers=True, device=device
     )
     for epoch in range(3):

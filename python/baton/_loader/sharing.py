@@ -18,7 +18,7 @@ class DatasetSharing:
 
     def __init__(self) -> None:
         self._copies: dict[tuple[int, int], Any] = {}
-        """By the address and size of the original, so that workers which start together share one."""
+        """By the original's address and size, so that workers which start together share one."""
 
     @contextmanager
     def while_pickling(self) -> Iterator[None]:
