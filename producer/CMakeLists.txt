@@ -5,7 +5,8 @@ target_sources(baton PRIVATE
   owner/monitor.cpp owner/owner.cpp owner/peer_registry.cpp owner/slot_supply.cpp
   owner/subscriptions.cpp
   owner/repair/repairs.cpp
-  send/allocator.cpp send/producer.cpp send/quota.cpp send/sender.cpp)
+  send/allocator.cpp send/producer.cpp send/quota.cpp send/sender.cpp
+  weights/publisher.cpp weights/table.cpp)
 
 if(BATON_COMMAND)
   target_include_directories(baton_vector_add PUBLIC vector_add/include)

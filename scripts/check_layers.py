@@ -13,8 +13,8 @@ SHARED = [
     f"shared/{name}"
     for name in ["include", "util", "os", "protocol", "backend", "memory", "peer", "status"]
 ]
-PRODUCER = [f"producer/{name}" for name in ["include", "jobs", "owner", "send"]]
-CONSUMER = [f"consumer/{name}" for name in ["include", "receive"]]
+PRODUCER = [f"producer/{name}" for name in ["include", "jobs", "owner", "send", "weights"]]
+CONSUMER = [f"consumer/{name}" for name in ["include", "receive", "weights"]]
 PUBLIC = ["shared/include", "producer/include", "consumer/include"]
 JOB = [f"{top}/vector_add" for top in ("shared", "producer", "consumer")]
 JOB_PUBLIC = [f"{folder}/include" for folder in JOB]

@@ -39,7 +39,7 @@ test_cluster() {
 
 test_frameworks() {
   require_python numpy pytest hypothesis torch jax lightning transformers
-  run_pytest tests/python/values -m 'not gpu' --no-skips
+  run_pytest tests/python/values tests/python/weights -m 'not gpu' --no-skips
   run_pytest tests/python/loader -m 'not gpu' ${CI:+--no-skips}
 }
 
@@ -60,7 +60,7 @@ test_asan() {
   LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc BATON_PROGRAMS=$folder/bin \
     run_pytest -m 'not gpu' -o pythonpath="$folder/python tests" tests/python \
-    --ignore tests/python/values --ignore tests/python/loader
+    --ignore tests/python/values --ignore tests/python/loader --ignore tests/python/weights/models
 }
 
 test_sanitized() {

@@ -1,7 +1,7 @@
 target_include_directories(baton PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_sources(baton PRIVATE
-  backend/backend.cpp backend/lazy_device.cpp backend/strided_copy.cpp
-  backend/host/chunks.cpp backend/host/device.cpp
+  backend/backend.cpp backend/fused_copy.cpp backend/lazy_device.cpp backend/strided_copy.cpp
+  backend/host/chunks.cpp backend/host/device.cpp backend/host/window.cpp
   memory/depot.cpp memory/heap.cpp memory/imports.cpp memory/overlap.cpp memory/packing.cpp
   memory/stash.cpp memory/unmapper.cpp
   os/driver_lock.cpp os/event_count.cpp os/exit_watch.cpp os/fork.cpp os/host_memory.cpp
@@ -22,8 +22,9 @@ target_sources(baton PRIVATE
 if(BATON_WITH_CUDA)
   target_sources(baton PRIVATE
     backend/cuda/backends.cpp backend/cuda/calls.cpp backend/cuda/copy_rows.cu
-    backend/cuda/device.cpp backend/cuda/gpu.cpp backend/cuda/ipc.cpp backend/cuda/stash.cpp
-    backend/cuda/strided_copy_kernel.cu backend/cuda/vmm.cpp backend/cuda/words.cpp)
+    backend/cuda/device.cpp backend/cuda/fused_copy_kernel.cu backend/cuda/gpu.cpp
+    backend/cuda/ipc.cpp backend/cuda/stash.cpp backend/cuda/strided_copy_kernel.cu
+    backend/cuda/vmm.cpp backend/cuda/words.cpp)
 else()
   target_sources(baton PRIVATE backend/no_cuda.cpp)
 endif()

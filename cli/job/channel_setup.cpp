@@ -12,6 +12,8 @@
 #include <charconv>
 #include <thread>
 
+#include "cli/weights/served_weights.hpp"
+
 namespace baton::cli {
 
 namespace {
@@ -67,19 +69,6 @@ ChannelOptions plan_slots(const ProduceOptions& options, const Place& place, std
 constexpr std::size_t usual_slots = 256;
 constexpr std::size_t usual_slots_for_files = 16;
 
-/// With three slots, a reader that stays on one version never holds up the publisher.
-constexpr std::size_t usual_versions = 3;
-
-void suit_to_weights(ChannelOptions& channel) {
-  channel.broadcast = channel.retain = true;
-  channel.when_full = WhenFull::drop_oldest;
-  channel.max_producers = 1;
-  channel.user_bytes = std::size_t{16} << 10;
-  channel.description_bytes = std::size_t{1} << 20;
-  // Closing does not wait for readers that are a version behind.
-  channel.drain_timeout = {};
-}
-
 /// A channel with the vector-add job's constant, and no fixed pool.
 ChannelOptions plan_growing_channel(const ProduceOptions& options, const Place& place,
                                     Workload& workload) {
@@ -95,8 +84,7 @@ Place place_for(const ProduceOptions& options, bool has_pool) {
 }
 
 Channel open_served_channel(const ServeOptions& options) {
-  ProduceOptions job = options.job;
-  job.broadcast = job.broadcast || options.weights;
+  const ProduceOptions& job = options.job;
   const bool has_pool = options.slot_bytes || job.elements || job.backend == Backend::cuda_ipc;
   const Place place = place_for(job, has_pool);
   const auto context = StreamContext::open(place);
@@ -105,16 +93,12 @@ Channel open_served_channel(const ServeOptions& options) {
                                                                    generated_job(options.job), {});
   ChannelOptions channel =
       options.slot_bytes
-          ? plan_slots(options.job, place, *options.slot_bytes, 0,
-                       options.weights ? usual_versions : usual_slots)
+          ? plan_slots(options.job, place, *options.slot_bytes, 0, usual_slots)
           : (has_pool ? plan_channel : plan_growing_channel)(options.job, place, *workload);
   channel.max_producers = options.max_producers;
   channel.max_peers = limits::peers;
   channel.results = !options.no_results;
   channel.retain = options.retain;
-  if (options.weights) {
-    suit_to_weights(channel);
-  }
   Channel owned{options.job.name, channel};
   log_opening(options.job.name, channel);
   return owned;
@@ -191,7 +175,7 @@ void log_opening(const std::string& name, const ChannelOptions& channel) {
 int serve(const ServeOptions& options) {
   catch_stop_signals();
   require_valid_name(options.job.name);
-  Channel channel = open_served_channel(options);
+  Channel channel = options.weights ? open_weights(options) : open_served_channel(options);
   while (stop_signal() == 0) {
     std::this_thread::sleep_for(stop_check_period);
   }

@@ -154,8 +154,7 @@ class CommandLine {
     command.add_flag("--retain", serve_.retain, "Keep the last buffer for those who join later")
         ->needs("--broadcast");
     command
-        .add_flag("--weights", serve_.weights, "Hold versions of a model's weights, one a slot (3)")
-        ->needs("--slot-bytes")
+        .add_flag("--weights", serve_.weights, "Keep a model's weights while publishers restart")
         ->excludes("--stages", "--max-producers");
   }
 

@@ -28,7 +28,8 @@ from baton._core import (
 from baton._loader.stats import LoaderStats
 from baton._pool.pool import Pool
 from baton._queue.queue import Queue
-from baton._weights import SharedWeights, Weights, load, share
+from baton._weights.loaded import Weights, load
+from baton._weights.publisher import SharedWeights, share
 from baton.errors import (
     ChannelFull,
     Closed,

@@ -22,6 +22,7 @@ void bind_leases(nb::module_& module);
 void bind_regions(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_endpoints(nb::module_& module);
+void bind_weights(nb::module_& module);
 
 /// Returns a function of baton._frameworks. The reference is never released, so callers may keep it
 /// in a static variable.

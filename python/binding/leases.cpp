@@ -199,11 +199,6 @@ void bind_item(nb::module_& module) {
             return self.handle->tensor(self.view<SlotView>().add_tensor(name, info), info);
           },
           "name"_a, "dtype"_a, "shape"_a, "strides"_a = nb::none(), doc::add_tensor)
-      .def("_name_tensor",
-           [](const WritableItem& self, std::string_view name, nb::handle dtype,
-              const Extents& shape, const Extents& strides, std::size_t offset) {
-             self.view<SlotView>().name_tensor(name, to_info(dtype, shape, strides), offset);
-           })
       .def(
           "clear_tensors", [](const WritableItem& self) { self.view<SlotView>().clear_tensors(); },
           doc::clear_tensors);

@@ -119,6 +119,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own code
   bind_packing(module);
   bind_leases(module);
   bind_endpoints(module);
+  bind_weights(module);
   module.def("gpus", gpus, R"(Returns a list of the GPUs that this process can see.
 
 Each is a dict of its `ordinal`, `name`, `uuid` and `memory_bytes`. It creates no

@@ -203,7 +203,6 @@ void bind_packing(nb::module_& module) {
       .def_prop_ro("host_nbytes", &Parcel::host_bytes)
       .def_prop_ro("note", &Parcel::note)
       .def_prop_ro("arrays", &Parcel::arrays)
-      .def_prop_ro("packing", &Parcel::packing, "The layout of the main region.")
       .def("forget_arrays", &Parcel::forget_arrays,
            "Lets go of the arrays. It can still be written if something else keeps their memory.")
       .def("write", &Parcel::write, "Copies the arrays, each on its framework's current stream.")

@@ -20,7 +20,6 @@ class Parcel {
   /// memory alive. With None for `gpu`, all go to the main region.
   Parcel(nb::list arrays, nb::object body, nb::handle gpu, std::size_t most_note_bytes);
 
-  [[nodiscard]] const Packing& packing() const { return main_; }
   [[nodiscard]] std::size_t bytes() const { return main_.bytes(); }
   [[nodiscard]] std::size_t host_bytes() const {
     return host_.bytes() + (long_note_ ? long_note_->size() : 0);

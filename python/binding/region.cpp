@@ -54,6 +54,9 @@ struct Allocating {
 Region::Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes, int device)
     : lease_{std::move(lease)}, location_{const_cast<std::byte*>(data), device}, bytes_{bytes} {}
 
+Region::Region(std::shared_ptr<const void> owner, Location location, std::size_t bytes)
+    : owner_{std::move(owner)}, location_{location}, bytes_{bytes} {}
+
 Region::Region(std::size_t bytes, int device)
     : stash_{std::make_shared<OwnStash>(bytes, device)},
       location_{stash_->data(), device},
@@ -80,7 +83,7 @@ Tensor Region::view(std::size_t offset, const TensorInfo& info) const {
   const std::byte* data = at(offset, info.bytes()).data;
   if (!lease_) {
     wait_until_ready();
-    return {stash_, nullptr, data, info, device(), false};
+    return {stash_ ? stash_ : owner_, nullptr, data, info, device(), owner_ && device() >= 0};
   }
   if (device() < 0) {
     // No stream works on it, even if the rest of the slot is on a GPU.
@@ -120,8 +123,11 @@ void Region::add_writer(Stream stream) const {
 }
 
 void Region::add_reader(Stream stream) const {
-  lease_ ? python::add_stream(lease_->lease().memory(), reinterpret_cast<std::intptr_t>(stream))
-         : stash_->work().add_stream(stream);
+  if (lease_) {
+    python::add_stream(lease_->lease().memory(), reinterpret_cast<std::intptr_t>(stream));
+  } else if (stash_) {
+    stash_->work().add_stream(stream);
+  }
 }
 
 void copy_out(const Region& self, std::size_t offset, std::size_t bytes, std::uintptr_t address,

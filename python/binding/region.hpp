@@ -7,11 +7,14 @@
 
 namespace baton::python {
 
-/// Bytes of a slot or of a stash, which a value is packed into or read from. It keeps a slot's
-/// lease object alive. Unlike a view it does not hold the slot, so it throws once the lease ends.
+/// Bytes of a slot, a stash or shared weights, which a value is packed into or read from. It keeps
+/// a slot's lease object alive. Unlike a view it does not hold the slot, so it throws once the
+/// lease ends.
 class Region {
  public:
   Region(std::shared_ptr<Handle> lease, const std::byte* data, std::size_t bytes, int device);
+  /// Memory that `owner` keeps mapped, until all work on it has finished.
+  Region(std::shared_ptr<const void> owner, Location location, std::size_t bytes);
   /// Allocates a Stash of this size.
   Region(std::size_t bytes, int device);
 
@@ -40,6 +43,7 @@ class Region {
 
   std::shared_ptr<Handle> lease_;
   std::shared_ptr<OwnStash> stash_;
+  std::shared_ptr<const void> owner_;
   Location location_;
   std::size_t bytes_;
 };

@@ -2,8 +2,10 @@
 #include <baton/support/fail.hpp>
 
 #include "shared/backend/backend.hpp"
+#include "shared/backend/fused_copy.hpp"
 #include "shared/backend/stash_backend.hpp"
 #include "shared/backend/strided_copy.hpp"
+#include "shared/backend/window.hpp"
 
 namespace baton {
 
@@ -33,6 +35,14 @@ RelaxedCapture::RelaxedCapture() { fail_host_only(); }
 RelaxedCapture::~RelaxedCapture() = default;
 
 void detail::copy_on_gpu(StridedCopy /*copy*/, int /*device*/, Stream /*stream*/) {
+  fail_host_only();
+}
+
+void detail::copy_tiles_on_gpu(const Tiles& /*tiles*/, int /*device*/, Stream /*stream*/) {
+  fail_host_only();
+}
+
+std::unique_ptr<detail::Window> detail::open_gpu_window(int /*ordinal*/, std::size_t /*bytes*/) {
   fail_host_only();
 }
 

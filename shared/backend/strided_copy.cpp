@@ -55,14 +55,10 @@ void copy_part(StridedCopy copy, std::int64_t part, std::int64_t parts) {
             std::span{copy.axes}.first(copy.rank), copy.run_bytes);
 }
 
-std::int64_t threads_for(const StridedCopy& copy) {
+std::int64_t threads_for(std::int64_t bytes) {
   // A thread pays for its start only with `least_bytes` to copy, and `most_threads` fill the bus.
   constexpr std::int64_t least_bytes = 2 << 20;
   constexpr std::int64_t most_threads = 8;
-  std::int64_t bytes = copy.run_bytes;
-  for (const Axis& axis : std::span{copy.axes}.first(copy.rank)) {
-    bytes *= axis.extent;
-  }
   cpu_set_t cores;
   if (bytes < 2 * least_bytes || sched_getaffinity(0, sizeof(cores), &cores) != 0) {
     return 1;
@@ -99,17 +95,26 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
   return copy;
 }
 
-void copy_on_host(const StridedCopy& copy) {
-  const std::int64_t parts = threads_for(copy);
+void copy_in_parts(std::int64_t bytes, const CopyPart& copy) {
+  const std::int64_t parts = threads_for(bytes);
   std::vector<std::jthread> threads;
   for (std::int64_t part = 1; part < parts; ++part) {
     try {
-      threads.emplace_back([&copy, part, parts] { copy_part(copy, part, parts); });
+      threads.emplace_back([&copy, part, parts] { copy(part, parts); });
     } catch (const std::system_error&) {
-      copy_part(copy, part, parts);  // No more threads can be started, so copy it here.
+      copy(part, parts);  // No more threads can be started, so copy it here.
     }
   }
-  copy_part(copy, 0, parts);
+  copy(0, parts);
+}
+
+void copy_on_host(const StridedCopy& copy) {
+  std::int64_t bytes = copy.run_bytes;
+  for (const Axis& axis : std::span{copy.axes}.first(copy.rank)) {
+    bytes *= axis.extent;
+  }
+  copy_in_parts(bytes,
+                [&copy](std::int64_t part, std::int64_t parts) { copy_part(copy, part, parts); });
 }
 
 }  // namespace baton::detail

@@ -3,6 +3,7 @@
 #include <baton/device.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 namespace baton::detail {
@@ -31,7 +32,10 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
                       const std::byte* source, std::span<const std::int64_t> source_strides,
                       std::span<const std::int64_t> shape, std::size_t item_bytes);
 
+using CopyPart = std::function<void(std::int64_t part, std::int64_t parts)>;
 /// Splits a large copy among new threads. A framework's thread pool would not survive a fork.
+void copy_in_parts(std::int64_t bytes, const CopyPart& copy);
+
 void copy_on_host(const StridedCopy& copy);
 void copy_on_gpu(StridedCopy copy, int device, Stream stream);
 

@@ -14,7 +14,7 @@ constexpr std::size_t least_host_chunk = std::size_t{256} << 10;
 }  // namespace
 
 std::size_t Heap::carve(Slots slots, std::size_t bytes) {
-  bytes = round_up(bytes, limits::slot_alignment);
+  bytes = padded(bytes);
   const std::lock_guard lock{mutex_};
   while (!pieces_.empty() && reap(pieces_.front())) {
     pieces_.pop_front();
@@ -24,7 +24,7 @@ std::size_t Heap::carve(Slots slots, std::size_t bytes) {
 
 bool Heap::carve_or_grow(Slots slots, std::size_t bytes, bool may_overdraw) {
   const Slots first = slots.first(1);
-  bytes = round_up(bytes, limits::slot_alignment);
+  bytes = padded(bytes);
   const std::lock_guard lock{mutex_};
   drop_closed_chunks();
   std::erase_if(pieces_, [this](const Piece& piece) { return reap(piece); });
@@ -74,6 +74,11 @@ bool Heap::has_chunk_for(std::size_t bytes) {
   return !chunks_.empty() && chunks_.back()->word.bytes >= bytes;
 }
 
+std::size_t Heap::padded(std::size_t bytes) const {
+  return round_up(bytes,
+                  whole_chunks_ ? layout_.geometry.chunk_unit(kind_.side) : limits::slot_alignment);
+}
+
 bool Heap::reap(const Piece& piece) {
   const SlotWord word = states_.word(piece.slot);
   if (word.state == SlotState::free && (word == last_passed_ || fence_passed_(word))) {
@@ -94,7 +99,7 @@ bool Heap::reap(const Piece& piece) {
 std::size_t Heap::carve_from_chunks(Slots slots, std::size_t bytes, std::size_t largest_chunk) {
   std::size_t served = 0;
   for (const auto& chunk : chunks_) {
-    if (served == slots.size() || chunk->word.bytes > largest_chunk) {
+    if (served == slots.size() || chunk->word.bytes > (whole_chunks_ ? bytes : largest_chunk)) {
       break;
     }
     served += carve_from(*chunk, slots.subspan(served), bytes);
@@ -158,7 +163,7 @@ bool Heap::grow(Slots slots, std::size_t bytes, bool may_overdraw) {
   const std::size_t usual = room < least
                                 ? round_up(excess / 8, layout_.geometry.chunk_unit(kind_.side))
                                 : std::min(usual_chunk_size(bytes, slots.size()), room);
-  if (usual > least) {
+  if (usual > least && !whole_chunks_) {
     try {
       if (add_chunk(slot, bytes, usual, room < least)) {
         return true;

@@ -18,6 +18,10 @@ class Heap {
   Heap(const Layout& layout, Imports& imports, FencePassed fence_passed, ChunkWord kind)
       : layout_{layout}, imports_{imports}, fence_passed_{std::move(fence_passed)}, kind_{kind} {}
 
+  /// Gives every piece a chunk to itself, so that it can be mapped and freed alone. Call it before
+  /// the first piece is carved.
+  void carve_whole_chunks() { whole_chunks_ = true; }
+
   // Each of these two stages pieces in slots that the caller holds.
 
   /// The quick way: it looks only at the oldest pieces, and makes no system call. Returns how many
@@ -53,6 +57,8 @@ class Heap {
     [[nodiscard]] Place place() const { return {chunk->index, offset}; }
   };
 
+  /// What a piece of this size takes of its chunk.
+  [[nodiscard]] std::size_t padded(std::size_t bytes) const;
   /// Frees the piece if no slot uses it any more, and says whether it did.
   bool reap(const Piece& piece);
   std::size_t carve_from_chunks(Slots slots, std::size_t bytes, std::size_t largest_chunk);
@@ -71,6 +77,7 @@ class Heap {
   Imports& imports_;
   FencePassed fence_passed_;
   ChunkWord kind_;
+  bool whole_chunks_ = false;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Chunk>> chunks_;  ///< Smallest first.
   std::deque<Piece> pieces_;  ///< By their jobs' age, which is mostly how they end.

@@ -45,6 +45,8 @@ class Imports {
     const Entry& entry = entries_[chunk];
     return {entry.data.load(std::memory_order_relaxed), entry.shared, entry.bytes};
   }
+  /// Gets a chunk's descriptor from the owner. Throws as a Depot does.
+  [[nodiscard]] Descriptor descriptor_of(std::size_t chunk) const { return depot_->fetch(chunk); }
   /// Where a piece of that chunk lies. Throws `incompatible` if it is not inside it.
   static Device::Extent find_in(const Device::Extent& chunk, const Extents::Piece& piece) {
     const std::size_t offset = piece.place.offset;

@@ -181,10 +181,6 @@ ChannelStatus take_snapshot(const Segment& segment) {
 
 std::optional<baton::ChannelStatus> baton::inspect(std::string_view name,
                                                    const std::string& socket) {
-  if (!socket.empty()) {
-    const auto connection = detail::connect_by_socket(socket, name, detail::Purpose::look);
-    return connection ? std::optional{detail::take_snapshot(*connection->segment)} : std::nullopt;
-  }
-  const auto segment = detail::find_segment(name);
+  const auto segment = detail::find_segment(name, socket);
   return segment ? std::optional{detail::take_snapshot(*segment)} : std::nullopt;
 }

@@ -13,12 +13,6 @@ from baton._values.adapter import Adapter, Described, Place, Reader, Spec
 from baton.errors import InvalidArgument
 
 
-def is_fortran(array: Any) -> bool:
-    """Whether it is a NumPy or CuPy array that stays column-major."""
-    flags = getattr(array, "flags", None)
-    return flags is not None and flags.f_contiguous and not flags.c_contiguous
-
-
 class _Ndarray(Adapter):
     """What NumPy and CuPy have in common."""
 
@@ -28,7 +22,7 @@ class _Ndarray(Adapter):
         dtype, shape = array.dtype, array.shape
         if dtype.hasobject or not dtype.itemsize:
             return None
-        fortran = is_fortran(array)
+        fortran = array.flags.f_contiguous and not array.flags.c_contiguous
         step = -1 if fortran else 1
         source = (
             address,

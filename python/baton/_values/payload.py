@@ -54,7 +54,7 @@ def _find_adapter(kind: type) -> Adapter | None:
     return exact.get(names[0])
 
 
-_adapter_of: Callable[[type], Adapter | None] = lru_cache(maxsize=1024)(_find_adapter)
+adapter_of: Callable[[type], Adapter | None] = lru_cache(maxsize=1024)(_find_adapter)
 
 
 def _build(reader: Reader, index: int, adapter: str, spec: Spec) -> Any:
@@ -71,7 +71,7 @@ class _Pickler(pickle.Pickler):
         if (registered := _REGISTERED.get(kind)) and not _is_torch_sharing(registered):
             self.has_descriptors = self.has_descriptors or hasattr(value, "fileno")
             return registered(value)
-        if (adapter := _adapter_of(kind)) is None or kind in copyreg.dispatch_table:
+        if (adapter := adapter_of(kind)) is None or kind in copyreg.dispatch_table:
             return NotImplemented
         if (described := adapter.describe(value)) is None:
             return adapter.reduce(value)
@@ -100,7 +100,7 @@ class Payload(_core.Parcel):
         With a `function`, what arrives is the call `(function, (value,), {})`. With `whole_note`,
         even a long note is left for the user bytes.
         """
-        adapter = _adapter_of(type(value))
+        adapter = adapter_of(type(value))
         body: bytes | tuple[str, Spec, bytes]
         # A lone array needs no pickle, unless its type does.
         if adapter and (found := adapter.describe(value)) and type(found[1][0]) is str:

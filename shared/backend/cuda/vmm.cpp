@@ -8,6 +8,7 @@
 
 #include "shared/backend/cuda/backends.hpp"
 #include "shared/backend/cuda/driver.hpp"
+#include "shared/backend/window.hpp"
 
 namespace baton::detail {
 
@@ -41,10 +42,7 @@ class VmmRange {
 
   ~VmmRange() {
     const Gpu::Scope scope{gpu_};
-    CUdeviceptr address = start_;
-    for (const std::size_t bytes : parts_) {
-      unmap_(std::exchange(address, address + bytes), bytes);
-    }
+    unmap_all();
     if (bytes_ != 0) {
       free_addresses_(start_, bytes_);
     }
@@ -60,24 +58,37 @@ class VmmRange {
     void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(part.get()));
     check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&handle, fd, as_descriptor),
                  "open the channel's memory");
-    const Allocation allocation{handle};
-    const std::size_t offset = std::reduce(parts_.begin(), parts_.end());
-    check_driver(BATON_DRIVER(cuMemMap)(start_ + offset, bytes, 0, handle, 0),
+    map_next(Allocation{handle}, bytes);
+  }
+
+  void map_next(const Allocation& part, std::size_t bytes) {
+    check_driver(BATON_DRIVER(cuMemMap)(start_ + mapped_bytes(), bytes, 0, part.handle, 0),
                  "map the channel's memory");
     parts_.push_back(bytes);
+  }
+
+  void unmap_all() noexcept {
+    CUdeviceptr address = start_;
+    for (const std::size_t bytes : std::exchange(parts_, {})) {
+      unmap_(std::exchange(address, address + bytes), bytes);
+    }
   }
 
   void allow(std::size_t offset, bool writes) const {
     const CUmemAccessDesc access{
         {CU_MEM_LOCATION_TYPE_DEVICE, gpu_.ordinal()},
         writes ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ};
-    if (offset < bytes_) {
-      check_driver(BATON_DRIVER(cuMemSetAccess)(start_ + offset, bytes_ - offset, &access, 1),
+    if (const std::size_t end = mapped_bytes(); offset < end) {
+      check_driver(BATON_DRIVER(cuMemSetAccess)(start_ + offset, end - offset, &access, 1),
                    "set the access to the channel's memory");
     }
   }
 
  private:
+  [[nodiscard]] std::size_t mapped_bytes() const {
+    return std::reduce(parts_.begin(), parts_.end());
+  }
+
   Gpu gpu_;
   // Looked up early, as that can throw.
   decltype(&cuMemUnmap) unmap_ = BATON_DRIVER(cuMemUnmap);
@@ -132,7 +143,49 @@ class VmmPool final : public GpuPool {
   std::vector<Descriptor> exports_;
 };
 
+class VmmWindow final : public Window {
+ public:
+  VmmWindow(const Gpu& gpu, std::size_t bytes) : gpu_{gpu}, range_{gpu, bytes} {}
+  VmmWindow(const VmmWindow&) = delete;
+  VmmWindow& operator=(const VmmWindow&) = delete;
+  ~VmmWindow() override { let_kernels_finish(); }
+
+  [[nodiscard]] std::byte* data() const override { return range_.data(); }
+
+  void show(const Chunk& chunk) override {
+    const Gpu::Scope scope{gpu_};
+    // The process has imported the chunk already, which saves asking the owner for it again.
+    CUmemGenericAllocationHandle handle = 0;
+    check_driver(BATON_DRIVER(cuMemRetainAllocationHandle)(&handle, chunk.mapped),
+                 "find the memory of the weights");
+    const Allocation allocation{handle};
+    let_kernels_finish();
+    range_.unmap_all();
+    range_.map_next(allocation, chunk.bytes);
+    is_showing_ = true;
+    range_.allow(0, false);
+  }
+
+ private:
+  /// Unmapping does not wait for them, and any stream may be reading.
+  void let_kernels_finish() const noexcept {
+    if (is_showing_) {
+      gpu_.wait_for_all_work();
+    }
+  }
+
+  Gpu gpu_;
+  VmmRange range_;
+  bool is_showing_ = false;
+};
+
 }  // namespace
+
+std::unique_ptr<Window> open_gpu_window(int ordinal, std::size_t bytes) {
+  const Gpu gpu{ordinal};
+  const Gpu::Scope scope{gpu};
+  return std::make_unique<VmmWindow>(gpu, bytes);
+}
 
 Descriptor allocate_vmm(int ordinal, std::size_t bytes) {
   CUmemAllocationProp properties{};

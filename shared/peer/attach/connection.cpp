@@ -60,11 +60,12 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
   return connection;
 }
 
-std::shared_ptr<Segment> find_segment(std::string_view name) {
-  if (auto file = SegmentFile::open(name)) {
+std::shared_ptr<Segment> find_segment(std::string_view name, const std::string& socket) {
+  if (auto file = socket.empty() ? SegmentFile::open(name) : std::nullopt) {
     return Segment::adopt(std::move(*file));
   }
-  const auto connection = connect_by_socket(default_socket_path(name), name, Purpose::look);
+  const auto connection =
+      connect_by_socket(socket.empty() ? default_socket_path(name) : socket, name, Purpose::look);
   return connection ? connection->segment : nullptr;
 }
 

@@ -31,7 +31,7 @@ std::optional<Connection> connect_by_socket(const std::string& socket, std::stri
 std::optional<Connection> connect_by_name(std::string_view name);
 
 /// Maps the segment of a channel of this host, even if its name has been deleted under its owner.
-/// Null if there is none.
-std::shared_ptr<Segment> find_segment(std::string_view name);
+/// With a `socket`, it asks the owner there. Null if there is none.
+std::shared_ptr<Segment> find_segment(std::string_view name, const std::string& socket = {});
 
 }  // namespace baton::detail

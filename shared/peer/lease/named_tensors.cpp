@@ -1,5 +1,7 @@
 // A slot's named tensors. Their descriptions lie end to end in the slot's description bytes, each
 // as an Entry, the shape and strides, and the name. A large item uses the bytes of all its slots.
+#include "shared/peer/lease/named_tensors.hpp"
+
 #include <baton/support/fail.hpp>
 #include <cstring>
 
@@ -34,9 +36,7 @@ std::size_t named_bytes(const detail::SlotRecord& record) {
 /// Calls `visit(entry, extents, name)` for each tensor, until it returns true.
 template <class Visit>
 bool find_entry(const detail::SlotAddress& address, Visit visit) {
-  std::span<const std::byte> rest = room_of(address);
-  rest = rest.first(std::min<std::size_t>(
-      rest.size(), address.peer->layout().records[address.slot].description_size));
+  std::span<const std::byte> rest = detail::descriptions_of(address);
   for (Entry entry{}; rest.size() >= sizeof(entry); rest = rest.subspan(entry.size())) {
     std::memcpy(&entry, rest.data(), sizeof(entry));
     if (entry.rank > limits::rank || entry.size() > rest.size()) {
@@ -60,7 +60,48 @@ NamedTensor decode(const Entry& entry, const std::byte* extents, std::string_vie
   return {std::string{name}, record.load(capacity - offset), offset};
 }
 
+Entry entry_for(std::string_view name, const TensorInfo& tensor, std::size_t offset) {
+  return {offset, static_cast<std::uint32_t>(name.size()),
+          static_cast<std::uint8_t>(tensor.dtype()),
+          static_cast<std::uint8_t>(tensor.shape().size())};
+}
+
+/// Writes `entry.size()` bytes. The padding is zeroed, so that descriptions compare as bytes.
+void encode(const Entry& entry, const TensorInfo& tensor, std::string_view name, std::byte* room) {
+  constexpr std::size_t fields = offsetof(Entry, rank) + sizeof(entry.rank);
+  detail::TensorRecord packed{};
+  packed.store(tensor);
+  std::memset(room, 0, sizeof(entry));
+  std::memcpy(room, &entry, fields);
+  std::memcpy(room + sizeof(entry), packed.extents.data(), entry.extent_bytes());
+  name.copy(reinterpret_cast<char*>(room + sizeof(entry) + entry.extent_bytes()), name.size());
+}
+
 }  // namespace
+
+detail::Descriptions::Descriptions(std::span<const NamedTensor> tensors) {
+  for (const auto& [name, tensor, offset] : tensors) {
+    const Entry entry = entry_for(name, tensor, offset);
+    bytes_.resize(bytes_.size() + entry.size());
+    encode(entry, tensor, name, &bytes_[bytes_.size() - entry.size()]);
+    end_ = std::max(end_, offset + tensor.bytes());
+  }
+}
+
+void detail::Descriptions::write_to(const SlotAddress& address) const {
+  address.peer->memory().write_note(
+      address.slot, Part::descriptions, bytes_.size(),
+      [this](std::span<std::byte> room) { std::ranges::copy(bytes_, room.begin()); });
+  SlotRecord& record = address.peer->layout().records[address.slot];
+  record.tensors_end = end_;
+  record.description_size = static_cast<std::uint32_t>(bytes_.size());
+}
+
+std::span<const std::byte> detail::descriptions_of(const SlotAddress& address) {
+  const std::span<const std::byte> room = room_of(address);
+  return room.first(std::min<std::size_t>(
+      room.size(), address.peer->layout().records[address.slot].description_size));
+}
 
 std::vector<NamedTensor> ReadView::tensors() const {
   std::vector<NamedTensor> all;
@@ -107,9 +148,7 @@ void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
          offset + tensor.bytes(), " bytes, and has ", capacity(),
          "; acquire that many bytes, or raise slot_bytes");
   }
-  detail::TensorRecord packed{};
-  packed.store(tensor);
-  const Entry entry{offset, static_cast<std::uint32_t>(name.size()), packed.dtype, packed.rank};
+  const Entry entry = entry_for(name, tensor, offset);
   std::span<std::byte> room = room_of(address());
   const std::size_t at = std::min<std::size_t>(record.description_size, room.size());
   if (entry.size() > room.size() - at) {
@@ -118,10 +157,7 @@ void SlotView::name_tensor(std::string_view name, const TensorInfo& tensor,
         [&](std::span<std::byte> larger) { std::ranges::copy(room.first(at), larger.begin()); });
     room = room_of(address());
   }
-  std::memcpy(&room[at], &entry, sizeof(entry));
-  std::memcpy(room.data() + at + sizeof(entry), packed.extents.data(), entry.extent_bytes());
-  name.copy(reinterpret_cast<char*>(room.data() + at + sizeof(entry) + entry.extent_bytes()),
-            name.size());
+  encode(entry, tensor, name, &room[at]);
   record.tensors_end = std::max(named_bytes(record), offset + tensor.bytes());
   record.description_size = static_cast<std::uint32_t>(at + entry.size());
 }

@@ -14,6 +14,9 @@ class SlotMemory {
  public:
   explicit SlotMemory(Peer& peer);
 
+  /// As in Heap, for all of this peer's memory.
+  void carve_whole_chunks() { std::ranges::for_each(heaps_, &Heap::carve_whole_chunks); }
+
   /// Where a part lies in this process, and its room. Its chunk is mapped if need be.
   [[nodiscard]] Device::Extent find(std::uint32_t slot, Part part) const;
   /// Where the data of these slots lies, of which there are at most `limits::batch`.

@@ -131,6 +131,14 @@ class Broadcast final : public Routing {
 
 std::unique_ptr<Routing> make_broadcast(Peer& peer) { return std::make_unique<Broadcast>(peer); }
 
+void require_weights(const Segment& segment) {
+  const ChannelConfig& config = segment.layout().config();
+  if (config.retain == 0 || config.max_producers != 1 || config.slot_bytes != 0) {
+    fail(ErrorCode::invalid_argument, "channel \"", segment.name(),
+         "\" keeps no weights; share them under another name, or serve it with --weights");
+  }
+}
+
 bool drop_delivery(Peer& peer, std::size_t subscription, const SlotStates::Resting& queued,
                    Instant now, bool cancel) {
   const SlotStates states{peer.layout(), subscription};

@@ -4,11 +4,15 @@
 #include <optional>
 
 #include "shared/peer/routing/routing.hpp"
+#include "shared/protocol/segment.hpp"
 
 namespace baton::detail {
 
 /// The routing in which every subscription reads every buffer.
 std::unique_ptr<Routing> make_broadcast(Peer& peer);
+
+/// Throws `invalid_argument` unless the channel is one that `weights_channel` describes.
+void require_weights(const Segment& segment);
 
 /// Takes a buffer out of a subscription's queue and counts it as missed, unless it was received.
 /// With `cancel` the job then ends as cancelled.

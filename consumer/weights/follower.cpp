@@ -1,0 +1,81 @@
+#include "consumer/weights/follower.hpp"
+
+#include <baton/admin.hpp>
+#include <baton/support/fail.hpp>
+
+#include "shared/peer/attach/admission.hpp"
+#include "shared/peer/attach/connection.hpp"
+#include "shared/peer/routing/broadcast.hpp"
+#include "shared/status/snapshot.hpp"
+
+namespace baton::detail {
+
+Follower::Follower(std::string_view name, std::string socket)
+    : name_{name}, socket_{std::move(socket)} {
+  require_valid_name(name);
+}
+
+bool Follower::subscribe(Timeout timeout) {
+  // Not `latest`, which limits the versions that a reader holds. The publisher withdraws old ones.
+  const PeerRequest request{Role::subscriber, 0, limits::slots, 0, {}};
+  auto peer = attach_peer(name_, {request, Placement(), false, socket_}, timeout);
+  if (peer) {
+    require_weights(peer->segment());
+    receiver_.emplace(std::move(peer), request);
+  }
+  return receiver_.has_value();
+}
+
+bool Follower::wait(Timeout timeout) {
+  fork_guard_.require_same_process();
+  // Once it has a version, it looks for a newer one without waiting.
+  const auto time_left = [this, deadline = deadline_after(timeout)] {
+    return newest_.peer() != nullptr ? Timeout{} : deadline - Clock::now();
+  };
+  while (receiver_ || subscribe(time_left())) {
+    auto next = receiver_->receive(no_stream(), 1, time_left());
+    if (next) {
+      newest_ = std::move(*next);
+    } else if (next.status() == Status::closed || next.status() == Status::owner_lost) {
+      receiver_.reset();
+    } else if (next.status() == Status::timed_out) {
+      break;
+    }
+  }
+  return newest_.peer() != nullptr;
+}
+
+bool Follower::take(Timeout timeout, const std::function<void(RawLease&)>& use) {
+  const Instant deadline = deadline_after(timeout);
+  do {
+    if (!wait(deadline - Clock::now())) {
+      return false;
+    }
+    try {
+      use(newest_);
+      return true;
+    } catch (const Error& error) {
+      // The owner is needed to map the version, and may have ended or been stopped.
+      if (error.code() == ErrorCode::closed) {
+        newest_ = {};
+      } else if (error.code() != ErrorCode::timed_out) {
+        throw;
+      }
+    }
+    WaitCheck::run_if_due(Clock::now());
+  } while (Clock::now() < deadline);
+  return false;
+}
+
+bool Follower::publisher_is_alive() const {
+  const auto segment = find_segment(name_, socket_);
+  if (!segment || !segment->is_open()) {
+    return false;
+  }
+  require_weights(*segment);
+  const auto lives = [](const PeerStatus& peer) { return peer.state <= PeerState::stopped; };
+  return segment->layout().config().has_clients == 0 ||
+         std::ranges::any_of(take_snapshot(*segment).clients, lives);
+}
+
+}  // namespace baton::detail

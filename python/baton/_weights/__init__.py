@@ -1,0 +1,1 @@
+"""One copy of a model's weights for any number of processes."""

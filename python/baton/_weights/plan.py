@@ -1,0 +1,106 @@
+"""Works out how a model or a state dict is copied into a version."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from baton import _core
+from baton._frameworks import HOST, dtype_name, has_description
+from baton._values.ndarray_adapters import JAX
+from baton._values.payload import Payload, adapter_of
+from baton._values.torch_adapter import TORCH
+from baton._weights.note import Note
+from baton.errors import InvalidArgument
+
+Model: TypeAlias = Any
+"""A module, a state dict, or pairs of a name and a tensor."""
+_Source: TypeAlias = tuple[str, str, tuple[int, ...], int, int, list[int]]
+
+
+def state_of(model: Model) -> Mapping[Any, Any]:
+    if isinstance(model, Mapping):
+        return model
+    if hasattr(model, "state_dict"):
+        return model.state_dict()  # type: ignore[no-any-return]
+    if isinstance(model, Iterable) and not hasattr(model, "shape"):
+        return dict(model)
+    raise InvalidArgument(
+        f"weights are a module, a state dict or (name, tensor) pairs, not {type(model).__name__}"
+    )
+
+
+class Contents:
+    """A state dict, divided into plain arrays, which become named tensors, and the rest."""
+
+    def __init__(self, state: Mapping[Any, Any]) -> None:
+        self.sources: list[_Source] = []
+        self.streams: dict[tuple[int, int], None] = {}
+        """Each GPU and stream whose work the copy must follow."""
+        self.frameworks: dict[Any, str | None] = {}
+        self._arrays: list[Any] = []  # A mapping may make its values as they are asked for.
+        others = {}
+        for key, value in state.items():
+            value = _without_history(key, value)
+            self.frameworks[key] = self._add(key, value) if key and type(key) is str else None
+            if self.frameworks[key] is None:
+                others[key] = value
+        # PyTorch keeps the versions of a model's modules in `_metadata`.
+        self.rest = Payload((others, getattr(state, "_metadata", None)), None, whole_note=True)
+
+    def _add(self, name: str, array: Any) -> str | None:
+        """Adds a plain array and returns its framework's name. Returns None for anything else."""
+        adapter = adapter_of(type(array))
+        described = adapter.describe(array) if adapter else None
+        if adapter is None or described is None or not has_description(array):
+            return None
+        address, device, item_bytes, _, steps, stream, _ = described[0]
+        if adapter is TORCH:
+            strides = [step * item_bytes for step in steps]
+        else:
+            strides = [] if adapter is JAX else list(array.strides)
+        dtype = dtype_name(array.dtype)
+        self.sources.append((name, dtype, tuple(array.shape), address, device, strides))
+        self._arrays.append(array)
+        if stream is not None:
+            self.streams[device, stream] = None
+        return adapter.name
+
+    def device(self) -> int:
+        """Where the arrays are now. A GPU wins over the host."""
+        devices = [source[4] for source in self.sources]
+        return max(devices + [source[1] for _, _, source, _ in self.rest.arrays], default=HOST)
+
+
+def _without_history(key: object, value: Any) -> Any:
+    """Weights are values, even if they are parameters or were computed from one."""
+    if adapter_of(type(value)) is not TORCH:
+        return value
+    if value.device.type == "meta":
+        raise InvalidArgument(f"cannot publish {key!r}: it is on the meta device, and has no data")
+    is_parameter = type(value) is TORCH.module.nn.Parameter
+    return value.detach() if is_parameter or getattr(value, "grad_fn", None) else value
+
+
+class Plan:
+    """The table and the note of a version. It is valid for as long as its arrays stay in place."""
+
+    def __init__(self, contents: Contents, device: int, cast: str | None) -> None:
+        sources, rest = contents.sources, contents.rest
+        if cast == "bfloat16":
+            _require_bfloat16(contents)
+        if rest.nbytes:
+            self._packed = _core.Region(rest.nbytes, device)
+            rest.write((self._packed, _core.Region(0, HOST)))
+            address = self._packed.view(0, "uint8", [rest.nbytes]).address
+            sources = [*sources, ("", "uint8", (rest.nbytes,), address, device, [])]
+        self.table = _core.WeightsTable(sources, device, cast)
+        self.note = Note(contents.frameworks, rest.note, rest.nbytes).to_bytes()
+
+
+def _require_bfloat16(contents: Contents) -> None:
+    for name, dtype, *_ in contents.sources:
+        if dtype.startswith("float") and contents.frameworks[name] in ("numpy", "cupy"):
+            raise InvalidArgument(
+                f"cannot cast {name!r}: {contents.frameworks[name]} has no bfloat16"
+            )

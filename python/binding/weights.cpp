@@ -1,0 +1,122 @@
+// The publisher and the reader of weights, for baton._weights.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include <baton/weights_publisher.hpp>
+#include <baton/weights_reader.hpp>
+
+#include "python/binding/endpoint.hpp"
+#include "python/binding/region.hpp"
+
+namespace baton::python {
+
+namespace {
+
+using namespace nb::literals;
+using Extents = std::vector<std::int64_t>;
+/// Name, type, shape, address, device, and strides in bytes.
+using Source = std::tuple<std::string, std::string, Extents, std::uintptr_t, int, Extents>;
+/// Pairs of a GPU and a stream.
+using StreamList = std::vector<std::pair<int, std::intptr_t>>;
+using Publisher = Endpoint<WeightsPublisher>;
+
+void make_table(WeightsTable* self, std::vector<Source> given, int device,
+                const std::optional<std::string>& cast) {
+  std::vector<WeightSource> sources;
+  for (auto& [name, dtype, shape, address, lies_on, strides] : given) {
+    sources.push_back({std::move(name),
+                       to_dtype(dtype),
+                       std::move(shape),
+                       {to_pointer(address), lies_on},
+                       std::move(strides)});
+  }
+  const Unlocked unlocked;
+  new (self) WeightsTable{sources, device, cast ? std::optional{to_dtype(*cast)} : std::nullopt};
+}
+
+void create(Publisher* self, const std::string& name, int device, std::size_t versions,
+            const Path& socket, const std::string& group) {
+  const WeightsOptions options{device < 0 ? Backend::host : Backend::automatic, device, versions,
+                               to_path(socket), group};
+  new (self) Publisher{name, wait_unlocked([&] { return WeightsPublisher{name, options}; })};
+}
+
+Publisher attach(const std::string& name, const Path& socket, Seconds seconds) {
+  auto attached = wait_unlocked(
+      [&] { return WeightsPublisher::attach(name, to_path(socket), to_timeout(seconds)); });
+  if (!attached) {
+    raise("Timeout", support::concat("no owner of channel \"", name,
+                                     "\" answered; start `baton serve ", name, " --weights`"));
+  }
+  return {name, std::move(*attached)};
+}
+
+std::uint64_t publish(const Publisher& self, const WeightsTable& table, const nb::bytes& note,
+                      const StreamList& streams, Seconds seconds) {
+  std::vector<DeviceStream> after;
+  for (const auto& [device, stream] : streams) {
+    after.push_back({device, to_stream(stream)});
+  }
+  auto draft = wait_unlocked([&] { return self.peer().begin(table, after, to_timeout(seconds)); });
+  if (!draft) {
+    raise_status(draft.status(), self.name, 0);
+  }
+  return wait_unlocked([&, bytes = to_span(note)] { return draft->publish(bytes); });
+}
+
+nb::dict tensors_of(const WeightsVersion& self) {
+  const auto owner = std::make_shared<WeightsVersion>(self);
+  nb::dict all;
+  for (const auto& [name, info, offset] : self.tensors()) {
+    all[nb::cast(name)] =
+        Tensor{owner, nullptr, self.data() + offset, info, self.device(), self.device() >= 0};
+  }
+  return all;
+}
+
+std::optional<WeightsVersion> receive(WeightsReader& self, Seconds seconds) {
+  auto version = wait_unlocked([&] { return self.receive(to_timeout(seconds)); });
+  return version ? std::optional{std::move(*version)} : std::nullopt;
+}
+
+}  // namespace
+
+void bind_weights(nb::module_& module) {
+  nb::class_<WeightsTable>{module, "WeightsTable"}.def("__init__", make_table, "sources"_a,
+                                                       "device"_a, "cast"_a.none());
+
+  nb::class_<Publisher>{module, "WeightsPublisher"}
+      .def("__init__", create, "name"_a, "device"_a, "versions"_a, "socket"_a.none(), "group"_a)
+      .def_static("attach", attach, "name"_a, "socket"_a.none(), "timeout"_a.none())
+      .def("publish", publish, "table"_a, "note"_a, "streams"_a, "timeout"_a.none())
+      .def("leave", &Publisher::leave)
+      .def_ro("name", &Publisher::name)
+      .def_prop_ro("version", [](const Publisher& self) { return self.peer().version(); })
+      .def_prop_ro("device", [](const Publisher& self) { return self.peer().device(); });
+
+  nb::class_<WeightsVersion>{module, "WeightsVersion"}
+      .def("tensors", tensors_of)
+      .def("region",
+           [](const WeightsVersion& self) {
+             return Region{std::make_shared<WeightsVersion>(self),
+                           Location{const_cast<std::byte*>(self.data()), self.device()},
+                           self.bytes()};
+           })
+      .def_prop_ro("number", &WeightsVersion::number)
+      .def_prop_ro("device", &WeightsVersion::device)
+      .def_prop_ro("note", [](const WeightsVersion& self) {
+        return nb::bytes{self.note().data(), self.note().size()};
+      });
+
+  nb::class_<WeightsReader>{module, "WeightsReader"}
+      .def(
+          "__init__",
+          [](WeightsReader* self, std::string_view name, const Path& socket) {
+            new (self) WeightsReader{name, to_path(socket)};
+          },
+          "name"_a, "socket"_a.none())
+      .def("receive", receive, "timeout"_a.none())
+      .def("publisher_is_alive", &WeightsReader::publisher_is_alive, nb::call_guard<Unlocked>());
+}
+
+}  // namespace baton::python

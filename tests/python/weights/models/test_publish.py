@@ -1,0 +1,115 @@
+"""What is published equals the state dict that PyTorch gives."""
+
+import random
+
+import pytest
+
+import baton
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+OTHERS = [torch.bool, torch.uint8, torch.int16, torch.int64, torch.complex64, torch.complex128]
+
+
+def assert_same(weights, state):
+    assert list(weights) == list(state)
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True, "check_device": False}
+    torch.testing.assert_close(dict(weights), dict(state), **exactly)
+
+
+def random_tensor(chance, device):
+    """Of any type and layout, with sizes on both sides of a tile's."""
+    shape = [chance.choice([1, 2, 3, 5]) for _ in range(chance.randrange(5))]
+    if shape:
+        shape[chance.randrange(len(shape))] = chance.choice([0, 1, 17, 1024, 4099])
+    dtype = chance.choice(FLOATS * 2 + OTHERS)
+    skew = chance.choice([0, 0, 1, 3])
+    # Drawn as float32, since older releases of PyTorch round a float64 twice.
+    values = torch.randn(torch.Size(shape).numel() + skew) * 50
+    tensor = values.to(dtype).to(device)[skew:].view(shape)
+    for _ in range(chance.randrange(3) if shape else 0):
+        axis = chance.randrange(tensor.ndim)
+        tensor = chance.choice(
+            [
+                tensor.transpose(axis, -1),
+                tensor.movedim(axis, 0)[chance.randrange(2) :: chance.choice([1, 2])],
+                tensor.unsqueeze(axis).expand(*tensor.shape[:axis], 2, *tensor.shape[axis:]),
+            ]
+        )
+    return tensor
+
+
+@pytest.mark.parametrize("dtype", [None, *FLOATS])
+@pytest.mark.parametrize(
+    ("devices", "target"),
+    [
+        (["cpu"], "cpu"),
+        pytest.param(["cuda", "cuda", "cpu"], "cuda", marks=pytest.mark.gpu),
+        pytest.param(["cuda", "cpu"], "cpu", marks=pytest.mark.gpu),
+    ],
+)
+def test_any_layout_is_copied_and_cast_as_by_pytorch(name, devices, target, dtype):
+    chance = random.Random(str(dtype))
+    torch.manual_seed(0)
+    state = {f"t{index}": random_tensor(chance, chance.choice(devices)) for index in range(200)}
+    with baton.share(name, state, device=target, dtype=dtype):
+        weights = baton.load(name)
+    assert {tensor.device.type for tensor in weights.values()} == {target}
+    cast = {key: each.to(dtype) if each.dtype in FLOATS else each for key, each in state.items()}
+    assert_same(weights, cast)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_casts_round_and_overflow_as_pytorchs_do(name, place, dtype):
+    every = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int32)
+    # Every float32 that lies halfway between two of 16 bits, and its neighbours.
+    halfway = [(every << 16) + low + step for low in (0x1000, 0x8000) for step in (-1, 0, 1)]
+    state = {
+        "half": every.short().view(torch.float16).to(place),
+        "bfloat": every.short().view(torch.bfloat16).to(place),
+        "float": torch.cat(halfway).view(torch.float32).to(place),
+    }
+    with baton.share(name, state, dtype=dtype):
+        assert_same(baton.load(name), {key: each.to(dtype) for key, each in state.items()})
+
+
+def test_a_module_its_state_dict_and_its_parameters_can_be_shared(name, place):
+    model = nn.Sequential(nn.Linear(300, 300), nn.BatchNorm1d(300), nn.Linear(300, 300)).to(place)
+    model[2].weight = model[0].weight
+    with baton.share(name, model) as shared:
+        weights = baton.load(name)
+        assert_same(weights, model.state_dict())
+        assert weights._metadata == model.state_dict()._metadata
+        assert weights["0.weight"].data_ptr() == weights["2.weight"].data_ptr()
+        shared.publish(model.named_parameters())
+        assert weights.refresh() and not hasattr(weights, "_metadata")
+        assert_same(weights, dict(model.named_parameters()))
+        with pytest.raises(ValueError, match=r"'0\.weight': it is on the meta device"):
+            shared.publish(model.to("meta"))
+
+
+def test_a_loaded_model_in_training_mode_changes_only_its_own_statistics(name, place):
+    with baton.share(name, nn.BatchNorm1d(8).to(place)):
+        model, other = nn.BatchNorm1d(8), baton.load(name)
+        model.load_state_dict(baton.load(name), assign=True)
+        model(torch.rand(32, 8, device=place) + 5)
+        assert model.running_mean.all() and not other["running_mean"].any()
+
+
+@pytest.mark.gpu
+def test_a_version_follows_the_current_stream_and_outlasts_a_readers_side_stream(name):
+    source, side, seen = torch.ones(1 << 20, device="cuda"), torch.cuda.Stream(), []
+    with baton.share(name, {"w": source}) as shared:
+        weights = baton.load(name)
+        for _ in range(10):
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(50_000_000)
+                seen.append(weights["w"][-1:].clone())
+            with torch.cuda.stream(torch.cuda.Stream()):
+                torch.cuda._sleep(5_000_000)
+                shared.publish({"w": source.add_(1)})
+            assert weights.refresh()
+    torch.cuda.synchronize()
+    assert torch.cat(seen).tolist() == list(range(1, 11))
