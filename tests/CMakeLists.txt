@@ -32,7 +32,8 @@ baton_tests(channel
   channel/peer/socket_test.cpp channel/peer/views_test.cpp
   channel/receive/dispatch_test.cpp channel/receive/pipeline_test.cpp
   channel/send/broadcast_test.cpp channel/send/clients_test.cpp channel/send/flow_test.cpp
-  channel/send/live_test.cpp channel/send/queueing_test.cpp)
+  channel/send/live_test.cpp channel/send/queueing_test.cpp
+  channel/weights/weights_test.cpp)
 if(BATON_WITH_CUDA)
   target_sources(test_channel PRIVATE channel/peer/gpu_streams_test.cu)
 endif()

@@ -1,8 +1,11 @@
 #include <baton/support/fail.hpp>
 #include <baton/weights_reader.hpp>
+#include <cstring>
 
+#include "consumer/weights/differences.hpp"
 #include "consumer/weights/follower.hpp"
 #include "shared/backend/window.hpp"
+#include "shared/peer/lease/named_tensors.hpp"
 
 namespace baton {
 
@@ -14,6 +17,7 @@ struct MappedVersion {
 
   RawLease lease;  ///< Ends after the window, which waits for the work that reads through it.
   std::unique_ptr<Window> window;
+  std::size_t window_bytes = 0;
   int device = -1;
   std::uint64_t number = 0;
   std::size_t bytes = 0;
@@ -48,6 +52,29 @@ std::vector<NamedTensor> sorted_tensors(const RawLease& version) {
   return tensors;
 }
 
+/// Throws `incompatible` unless the version can take the place of the mapped one.
+void require_same_places(const MappedVersion& mapped, const RawLease& version,
+                         std::size_t chunk_bytes) {
+  const auto refuse = [&](const auto&... reason) {
+    fail(ErrorCode::incompatible, "version ", SampleView{version.address(0)}.tag(), " of \"",
+         version.peer()->segment().name(), "\" cannot take the place of the bound one, as ",
+         reason...);
+  };
+  if (version.peer()->mapping().gpu() != mapped.device) {
+    refuse("it is on another device; bind again");
+  }
+  // Comparing the descriptions as bytes saves decoding thousands of them.
+  const auto ours = descriptions_of(mapped.lease.address(0));
+  const auto theirs = descriptions_of(version.address(0));
+  if (ours.size() != theirs.size() || std::memcmp(ours.data(), theirs.data(), ours.size()) != 0) {
+    const std::string listed = list_differences(mapped.tensors, sorted_tensors(version));
+    refuse(listed.empty() ? "its tensors are tied differently; bind again" : "it differs:", listed);
+  }
+  if (chunk_bytes > mapped.window_bytes) {
+    refuse("its other entries have outgrown the addresses that were reserved; bind again");
+  }
+}
+
 /// Shows the version in the window, and lets go of the one before.
 void show(MappedVersion& mapped, RawLease& version, const Window::Chunk& chunk) {
   mapped.window->show(chunk);
@@ -79,6 +106,13 @@ const NamedTensor& WeightsVersion::tensor(std::string_view name) const {
   return *found;
 }
 
+void WeightsVersion::require_tensors(std::span<const NamedTensor> expected) const {
+  if (const std::string listed = list_differences(expected, tensors()); !listed.empty()) {
+    fail(ErrorCode::incompatible, "the weights \"", mapped_->lease.peer()->segment().name(),
+         "\" do not fit the model:", listed);
+  }
+}
+
 WeightsReader::WeightsReader(std::string_view name, std::string socket)
     : follower_{make_process_bound<Follower>(name, std::move(socket))} {}
 
@@ -97,14 +131,24 @@ Maybe<WeightsVersion> WeightsReader::receive(Timeout timeout) {
     const Window::Chunk chunk = chunk_of(version);
     mapped->device = version.peer()->mapping().gpu();
     mapped->tensors = sorted_tensors(version);
-    mapped->window = mapped->device < 0 ? open_host_window(chunk.bytes)
-                                        : open_gpu_window(mapped->device, chunk.bytes);
+    // The tensors stay as they are, but the bytes without a name that follow them may grow.
+    const std::size_t room = mapped->window_bytes = 2 * chunk.bytes + (std::size_t{64} << 20);
+    mapped->window =
+        mapped->device < 0 ? open_host_window(room) : open_gpu_window(mapped->device, room);
     show(*mapped, version, chunk);
   });
   if (!taken) {
     return Status::timed_out;
   }
   return WeightsVersion{std::move(mapped)};
+}
+
+bool WeightsReader::refresh(WeightsVersion& version, Timeout timeout) {
+  return follower().take(timeout, [&mapped = *version.mapped_](RawLease& newest) {
+    const Window::Chunk chunk = chunk_of(newest);
+    require_same_places(mapped, newest, chunk.bytes);
+    show(mapped, newest, chunk);
+  });
 }
 
 bool WeightsReader::publisher_is_alive() const { return follower().publisher_is_alive(); }

@@ -97,9 +97,26 @@ std::uint64_t WeightsPublisher::version() const {
 int WeightsPublisher::device() const { return endpoint().get()->peer().mapping().gpu(); }
 
 void WeightsPublisher::leave() noexcept {
-  if (endpoint_) {
-    endpoint_->leave();
+  if (!endpoint_) {
+    return;
   }
+  try {
+    // Closed here, as a Sender would warn of the readers that are a version behind.
+    if (const auto sender = endpoint_->find(); sender && sender->peer().index() == owner_index) {
+      const WaitCheck suspended;
+      sender->close({});
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a forked child has nothing to close
+  }
+  endpoint_->leave();
+}
+
+WeightsPublisher& WeightsPublisher::operator=(WeightsPublisher&& other) noexcept {
+  if (this != &other) {
+    leave();
+    endpoint_ = std::move(other.endpoint_);
+  }
+  return *this;
 }
 
 WeightsPublisher::Draft::Draft(std::shared_ptr<Sender> sender, RawLease lease,

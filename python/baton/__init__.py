@@ -1,7 +1,7 @@
 """Passes GPU buffers between processes with no copy, and survives the death of any of them.
 
 `DataLoader` stands in for PyTorch's. `Queue`, `Pool`, `share` and `load` carry ordinary arrays of
-PyTorch, CuPy, NumPy or JAX.
+PyTorch, CuPy, NumPy or JAX, and `bind` makes a PyTorch model follow shared weights.
 `Producer`, `Consumer` and `Subscriber` give you the shared memory itself, through leases. Every
 exception of Baton's own derives from `Error`. Importing the package does not start CUDA.
 """
@@ -28,6 +28,7 @@ from baton._core import (
 from baton._loader.stats import LoaderStats
 from baton._pool.pool import Pool
 from baton._queue.queue import Queue
+from baton._weights.bound import BoundWeights, bind
 from baton._weights.loaded import Weights, load
 from baton._weights.publisher import SharedWeights, share
 from baton.errors import (
@@ -68,6 +69,7 @@ else:
 
 __all__ = [
     "Batch",
+    "BoundWeights",
     "Channel",
     "ChannelFull",
     "Closed",
@@ -104,6 +106,7 @@ __all__ = [
     "Weights",
     "WorkerLost",
     "__version__",
+    "bind",
     "channels",
     "gpus",
     "load",

@@ -74,6 +74,23 @@ nb::dict tensors_of(const WeightsVersion& self) {
   return all;
 }
 
+void require_tensors(const WeightsVersion& self,
+                     const std::vector<std::tuple<std::string, std::string, Extents>>& given) {
+  std::vector<NamedTensor> expected;
+  for (const auto& [name, dtype, shape] : given) {
+    expected.push_back({name, {to_dtype(dtype), shape}});
+  }
+  self.require_tensors(expected);
+}
+
+bool wait(WeightsReader& self, Seconds seconds) {
+  return wait_unlocked([&] { return self.wait(to_timeout(seconds)); });
+}
+
+bool refresh(WeightsReader& self, WeightsVersion& version) {
+  return wait_unlocked([&] { return self.refresh(version); });
+}
+
 std::optional<WeightsVersion> receive(WeightsReader& self, Seconds seconds) {
   auto version = wait_unlocked([&] { return self.receive(to_timeout(seconds)); });
   return version ? std::optional{std::move(*version)} : std::nullopt;
@@ -96,6 +113,7 @@ void bind_weights(nb::module_& module) {
 
   nb::class_<WeightsVersion>{module, "WeightsVersion"}
       .def("tensors", tensors_of)
+      .def("require_tensors", require_tensors, "expected"_a)
       .def("region",
            [](const WeightsVersion& self) {
              return Region{std::make_shared<WeightsVersion>(self),
@@ -115,6 +133,8 @@ void bind_weights(nb::module_& module) {
             new (self) WeightsReader{name, to_path(socket)};
           },
           "name"_a, "socket"_a.none())
+      .def("wait", wait, "timeout"_a.none())
+      .def("refresh", refresh, "version"_a)
       .def("receive", receive, "timeout"_a.none())
       .def("publisher_is_alive", &WeightsReader::publisher_is_alive, nb::call_guard<Unlocked>());
 }

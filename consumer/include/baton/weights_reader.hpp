@@ -40,6 +40,9 @@ class WeightsVersion {
   }
   /// Returns the named tensor. Throws `invalid_argument` if there is none of this name.
   [[nodiscard]] const NamedTensor& tensor(std::string_view name) const;
+  /// Throws `incompatible`, with a list of the differences, unless its tensors have exactly these
+  /// names, types and shapes.
+  void require_tensors(std::span<const NamedTensor> expected) const;
 
  private:
   friend class WeightsReader;
@@ -72,6 +75,14 @@ class WeightsReader {
   [[nodiscard]] bool wait(Timeout timeout = forever);
   /// Blocks as `wait` does, and returns the newest version at new addresses, or `timed_out`.
   Maybe<WeightsVersion> receive(Timeout timeout = forever);
+  /// Blocks as `wait` does, and then puts the newest version at the addresses of `version`, which
+  /// it replaces in all copies of that object. Returns whether it did. Pointers and CUDA graphs
+  /// stay valid, and what was written on the host is dropped.
+  ///
+  /// It first waits for all of this process's work on the GPU, and no thread may queue more that
+  /// reads the weights until it returns. Throws `incompatible`, and changes nothing, if the newest
+  /// version has other tensors, ties or another device.
+  bool refresh(WeightsVersion& version, Timeout timeout = Timeout::zero());
   /// Returns whether a live process is publishing under the name. It blocks only to ask a stopped
   /// owner through its socket, and then throws `timed_out`.
   [[nodiscard]] bool publisher_is_alive() const;

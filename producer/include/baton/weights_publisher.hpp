@@ -108,6 +108,12 @@ class WeightsPublisher {
   /// if it is another kind of channel.
   static Maybe<WeightsPublisher> attach(std::string_view name, const std::string& socket = {},
                                         Timeout timeout = forever);
+  /// Takes over the other's place in the channel.
+  WeightsPublisher(WeightsPublisher&&) noexcept = default;
+  /// Calls `leave`, and takes over the other's place.
+  WeightsPublisher& operator=(WeightsPublisher&& other) noexcept;
+  /// Calls `leave`.
+  ~WeightsPublisher() { leave(); }
 
   /// Copies the table's tensors after the work that is now on the streams in `after`, and blocks
   /// until readers can have them. Returns the version's number, or a status and throws as `begin`.
@@ -124,8 +130,8 @@ class WeightsPublisher {
   [[nodiscard]] std::uint64_t version() const;
   /// Returns the GPU that has the weights, as this process numbers it, or -1 for the host.
   [[nodiscard]] int device() const;
-  /// Gives up the channel, as destruction does. Readers keep the versions that they hold.
-  /// Afterwards `publish` and `begin` return `closed`, and the other calls throw it.
+  /// Gives up the channel, and closes it if it is the owner. Readers keep the versions that they
+  /// hold. Afterwards `publish` and `begin` return `closed`, and the other calls throw it.
   void leave() noexcept;
 
  private:

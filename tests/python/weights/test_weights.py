@@ -168,13 +168,14 @@ def test_a_reader_follows_the_name_across_restarts(name, kit, spawn, tmp_path, b
         assert (weights.version, weights["w"].tolist()) == (1, [value] * 2)
 
 
-def test_a_reader_that_missed_a_restart_finds_the_new_weights_without_waiting(name):
+def test_a_reader_that_missed_a_restart_finds_the_new_weights_without_waiting(name, capfd):
     with baton.share(name, {"w": np.full(2, 1)}) as shared:
         weights = baton.load(name)
         shared.publish({"w": np.full(2, 2)})
     with baton.share(name, {"w": np.full(2, 3)}):
         assert weights.publisher_is_alive()
         assert weights.refresh() and weights["w"].tolist() == [3, 3]
+    assert capfd.readouterr().err == ""
 
 
 def test_bad_input_is_named_and_leaves_no_channel(name):
