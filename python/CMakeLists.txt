@@ -4,9 +4,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  binding/endpoints.cpp binding/handle.cpp binding/leases.cpp binding/module.cpp
-  binding/options.cpp binding/packing.cpp binding/reader.cpp binding/region.cpp binding/streams.cpp
-  binding/tensor.cpp binding/weights.cpp)
+  binding/endpoints.cpp binding/handle.cpp binding/inventory.cpp binding/leases.cpp
+  binding/module.cpp binding/options.cpp binding/packing.cpp binding/reader.cpp binding/region.cpp
+  binding/streams.cpp binding/tensor.cpp binding/weights.cpp)
 baton_configure(_core)
 target_compile_definitions(_core PRIVATE BATON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE baton)

@@ -356,6 +356,9 @@ _Weight: TypeAlias = tuple[str, str, Sequence[int], int, int, Sequence[int]]
 class WeightsTable:
     def __init__(self, sources: Sequence[_Weight], device: int, cast: str | None) -> None: ...
 
+class Inventory:
+    def take(self, model: object) -> list[Any] | None: ...
+
 class WeightsPublisher:
     def __init__(
         self, name: str, device: int, versions: int, socket: _Path, group: str
@@ -368,7 +371,9 @@ class WeightsPublisher:
         note: bytes,
         streams: Sequence[tuple[int, int]],
         timeout: float | None,
-    ) -> int: ...
+        inventory: Inventory | None,
+        model: object,
+    ) -> int | None: ...
     def leave(self) -> None: ...
     @property
     def name(self) -> str: ...

@@ -1,4 +1,4 @@
-// The DLPack 1.x ABI, as far as an exporter needs it. Distributions still ship headers without the
+// The DLPack 1.x ABI, as far as Baton needs it. Distributions still ship headers without the
 // versioned struct.
 #pragma once
 
@@ -51,6 +51,20 @@ struct Versioned {
   void (*deleter)(Versioned*) = nullptr;
   std::uint64_t flags = 0;
   Tensor tensor{};
+};
+
+/// The functions that a type of tensor offers as `__dlpack_c_exchange_api__`.
+struct Exchange {
+  static constexpr const char* capsule_name = "dlpack_exchange_api";
+
+  std::uint32_t major;
+  std::uint32_t minor;
+  const void* previous;
+  void* allocate;
+  void* export_tensor;
+  void* import_tensor;
+  /// May be null. Returns 0, or sets a Python exception. The shape and strides are only lent.
+  int (*describe)(void* object, Tensor* out);
 };
 
 static_assert(sizeof(Tensor) == 48 && sizeof(Legacy) == 64 && sizeof(Versioned) == 80);

@@ -6,6 +6,7 @@
 #include <baton/weights_reader.hpp>
 
 #include "python/binding/endpoint.hpp"
+#include "python/binding/inventory.hpp"
 #include "python/binding/region.hpp"
 
 namespace baton::python {
@@ -51,8 +52,12 @@ Publisher attach(const std::string& name, const Path& socket, Seconds seconds) {
   return {name, std::move(*attached)};
 }
 
-std::uint64_t publish(const Publisher& self, const WeightsTable& table, const nb::bytes& note,
-                      const StreamList& streams, Seconds seconds) {
+/// With an `inventory`, it publishes only if the `model` has not changed, and otherwise returns
+/// nothing. The GPU copies the tensors that have been checked while the others are.
+std::optional<std::uint64_t> publish(const Publisher& self, const WeightsTable& table,
+                                     const nb::bytes& note, const StreamList& streams,
+                                     Seconds seconds, const Inventory* inventory,
+                                     nb::handle model) {
   std::vector<DeviceStream> after;
   for (const auto& [device, stream] : streams) {
     after.push_back({device, to_stream(stream)});
@@ -60,6 +65,13 @@ std::uint64_t publish(const Publisher& self, const WeightsTable& table, const nb
   auto draft = wait_unlocked([&] { return self.peer().begin(table, after, to_timeout(seconds)); });
   if (!draft) {
     raise_status(draft.status(), self.name, 0);
+  }
+  std::optional<nb::list> kept_alive;
+  if (inventory != nullptr) {
+    kept_alive = inventory->check(model, [&](std::size_t checked) { draft->start(checked); });
+    if (!kept_alive) {
+      return std::nullopt;
+    }
   }
   return wait_unlocked([&, bytes = to_span(note)] { return draft->publish(bytes); });
 }
@@ -102,10 +114,15 @@ void bind_weights(nb::module_& module) {
   nb::class_<WeightsTable>{module, "WeightsTable"}.def("__init__", make_table, "sources"_a,
                                                        "device"_a, "cast"_a.none());
 
+  nb::class_<Inventory>{module, "Inventory"}
+      .def(nb::init<>())
+      .def("take", &Inventory::take, "model"_a);
+
   nb::class_<Publisher>{module, "WeightsPublisher"}
       .def("__init__", create, "name"_a, "device"_a, "versions"_a, "socket"_a.none(), "group"_a)
       .def_static("attach", attach, "name"_a, "socket"_a.none(), "timeout"_a.none())
-      .def("publish", publish, "table"_a, "note"_a, "streams"_a, "timeout"_a.none())
+      .def("publish", publish, "table"_a, "note"_a, "streams"_a, "timeout"_a.none(),
+           "inventory"_a.none(), "model"_a.none())
       .def("leave", &Publisher::leave)
       .def_ro("name", &Publisher::name)
       .def_prop_ro("version", [](const Publisher& self) { return self.peer().version(); })

@@ -159,6 +159,10 @@ class BoundWeights(Follower):
             Misuse: A forward pass or a graph capture is under way, or a parameter was replaced.
         """
         with self._refreshing:
+            if timeout == 0 and not self._is_moving and not self._reader.wait(0):
+                return False
+            # Checked before the wait, so that a large model does not delay the version.
+            parameters = self._require_still_bound()
             while self._reader.wait(0 if self._is_moving else timeout):
                 self._move()
                 # The version may have gone with its publisher just now.
@@ -166,13 +170,12 @@ class BoundWeights(Follower):
                     break
             if not self._is_moving:
                 return False
-            _mark_as_changed(self._parameters.tensors())
+            _mark_as_changed(parameters)
             self._finish_moving()
             return True
 
     def _move(self) -> None:
         self._require_no_use()
-        self._require_still_bound()
         # Set first, so that the next call finishes a move that Ctrl-C interrupts.
         was_moving, self._is_moving = self._is_moving, True
         try:
@@ -206,10 +209,11 @@ class BoundWeights(Follower):
                     )
                 frame = frame.f_back
 
-    def _require_still_bound(self) -> None:
-        """A parameter that has left the shared memory would stay stale."""
+    def _require_still_bound(self) -> list[Any]:
+        """Returns the parameters. One that has left the shared memory would stay stale."""
         try:
-            addresses = list(map(TORCH.module.Tensor.data_ptr, self._parameters.tensors()))
+            parameters = self._parameters.tensors()
+            addresses = list(map(TORCH.module.Tensor.data_ptr, parameters))
         except (KeyError, TypeError):
             raise Misuse("a parameter was removed since the model was bound; bind again") from None
         if addresses != self._addresses:
@@ -218,6 +222,7 @@ class BoundWeights(Follower):
                 f"{self._parameter_names[first]} was moved, cast or replaced since the model was "
                 "bound, and no longer follows the weights; bind again"
             )
+        return parameters
 
 
 def _mark_as_changed(parameters: list[Any]) -> None:

@@ -8,6 +8,7 @@ import threading
 from baton import _core
 from baton._frameworks import dtype_name, parse_device
 from baton._lifetime import ATTACH_SECONDS, finalizer
+from baton._weights.kept_plan import KeptPlan
 from baton._weights.plan import Contents, Model, Plan, state_of
 from baton.errors import Closed, InvalidArgument, OwnerLost, Timeout
 
@@ -26,6 +27,7 @@ class SharedWeights:
     def __init__(self, publisher: _core.WeightsPublisher) -> None:
         self._publisher = publisher
         self._cast: str | None = None
+        self._kept: KeptPlan | None = None
         self._publishing = threading.Lock()
         self._close = finalizer(self, self._end, late=True)
         self.version: int = publisher.version
@@ -48,16 +50,32 @@ class SharedWeights:
             InvalidArgument: There is room for one version only.
         """
         with self._publishing:
-            return self._publish(Contents(state_of(state_dict)), timeout)
+            try:
+                self.version = self._publish(state_dict, timeout)
+            except Timeout:
+                raise self._no_room() from None
+            return self.version
 
-    def _publish(self, contents: Contents, timeout: float | None) -> int:
+    def _publish(self, model: Model, timeout: float | None) -> int:
+        kept = self._kept
+        if (
+            kept
+            and kept.is_of_a_module
+            and (number := kept.publish(self._publisher, model, timeout))
+        ):
+            return number
+        state = state_of(model)
+        if (
+            kept
+            and not kept.is_of_a_module
+            and (number := kept.publish(self._publisher, state, timeout))
+        ):
+            return number
+        contents = Contents(state)
         plan = Plan(contents, self._publisher.device, self._cast)
-        try:
-            streams = list(contents.streams)
-            self.version = self._publisher.publish(plan.table, plan.note, streams, timeout)
-        except Timeout:
-            raise self._no_room() from None
-        return self.version
+        self._kept = KeptPlan.of(plan, contents, model, state)
+        streams = list(contents.streams)
+        return self._publisher.publish(plan.table, plan.note, streams, timeout, None, None) or 0
 
     def _no_room(self) -> Timeout:
         status = _core.status(self._publisher.name)
@@ -67,10 +85,12 @@ class SharedWeights:
             "refresh() and drop the old tensors, or the limit on versions must be lifted"
         )
 
-    def _share(self, contents: Contents, dtype: object) -> None:
+    def _share(self, model: Model, dtype: object) -> None:
+        cast = None if dtype is None else dtype_name(dtype)
         with self._publishing:
-            self._cast = None if dtype is None else dtype_name(dtype)
-            self._publish(contents, ROOM_SECONDS)
+            if cast != self._cast:
+                self._cast, self._kept = cast, None
+        self.publish(model)
 
     def close(self) -> None:
         """Stops sharing, without waiting for readers, whose arrays stay valid.
@@ -81,6 +101,7 @@ class SharedWeights:
 
     def _end(self) -> None:
         _published.pop(self._publisher.name, None)
+        self._kept = None
         self._publisher.leave()
 
     def __enter__(self) -> SharedWeights:
@@ -130,22 +151,23 @@ def share(
         raise InvalidArgument("with attach, `baton serve` chooses the device, versions and group")
     if versions is not None and versions < 1:
         raise InvalidArgument(f"versions must be at least 1, not {versions}")
-    contents = Contents(state_of(state_dict))
+    # Pairs may come from a generator, which can be read only once.
+    model = state_dict if hasattr(state_dict, "state_dict") else state_of(state_dict)
     if shared := _published.get(name):
         try:
-            shared._share(contents, dtype)
+            shared._share(model, dtype)
             return shared
         except (Closed, OwnerLost):
             shared.close()  # Its owner may have been restarted.
     if attach:
         publisher = _core.WeightsPublisher.attach(name, socket, ATTACH_SECONDS)
     else:
-        ordinal = contents.device() if device is None else parse_device(device)
+        ordinal = Contents(state_of(model)).device() if device is None else parse_device(device)
         group = "" if socket_group is None else str(socket_group)
         publisher = _core.WeightsPublisher(name, ordinal, versions or 0, socket, group)
     shared = SharedWeights(publisher)
     try:
-        shared._share(contents, dtype)
+        shared._share(model, dtype)
     except BaseException:
         shared.close()
         raise

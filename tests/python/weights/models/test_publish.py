@@ -1,6 +1,7 @@
 """What is published equals the state dict that PyTorch gives."""
 
 import random
+import weakref
 
 import pytest
 
@@ -88,6 +89,85 @@ def test_a_module_its_state_dict_and_its_parameters_can_be_shared(name, place):
         assert_same(weights, dict(model.named_parameters()))
         with pytest.raises(ValueError, match=r"'0\.weight': it is on the meta device"):
             shared.publish(model.to("meta"))
+
+
+class Doubling(nn.Linear):
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        destination[prefix + "weight"] = self.weight.detach() * 2
+
+
+def set_data(parameter, data):
+    parameter.data = data
+
+
+def reallocate(tensor):
+    """As sharded training does between steps. The old memory is kept, with other values."""
+    storage = tensor.untyped_storage()
+    size, _ = storage.nbytes(), storage.resize_(0)
+    squatter = torch.zeros(size, dtype=torch.uint8, device=tensor.device)
+    storage.resize_(size)
+    tensor.detach().fill_(7)
+    return squatter
+
+
+CHANGES = {
+    "parameter": lambda m: setattr(m[-1], "bias", nn.Parameter(m[-1].bias + 1)),
+    "data": lambda m: set_data(m[-1].weight, m[-1].weight + 1),
+    "storage": lambda m: reallocate(m[-1].weight),
+    "strides": lambda m: set_data(m[-1].weight, m[-1].weight.data.T),
+    "shape": lambda m: set_data(m[-1].bias, m[-1].bias.data[:3]),
+    "type": lambda m: set_data(m[-1].bias, m[-1].bias.data.view(torch.int32)),
+    "tie": lambda m: setattr(m[-1], "weight", m[0].weight),
+    "removed": lambda m: setattr(m[-1], "bias", None),
+    "buffer": lambda m: m[-1].register_buffer("more", m[0].bias.data),
+    "not persistent": lambda m: m[1].register_buffer("running_var", m[1].running_var, False),
+    "submodule": lambda m: m.__setitem__(-1, nn.Linear(4, 4)),
+    "renamed": lambda m: m.add_module("last", m._modules.pop("2")),
+    "appended": lambda m: m.append(nn.ReLU()),
+    "class": lambda m: setattr(m[-1], "__class__", Doubling),
+    "hook": lambda m: m[-1]._register_state_dict_hook(
+        lambda _, state, *__: state.popitem() and None
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "form", [lambda model: model, nn.Module.state_dict], ids=["module", "dict"]
+)
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("is_old_pytorch", [False, True])
+def test_the_kept_table_notices_every_change(
+    name, place, change, form, is_old_pytorch, monkeypatch
+):
+    if is_old_pytorch:
+        monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
+    # On a GPU, the first layer is large enough to be copied before the last has been checked.
+    first = nn.Sequential(*(nn.Linear(*[2048 if place == "cuda" else 4] * 2) for _ in range(4)))
+    first.weight, first.bias = first[0].weight, first[0].bias
+    model = nn.Sequential(first, nn.BatchNorm1d(4), nn.Linear(4, 4)).to(place).requires_grad_(False)
+    with baton.share(name, form(model)) as shared:
+        weights = baton.load(name)
+        _kept_alive = CHANGES[change](model)
+        for version in (2, 3):
+            for tensor in model.parameters():
+                tensor.detach().add_(1)
+            assert shared.publish(form(model)) == version and weights.refresh()
+            assert_same(weights, model.state_dict())
+            assert weights._metadata == model.state_dict()._metadata
+
+
+def test_an_unchanged_model_is_neither_planned_again_nor_kept_alive(name, monkeypatch):
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    for form in (lambda: model, lambda: model.state_dict(), lambda: model.named_parameters()):
+        with baton.share(name, form()) as shared, monkeypatch.context() as patched:
+            patched.delattr("baton._weights.publisher.Plan")
+            model[0].bias.detach().add_(1)
+            shared.publish(form())
+            assert torch.equal(baton.load(name)["0.bias"], model[0].bias)
+    with baton.share(name, model):
+        storage = weakref.ref(model[0].weight.untyped_storage())
+        model = None
+        assert storage() is None
 
 
 def test_a_loaded_model_in_training_mode_changes_only_its_own_statistics(name, place):
