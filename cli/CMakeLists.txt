@@ -6,7 +6,7 @@ baton_program(baton_command
   parse/command_line.cpp parse/mistakes.cpp parse/option_groups.cpp
   supervise/child.cpp supervise/launch.cpp supervise/mps.cpp supervise/output.cpp
   supervise/relay.cpp supervise/supervisor.cpp
-  weights/served_weights.cpp)
+  weights/checkpoint.cpp weights/safetensors.cpp weights/served_weights.cpp)
 set_target_properties(baton_command PROPERTIES OUTPUT_NAME baton)
 target_compile_definitions(baton_command PRIVATE BATON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(baton_command PRIVATE

@@ -43,6 +43,7 @@ struct ServeOptions {
   std::optional<std::size_t> slot_bytes;
   std::size_t max_producers = 0;
   bool weights = false;
+  std::optional<std::string> checkpoint;
   bool no_results = false;
   bool retain = false;
 };

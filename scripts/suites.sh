@@ -78,7 +78,7 @@ test_fuzzed() {
   local folder=$build/fuzz reader
   CXX=clang++-$llvm configure "$folder" -DBATON_FUZZ=ON -DBATON_CUDA=OFF \
     -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -Wno-deprecated-declarations"
-  for reader in npy segment; do
+  for reader in npy safetensors segment; do
     cmake --build "$folder" --target "fuzz_$reader"
     "$folder/bin/fuzz_$reader" -seed=1 -max_total_time="${BATON_FUZZ_SECONDS:-60}" \
       -artifact_prefix="$folder/" -verbosity=0 -print_final_stats=1

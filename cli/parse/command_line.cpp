@@ -156,6 +156,10 @@ class CommandLine {
     command
         .add_flag("--weights", serve_.weights, "Keep a model's weights while publishers restart")
         ->excludes("--stages", "--max-producers");
+    command
+        .add_option("--from", serve_.checkpoint,
+                    "Start with these weights: a .safetensors file, an index or their folder")
+        ->needs("--weights");
   }
 
   void add_launch() {

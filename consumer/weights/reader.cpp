@@ -1,6 +1,7 @@
 #include <baton/support/fail.hpp>
 #include <baton/weights_reader.hpp>
 #include <cstring>
+#include <set>
 
 #include "consumer/weights/differences.hpp"
 #include "consumer/weights/follower.hpp"
@@ -52,9 +53,30 @@ std::vector<NamedTensor> sorted_tensors(const RawLease& version) {
   return tensors;
 }
 
-/// Throws `incompatible` unless the version can take the place of the mapped one.
-void require_same_places(const MappedVersion& mapped, const RawLease& version,
-                         std::size_t chunk_bytes) {
+/// Leaves out each name that `others` lack, if it is tied to one that they have. A checkpoint names
+/// a tied tensor once, and a trainer twice.
+std::vector<NamedTensor> without_aliases(std::vector<NamedTensor> tensors,
+                                         std::span<const NamedTensor> others) {
+  const auto is_common = [&](const NamedTensor& named) {
+    return std::ranges::binary_search(others, named.name, {}, &NamedTensor::name);
+  };
+  std::set<std::size_t> common_places;
+  for (const NamedTensor& named : tensors) {
+    if (is_common(named) && named.tensor.bytes() != 0) {
+      common_places.insert(named.offset);
+    }
+  }
+  std::erase_if(tensors, [&](const NamedTensor& named) {
+    return !is_common(named) && named.tensor.bytes() != 0 && common_places.contains(named.offset);
+  });
+  return tensors;
+}
+
+/// Throws `incompatible` unless the version can take the place of the mapped one. Returns its
+/// tensors if their names differ.
+std::optional<std::vector<NamedTensor>> require_same_places(const MappedVersion& mapped,
+                                                            const RawLease& version,
+                                                            std::size_t chunk_bytes) {
   const auto refuse = [&](const auto&... reason) {
     fail(ErrorCode::incompatible, "version ", SampleView{version.address(0)}.tag(), " of \"",
          version.peer()->segment().name(), "\" cannot take the place of the bound one, as ",
@@ -63,16 +85,27 @@ void require_same_places(const MappedVersion& mapped, const RawLease& version,
   if (version.peer()->mapping().gpu() != mapped.device) {
     refuse("it is on another device; bind again");
   }
+  if (chunk_bytes > mapped.window_bytes) {
+    const std::string listed = list_differences(mapped.tensors, sorted_tensors(version));
+    refuse("it has outgrown the addresses that were reserved; bind again", listed);
+  }
   // Comparing the descriptions as bytes saves decoding thousands of them.
   const auto ours = descriptions_of(mapped.lease.address(0));
   const auto theirs = descriptions_of(version.address(0));
-  if (ours.size() != theirs.size() || std::memcmp(ours.data(), theirs.data(), ours.size()) != 0) {
-    const std::string listed = list_differences(mapped.tensors, sorted_tensors(version));
-    refuse(listed.empty() ? "its tensors are tied differently; bind again" : "it differs:", listed);
+  if (ours.size() == theirs.size() && std::memcmp(ours.data(), theirs.data(), ours.size()) == 0) {
+    return std::nullopt;
   }
-  if (chunk_bytes > mapped.window_bytes) {
-    refuse("its other entries have outgrown the addresses that were reserved; bind again");
+  std::vector<NamedTensor> tensors = sorted_tensors(version);
+  const auto before = without_aliases(mapped.tensors, tensors);
+  const auto after = without_aliases(tensors, mapped.tensors);
+  if (const std::string listed = list_differences(before, after); !listed.empty()) {
+    refuse("it differs:", listed);
   }
+  const auto place = [](const NamedTensor& named) { return std::tie(named.offset, named.tensor); };
+  if (!std::ranges::equal(before, after, {}, place, place)) {
+    refuse("its tensors are tied differently; bind again");
+  }
+  return tensors;
 }
 
 /// Shows the version in the window, and lets go of the one before.
@@ -146,8 +179,11 @@ Maybe<WeightsVersion> WeightsReader::receive(Timeout timeout) {
 bool WeightsReader::refresh(WeightsVersion& version, Timeout timeout) {
   return follower().take(timeout, [&mapped = *version.mapped_](RawLease& newest) {
     const Window::Chunk chunk = chunk_of(newest);
-    require_same_places(mapped, newest, chunk.bytes);
+    auto renamed = require_same_places(mapped, newest, chunk.bytes);
     show(mapped, newest, chunk);
+    if (renamed) {
+      mapped.tensors = std::move(*renamed);
+    }
   });
 }
 

@@ -1,5 +1,7 @@
-foreach(reader npy segment)
+foreach(reader npy safetensors segment)
   baton_program(fuzz_${reader} ${reader}.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE baton_vector_add)
   target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
 endforeach()
+target_sources(fuzz_safetensors PRIVATE ${PROJECT_SOURCE_DIR}/cli/weights/safetensors.cpp)
+target_link_libraries(fuzz_safetensors PRIVATE nlohmann_json::nlohmann_json)

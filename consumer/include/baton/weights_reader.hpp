@@ -25,7 +25,7 @@ class WeightsVersion {
   [[nodiscard]] std::uint64_t number() const;
   /// Returns the GPU that has it, as this process numbers it, or -1 for the host.
   [[nodiscard]] int device() const;
-  /// Returns its tensors, in the order of their names.
+  /// Returns its tensors, in the order of their names. They and the note are valid until a refresh.
   [[nodiscard]] std::span<const NamedTensor> tensors() const;
   /// Returns the note that it was published with.
   [[nodiscard]] std::span<const std::byte> note() const;
