@@ -6,7 +6,7 @@ target_sources(baton PRIVATE
   owner/subscriptions.cpp
   owner/repair/repairs.cpp
   send/allocator.cpp send/producer.cpp send/quota.cpp send/sender.cpp
-  weights/publisher.cpp weights/table.cpp)
+  weights/moves.cpp weights/publisher.cpp weights/sender.cpp weights/table.cpp)
 
 if(BATON_COMMAND)
   target_include_directories(baton_vector_add PUBLIC vector_add/include)

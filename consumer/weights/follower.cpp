@@ -3,7 +3,6 @@
 #include <baton/admin.hpp>
 #include <baton/support/fail.hpp>
 
-#include "shared/peer/attach/admission.hpp"
 #include "shared/peer/attach/connection.hpp"
 #include "shared/peer/routing/broadcast.hpp"
 #include "shared/status/snapshot.hpp"
@@ -15,24 +14,19 @@ Follower::Follower(std::string_view name, std::string socket)
   require_valid_name(name);
 }
 
-bool Follower::subscribe(Timeout timeout) {
-  // Not `latest`, which limits the versions that a reader holds. The publisher withdraws old ones.
-  const PeerRequest request{Role::subscriber, 0, limits::slots, 0, {}};
-  auto peer = attach_peer(name_, {request, Placement(), false, socket_}, timeout);
-  if (peer) {
-    require_weights(peer->segment());
-    receiver_.emplace(std::move(peer), request);
-  }
-  return receiver_.has_value();
-}
-
 bool Follower::wait(Timeout timeout) {
   fork_guard_.require_same_process();
   // Once it has a version, it looks for a newer one without waiting.
   const auto time_left = [this, deadline = deadline_after(timeout)] {
     return newest_.peer() != nullptr ? Timeout{} : deadline - Clock::now();
   };
-  while (receiver_ || subscribe(time_left())) {
+  const auto is_subscribed = [&] {
+    if (!receiver_) {
+      receiver_ = subscribe(name_, socket_, time_left(), require_weights);
+    }
+    return receiver_ != nullptr;
+  };
+  while (is_subscribed()) {
     auto next = receiver_->receive(no_stream(), 1, time_left());
     if (next) {
       newest_ = std::move(*next);

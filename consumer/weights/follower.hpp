@@ -1,6 +1,6 @@
 #pragma once
 
-#include "consumer/receive/receiver.hpp"
+#include "consumer/weights/windows.hpp"
 
 namespace baton::detail {
 
@@ -19,12 +19,10 @@ class Follower {
   [[nodiscard]] bool publisher_is_alive() const;
 
  private:
-  bool subscribe(Timeout timeout);
-
   std::string name_;
   std::string socket_;
   ForkGuard fork_guard_;
-  std::optional<Receiver> receiver_;  ///< Empty between two channels.
+  std::unique_ptr<Receiver> receiver_;  ///< Null between two channels.
   RawLease newest_;
 };
 

@@ -5,7 +5,6 @@
 
 #include "consumer/weights/differences.hpp"
 #include "consumer/weights/follower.hpp"
-#include "shared/backend/window.hpp"
 #include "shared/peer/lease/named_tensors.hpp"
 
 namespace baton {
@@ -30,22 +29,6 @@ struct MappedVersion {
 using namespace detail;
 
 namespace {
-
-Window::Chunk chunk_of(const RawLease& version) {
-  Peer& peer = *version.peer();
-  const Extents extents{peer.layout(), version.slots().front()};
-  const Place place = extents.piece(Part::data).place;
-  if (!extents.has(Part::data) || place.offset != 0) {
-    fail(ErrorCode::incompatible, "channel \"", peer.segment().name(),
-         "\" has a buffer that no publisher of weights wrote");
-  }
-  Imports& imports = peer.mapping().imports();
-  const Device::Extent whole = imports.find_chunk(place.chunk);
-  // This checks that the version lies inside it.
-  static_cast<void>(Imports::find_in(whole, extents.piece(Part::data)));
-  return {whole.data, [&imports, place] { return imports.descriptor_of(place.chunk); },
-          whole.bytes};
-}
 
 std::vector<NamedTensor> sorted_tensors(const RawLease& version) {
   std::vector<NamedTensor> tensors = SampleView{version.address(0)}.tensors();
@@ -165,9 +148,8 @@ Maybe<WeightsVersion> WeightsReader::receive(Timeout timeout) {
     mapped->device = version.peer()->mapping().gpu();
     mapped->tensors = sorted_tensors(version);
     // The tensors stay as they are, but the bytes without a name that follow them may grow.
-    const std::size_t room = mapped->window_bytes = 2 * chunk.bytes + (std::size_t{64} << 20);
-    mapped->window =
-        mapped->device < 0 ? open_host_window(room) : open_gpu_window(mapped->device, room);
+    mapped->window_bytes = 2 * chunk.bytes + (std::size_t{64} << 20);
+    mapped->window = open_window(mapped->device, mapped->window_bytes);
     show(*mapped, version, chunk);
   });
   if (!taken) {

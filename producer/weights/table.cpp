@@ -11,54 +11,6 @@ namespace baton::detail {
 
 namespace {
 
-TensorInfo stored_as(const WeightSource& source, std::optional<DType> cast) {
-  try {
-    if (!source.strides.empty() && source.strides.size() != source.shape.size()) {
-      fail(ErrorCode::invalid_argument, "it has ", source.shape.size(), " dimensions and ",
-           source.strides.size(), " strides");
-    }
-    TensorInfo tensor{cast && is_castable(source.dtype) ? *cast : source.dtype, source.shape};
-    if (tensor.bytes() != 0 && source.location.data == nullptr) {
-      fail(ErrorCode::invalid_argument, "it has no memory");
-    }
-    return tensor;
-  } catch (const Error& error) {
-    fail(error.code(), "cannot publish \"", printable(source.name), "\": ", error.what());
-  }
-}
-
-/// Describes the source along as few axes as possible.
-TensorMove plan_move(const WeightSource& source, const TensorInfo& stored, std::size_t offset) {
-  const auto item = static_cast<std::int64_t>(size_of(source.dtype));
-  const auto stored_item = static_cast<std::uint8_t>(size_of(stored.dtype()));
-  TensorMove move{source.location.data,
-                  offset,
-                  stored.elements(),
-                  0,
-                  source.dtype,
-                  stored.dtype(),
-                  stored_item,
-                  0,
-                  {},
-                  {item}};
-  for (std::size_t axis = source.strides.size(); axis-- > 0;) {
-    if (source.shape[axis] == 1) {
-      continue;
-    }
-    if (const int inner = move.rank - 1;
-        inner >= 0 && source.strides[axis] == move.shape[inner] * move.strides[inner]) {
-      move.shape[inner] *= source.shape[axis];
-    } else {
-      move.shape[move.rank] = source.shape[axis];
-      move.strides[move.rank++] = source.strides[axis];
-    }
-  }
-  if (move.rank == 1 && move.strides[0] == item) {
-    move.rank = 0;
-  }
-  return move;
-}
-
 /// For each source, the index of the first that is the same memory.
 std::vector<std::size_t> find_ties(std::span<const WeightSource> sources) {
   using Extents = std::vector<std::int64_t>;
@@ -123,10 +75,7 @@ void MoveTable::run(std::byte* target, std::size_t first, std::size_t end, Strea
 WeightsCopy::WeightsCopy(std::span<const WeightSource> sources, int device,
                          std::optional<DType> cast)
     : device_{device} {
-  if (cast && !is_castable(*cast)) {
-    fail(ErrorCode::invalid_argument,
-         "weights can be cast to float16, bfloat16, float32 or float64, not to ", to_string(*cast));
-  }
+  require_cast(cast);
   const std::vector<std::size_t> firsts = find_ties(sources);
   std::vector<std::optional<std::size_t>> offsets(sources.size());
   std::vector<NamedTensor> named;
@@ -175,31 +124,13 @@ std::size_t WeightsCopy::start(std::byte* target, std::size_t started, std::size
 
 void WeightsCopy::finish(std::byte* target, std::size_t started, Stream stream) const {
   local_->run(target, started, local_->size(), stream);
-  for (const Visitor& visitor : visitors_) {
-    bring(visitor, target);
+  for (const auto& [move, device] : visitors_) {
+    copy_part(move, {0, move.elements * move.item_bytes}, device, {},
+              {target + move.offset, device_});
   }
   if (device_ >= 0) {
     synchronize(device_, stream);
   }
-}
-
-void WeightsCopy::bring(const Visitor& visitor, std::byte* target) const {
-  TensorMove move = visitor.move;
-  const Location place{target + std::exchange(move.offset, 0), device_};
-  const std::size_t bytes = move.elements * move.item_bytes;
-  if (move.rank == 0 && move.from == move.to) {
-    copy_bytes(place, {const_cast<std::byte*>(move.source), visitor.device}, bytes);
-    return;
-  }
-  // It is cast and made row-major on its own side, so that one dense copy crosses the bus.
-  const Stash dense{bytes, visitor.device};
-  const MoveTable table{{move}, visitor.device};
-  Stream stream = visitor.device < 0 ? nullptr : side_stream(visitor.device);
-  table.run(dense.data(), 0, 1, stream);
-  if (visitor.device >= 0) {
-    synchronize(visitor.device, stream);
-  }
-  copy_bytes(place, {dense.data(), visitor.device}, bytes);
 }
 
 }  // namespace baton::detail

@@ -3,7 +3,7 @@
 #include <baton/stash.hpp>
 #include <baton/weights_publisher.hpp>
 
-#include "shared/backend/fused_copy.hpp"
+#include "producer/weights/moves.hpp"
 #include "shared/peer/lease/named_tensors.hpp"
 
 namespace baton::detail {
@@ -48,8 +48,6 @@ class WeightsCopy {
     TensorMove move;
     int device;
   };
-
-  void bring(const Visitor& visitor, std::byte* target) const;
 
   int device_;
   std::size_t bytes_ = 0;

@@ -31,6 +31,7 @@ from baton._queue.queue import Queue
 from baton._weights.bound import BoundWeights, bind
 from baton._weights.loaded import Weights, load
 from baton._weights.publisher import SharedWeights, share
+from baton._weights.stream import receive_weights, send_weights
 from baton.errors import (
     ChannelFull,
     Closed,
@@ -110,6 +111,8 @@ __all__ = [
     "channels",
     "gpus",
     "load",
+    "receive_weights",
+    "send_weights",
     "share",
     "status",
 ]

@@ -1,9 +1,11 @@
-// The publisher and the reader of weights, for baton._weights.
+// Shared and streamed weights, for baton._weights.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 
 #include <baton/weights_publisher.hpp>
 #include <baton/weights_reader.hpp>
+#include <baton/weights_receiver.hpp>
+#include <baton/weights_sender.hpp>
 
 #include "python/binding/endpoint.hpp"
 #include "python/binding/inventory.hpp"
@@ -20,25 +22,39 @@ using Source = std::tuple<std::string, std::string, Extents, std::uintptr_t, int
 /// Pairs of a GPU and a stream.
 using StreamList = std::vector<std::pair<int, std::intptr_t>>;
 using Publisher = Endpoint<WeightsPublisher>;
+using Cast = std::optional<std::string>;
+/// Empty once it has been closed.
+struct Sender {
+  std::optional<WeightsSender> open;
+};
 
-void make_table(WeightsTable* self, std::vector<Source> given, int device,
-                const std::optional<std::string>& cast) {
+WeightSource to_source(Source given) {
+  auto& [name, dtype, shape, address, device, strides] = given;
+  return {std::move(name),
+          to_dtype(dtype),
+          std::move(shape),
+          {to_pointer(address), device},
+          std::move(strides)};
+}
+
+std::optional<DType> to_cast(const Cast& cast) {
+  return cast ? std::optional{to_dtype(*cast)} : std::nullopt;
+}
+
+Backend backend_for(int device) { return device < 0 ? Backend::host : Backend::automatic; }
+
+void make_table(WeightsTable* self, std::vector<Source> given, int device, const Cast& cast) {
   std::vector<WeightSource> sources;
-  for (auto& [name, dtype, shape, address, lies_on, strides] : given) {
-    sources.push_back({std::move(name),
-                       to_dtype(dtype),
-                       std::move(shape),
-                       {to_pointer(address), lies_on},
-                       std::move(strides)});
+  for (Source& source : given) {
+    sources.push_back(to_source(std::move(source)));
   }
   const Unlocked unlocked;
-  new (self) WeightsTable{sources, device, cast ? std::optional{to_dtype(*cast)} : std::nullopt};
+  new (self) WeightsTable{sources, device, to_cast(cast)};
 }
 
 void create(Publisher* self, const std::string& name, int device, std::size_t versions,
             const Path& socket, const std::string& group) {
-  const WeightsOptions options{device < 0 ? Backend::host : Backend::automatic, device, versions,
-                               to_path(socket), group};
+  const WeightsOptions options{backend_for(device), device, versions, to_path(socket), group};
   new (self) Publisher{name, wait_unlocked([&] { return WeightsPublisher{name, options}; })};
 }
 
@@ -108,9 +124,82 @@ std::optional<WeightsVersion> receive(WeightsReader& self, Seconds seconds) {
   return version ? std::optional{std::move(*version)} : std::nullopt;
 }
 
+/// Returns the name and the Tensor of each weight, with None or, for a piece, the type, the shape
+/// and the piece's start. At the end of the version it returns None.
+nb::object receive_bucket(WeightsReceiver& self, Seconds seconds) {
+  auto bucket = wait_unlocked([&] { return self.receive(to_timeout(seconds)); });
+  if (bucket.status() == Status::finished) {
+    return nb::none();
+  }
+  if (!bucket) {
+    raise(bucket.status() == Status::timed_out ? "Timeout" : "OwnerLost",
+          "no more weights came from a sender; start it, or check the name with `baton status`");
+  }
+  nb::list all;
+  for (const auto& [name, whole, start, bytes, device, data] : *bucket) {
+    const bool is_piece = bytes != whole.bytes();
+    const TensorInfo info =
+        is_piece ? TensorInfo{DType::uint8, {static_cast<std::int64_t>(bytes)}} : whole;
+    nb::object place = nb::none();
+    if (is_piece) {
+      place = nb::make_tuple(to_string(whole.dtype()),
+                             Extents{whole.shape().begin(), whole.shape().end()}, start);
+    }
+    all.append(
+        nb::make_tuple(name, Tensor{data, nullptr, data.get(), info, device, device >= 0}, place));
+  }
+  return all;
+}
+
+void bind_streams(nb::module_& module) {
+  nb::class_<Sender>{module, "WeightsSender"}
+      .def(
+          "__init__",
+          [](Sender* self, const std::string& name, int device, std::size_t buffer_bytes,
+             const Cast& cast, const Path& socket, const std::string& group) {
+            const WeightsSenderOptions options{backend_for(device), device,          buffer_bytes,
+                                               to_cast(cast),       to_path(socket), group};
+            new (self) Sender{wait_unlocked([&] { return WeightsSender{name, options}; })};
+          },
+          "name"_a, "device"_a, "buffer_bytes"_a, "cast"_a.none(), "socket"_a.none(), "group"_a)
+      .def(
+          "wait_for_receivers",
+          [](Sender& self, std::size_t count, Seconds seconds) {
+            return wait_unlocked(
+                [&] { return self.open.value().wait_for_receivers(count, to_timeout(seconds)); });
+          },
+          "count"_a, "timeout"_a.none())
+      .def(
+          "add",
+          [](Sender& self, Source source, StreamHandle handle, Seconds seconds) {
+            const auto stream = handle ? std::optional{to_stream(*handle)} : std::nullopt;
+            wait_unlocked([&] {
+              self.open.value().add(to_source(std::move(source)), stream, to_timeout(seconds));
+            });
+          },
+          "source"_a, "stream"_a.none(), "timeout"_a.none())
+      .def(
+          "finish",
+          [](Sender& self, Seconds seconds) {
+            wait_unlocked([&] { self.open.value().finish(to_timeout(seconds)); });
+          },
+          "timeout"_a.none())
+      .def("close", [](Sender& self) { self.open.reset(); }, nb::call_guard<Unlocked>());
+
+  nb::class_<WeightsReceiver>{module, "WeightsReceiver"}
+      .def(
+          "__init__",
+          [](WeightsReceiver* self, std::string_view name, const Path& socket) {
+            new (self) WeightsReceiver{name, to_path(socket)};
+          },
+          "name"_a, "socket"_a.none())
+      .def("receive", receive_bucket, "timeout"_a.none());
+}
+
 }  // namespace
 
 void bind_weights(nb::module_& module) {
+  bind_streams(module);
   nb::class_<WeightsTable>{module, "WeightsTable"}.def("__init__", make_table, "sources"_a,
                                                        "device"_a, "cast"_a.none());
 

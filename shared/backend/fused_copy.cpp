@@ -9,7 +9,8 @@ namespace baton::detail {
 namespace {
 
 void copy_tile(const Tiles& tiles, std::uint32_t tile) {
-  const TensorMove& move = tiles.moves[tiles.move_of_tile[tile]];
+  const TensorMove& move =
+      tiles.moves[tiles.move_of_tile != nullptr ? tiles.move_of_tile[tile] : 0];
   const TileRange range{move, tile};
   if (move.rank == 0 && move.from == move.to) {
     const std::size_t at = range.first * move.item_bytes;

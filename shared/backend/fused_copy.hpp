@@ -39,6 +39,7 @@ struct TensorMove {
 struct Tiles {
   std::byte* target;
   const TensorMove* moves;
+  /// Null if there is only one move, which then lies on the host.
   const std::uint32_t* move_of_tile;
   std::uint32_t first;
   std::uint32_t count;

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from baton import _core
 from baton._frameworks import HOST, dtype_name, has_description
+from baton._values.adapter import Adapter
 from baton._values.ndarray_adapters import JAX
 from baton._values.payload import Payload, adapter_of
 from baton._values.torch_adapter import TORCH
@@ -30,6 +31,32 @@ def state_of(model: Model) -> Mapping[Any, Any]:
     )
 
 
+class PlainArray(NamedTuple):
+    """An array that can be a named tensor."""
+
+    value: Any
+    adapter: Adapter
+    source: _Source
+    device: int
+    stream: int | None
+
+
+def find_plain_array(key: object, value: Any) -> PlainArray | None:
+    adapter = adapter_of(type(value))
+    if adapter is None or not key or type(key) is not str:
+        return None
+    described = adapter.describe(value) or adapter.describe(value := _without_history(key, value))
+    if described is None or not has_description(value):
+        return None
+    address, device, item_bytes, _, steps, stream, _ = described[0]
+    if adapter is TORCH:
+        strides = [step * item_bytes for step in steps]
+    else:
+        strides = [] if adapter is JAX else list(value.strides)
+    source = key, dtype_name(value.dtype), tuple(value.shape), address, device, strides
+    return PlainArray(value, adapter, source, device, stream)
+
+
 class Contents:
     """A state dict, divided into plain arrays, which become named tensors, and the rest."""
 
@@ -41,30 +68,17 @@ class Contents:
         self._arrays: list[Any] = []  # A mapping may make its values as they are asked for.
         others = {}
         for key, value in state.items():
-            value = _without_history(key, value)
-            self.frameworks[key] = self._add(key, value) if key and type(key) is str else None
-            if self.frameworks[key] is None:
-                others[key] = value
+            array = find_plain_array(key, value)
+            self.frameworks[key] = array.adapter.name if array else None
+            if array is None:
+                others[key] = _without_history(key, value)
+                continue
+            self.sources.append(array.source)
+            self._arrays.append(array.value)
+            if array.stream is not None:
+                self.streams[array.device, array.stream] = None
         # PyTorch keeps the versions of a model's modules in `_metadata`.
         self.rest = Payload((others, getattr(state, "_metadata", None)), None, whole_note=True)
-
-    def _add(self, name: str, array: Any) -> str | None:
-        """Adds a plain array and returns its framework's name. Returns None for anything else."""
-        adapter = adapter_of(type(array))
-        described = adapter.describe(array) if adapter else None
-        if adapter is None or described is None or not has_description(array):
-            return None
-        address, device, item_bytes, _, steps, stream, _ = described[0]
-        if adapter is TORCH:
-            strides = [step * item_bytes for step in steps]
-        else:
-            strides = [] if adapter is JAX else list(array.strides)
-        dtype = dtype_name(array.dtype)
-        self.sources.append((name, dtype, tuple(array.shape), address, device, strides))
-        self._arrays.append(array)
-        if stream is not None:
-            self.streams[device, stream] = None
-        return adapter.name
 
     def device(self) -> int:
         """Where the arrays are now. A GPU wins over the host."""
@@ -77,7 +91,7 @@ def _without_history(key: object, value: Any) -> Any:
     if adapter_of(type(value)) is not TORCH:
         return value
     if value.device.type == "meta":
-        raise InvalidArgument(f"cannot publish {key!r}: it is on the meta device, and has no data")
+        raise InvalidArgument(f"cannot copy {key!r}: it is on the meta device, and has no data")
     is_parameter = type(value) is TORCH.module.nn.Parameter
     return value.detach() if is_parameter or getattr(value, "grad_fn", None) else value
 

@@ -58,14 +58,23 @@ __device__ unsigned copy_vectors(const TensorMove& move, std::byte* start, TileR
   return range.count / 4 * 4;
 }
 
+__device__ void copy_tile(const TensorMove& move, std::byte* target, std::uint32_t tile) {
+  const TileRange range{move, tile};
+  for (unsigned at = copy_vectors(move, target, range) + threadIdx.x; at < range.count;
+       at += block_threads) {
+    copy_element(move, target, range.first + at);
+  }
+}
+
 __global__ void __launch_bounds__(block_threads) fused_copy_kernel(Tiles tiles) {
   const std::uint32_t tile = tiles.first + blockIdx.x;
-  const TensorMove& move = tiles.moves[tiles.move_of_tile[tile]];
-  const TileRange range{move, tile};
-  for (unsigned at = copy_vectors(move, tiles.target, range) + threadIdx.x; at < range.count;
-       at += block_threads) {
-    copy_element(move, tiles.target, range.first + at);
-  }
+  copy_tile(tiles.moves[tiles.move_of_tile[tile]], tiles.target, tile);
+}
+
+/// A single move travels with the launch, so nothing has to be uploaded.
+__global__ void __launch_bounds__(block_threads)
+    single_copy_kernel(const __grid_constant__ TensorMove move, Tiles tiles) {
+  copy_tile(move, tiles.target, tiles.first + blockIdx.x);
 }
 
 }  // namespace
@@ -76,7 +85,10 @@ void copy_tiles_on_gpu(const Tiles& tiles, int device, Stream stream) {
   config.blockDim = dim3{block_threads};
   config.stream = stream;
   const Gpu::Scope scope{Gpu::remembered(device)};
-  check_cuda(cudaLaunchKernelEx(&config, fused_copy_kernel, tiles), "copy the weights");
+  check_cuda(tiles.move_of_tile != nullptr
+                 ? cudaLaunchKernelEx(&config, fused_copy_kernel, tiles)
+                 : cudaLaunchKernelEx(&config, single_copy_kernel, *tiles.moves, tiles),
+             "copy the weights");
 }
 
 }  // namespace baton::detail
