@@ -302,6 +302,42 @@ def loader(run: Runner) -> Iterator[Finding]:
         yield row | {"target": verdict(stated, (found["baton"] / baseline) ** power >= target)}
 
 
+def weights(run: Runner) -> Iterator[Finding]:
+    if not HAS_TORCH:
+        print("PyTorch is not installed, so weights have no rows", file=sys.stderr)
+        return
+    script = sys.executable, HERE / "weights_speed.py"
+
+    def row(work: str, ours: float, peer: str, theirs: float, target: float) -> Row:
+        return {
+            "work": work,
+            "Baton": f"{ours:,.1f} ms",
+            "beside": f"{peer} {theirs:,.1f} ms",
+            "result": f"{theirs / ours:.2f}x",
+            "target": verdict(f"{target:g}x", theirs / ours >= target),
+        }
+
+    for found in output_of(*script, "publish"):
+        model = f"{found['gigabytes']:.2f} GB in {found['tensors']:,} tensors"
+        one, eight = found["one reader"], found["eight readers"]
+        limit = {"limit": f"one flat copy {found['flat copy']:.1f} ms"}
+        yield (
+            row(f"{model}, until the reader has it", one["all"], "staged", found["staged"], 2)
+            | limit
+        )
+        yield row(f"{model}, publishing to 8", eight["publish"], "to one", one["publish"], 0.9)
+        yield {
+            "work": f"{model}, memory with 8 readers",
+            "Baton": f"{eight['memory'] / MIB:,.0f} MiB",
+            "beside": f"with one {one['memory'] / MIB:,.0f} MiB",
+            "target": verdict("the same", eight["memory"] <= one["memory"]),
+        }
+    for found, target in zip(output_of(*script, "stream"), (1.5, 2), strict=True):
+        work = f"{found['gigabytes']:.0f} GB in {found['tensors']:,} tensors, through 1 GiB"
+        limit = {"limit": f"two flat copies {2 * found['flat copy']:.1f} ms"}
+        yield row(work, found["baton"], "one bucket", found["bucket"], target) | limit
+
+
 SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     small_jobs,
     large_jobs,
@@ -315,4 +351,5 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     growing_memory,
     python,
     loader,
+    weights,
 ]
