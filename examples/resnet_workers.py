@@ -14,7 +14,7 @@ def load_model() -> None:
     global model
     with torch.device("meta"):
         model = torchvision.models.resnet18().eval()
-    model.load_state_dict(baton.load(WEIGHTS), assign=True)
+    baton.bind(WEIGHTS, model)
 
 
 def classify(frames: torch.Tensor) -> torch.Tensor:
@@ -29,7 +29,7 @@ def main() -> None:
     clips = torch.randint(256, (32, 8, 224, 224, 3), dtype=torch.uint8, device="cuda")
 
     with (
-        baton.share(WEIGHTS, model.state_dict(), versions=1),
+        baton.share(WEIGHTS, model),
         baton.Pool(workers=4, slot_bytes=2 << 20, initializer=load_model) as pool,
     ):
         scores = list(pool.map(classify, clips))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import pickle
 import sys
 from dataclasses import dataclass, field
 from types import FrameType
@@ -13,6 +14,7 @@ from baton import _core
 from baton._frameworks import HOST, dtype_name, has_description
 from baton._values.torch_adapter import TORCH
 from baton._weights.follower import Follower
+from baton._weights.note import Note
 from baton.errors import Error, Incompatible, InvalidArgument, Misuse
 
 
@@ -48,6 +50,17 @@ def _members_of(model: Any) -> list[_Member]:
             )
         members[id(value)].names.append(name)
     return list(members.values())
+
+
+def _find_unsaved(model: Any, version: _core.WeightsVersion) -> dict[int, Any]:
+    """By their ids, the publisher's values for meta buffers that are in no state dict."""
+    note = Note.from_bytes(version.note)
+    values = pickle.loads(note.unsaved_buffers) if note and note.unsaved_buffers else {}
+    return {
+        id(buffer): values[name].to(buffer.dtype)
+        for name, buffer in model.named_buffers()
+        if buffer.is_meta and name in values and values[name].shape == buffer.shape
+    }
 
 
 def _match(
@@ -118,8 +131,11 @@ class BoundWeights(Follower):
         self._addresses: list[int] = []
         self._buffer_sources: list[Any] = []
         self._is_moving = False
-        tensors = _match(members, self._mapped, self._device)
         with TORCH.module.inference_mode(False):
+            unsaved = _find_unsaved(model, self._mapped)
+            for member in members:
+                member.tensor = unsaved.get(id(member.tensor), member.tensor)
+            tensors = _match(members, self._mapped, self._device)
             for member, tensor in zip(members, tensors, strict=True):
                 self._bind(member, tensor)
         self._finish_moving()

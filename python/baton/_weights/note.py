@@ -15,6 +15,8 @@ class Note(NamedTuple):
     """The note of a Payload: a dict of the other entries, and the state dict's `_metadata`."""
     rest_bytes: int
     """The size of that payload's arrays, which end the version."""
+    unsaved_buffers: bytes
+    """A pickle of the module's small buffers that are in no state dict, or nothing."""
 
     def to_bytes(self) -> bytes:
         return _MARK + pickle.dumps(tuple(self))

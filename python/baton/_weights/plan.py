@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,9 @@ from baton._values.payload import Payload, adapter_of
 from baton._values.torch_adapter import TORCH
 from baton._weights.note import Note
 from baton.errors import InvalidArgument
+
+UNSAVED_BYTES = 64 << 10
+"""A larger buffer that is in no state dict may be a cache, and is not published."""
 
 Model: TypeAlias = Any
 """A module, a state dict, or pairs of a name and a tensor."""
@@ -99,7 +103,7 @@ def _without_history(key: object, value: Any) -> Any:
 class Plan:
     """The table and the note of a version. It is valid for as long as its arrays stay in place."""
 
-    def __init__(self, contents: Contents, device: int, cast: str | None) -> None:
+    def __init__(self, model: Model, contents: Contents, device: int, cast: str | None) -> None:
         sources, rest = contents.sources, contents.rest
         if cast == "bfloat16":
             _require_bfloat16(contents)
@@ -109,7 +113,22 @@ class Plan:
             address = self._packed.view(0, "uint8", [rest.nbytes]).address
             sources = [*sources, ("", "uint8", (rest.nbytes,), address, device, [])]
         self.table = _core.WeightsTable(sources, device, cast)
-        self.note = Note(contents.frameworks, rest.note, rest.nbytes).to_bytes()
+        unsaved = _unsaved_buffers(model, contents)
+        self.note = Note(contents.frameworks, rest.note, rest.nbytes, unsaved).to_bytes()
+
+
+def _unsaved_buffers(model: Model, contents: Contents) -> bytes:
+    """Those that a model computes as it is built, and so lacks if that was on the meta device."""
+    if not hasattr(model, "named_buffers"):
+        return b""
+    buffers = {
+        name: buffer.detach().to("cpu", copy=True)
+        for name, buffer in model.named_buffers()
+        if name not in contents.frameworks
+        and TORCH.describe(buffer.detach())
+        and buffer.nbytes <= UNSAVED_BYTES
+    }
+    return pickle.dumps(buffers) if buffers else b""
 
 
 def _require_bfloat16(contents: Contents) -> None:

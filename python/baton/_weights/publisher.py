@@ -72,13 +72,15 @@ class SharedWeights:
         ):
             return number
         contents = Contents(state)
-        plan = Plan(contents, self._publisher.device, self._cast)
+        plan = Plan(model, contents, self._publisher.device, self._cast)
         self._kept = KeptPlan.of(plan, contents, model, state)
         streams = list(contents.streams)
         return self._publisher.publish(plan.table, plan.note, streams, timeout, None, None) or 0
 
     def _no_room(self) -> Timeout:
         status = _core.status(self._publisher.name)
+        if status and status["slots"]["free"]:
+            return Timeout("no memory came in time; is `baton serve` stopped, or at --max-bytes?")
         pids = [peer["pid"] for peer in status["consumers"] if peer["held_slots"]] if status else []
         return Timeout(
             f"every version that there is room for is in use (readers: {pids}); they must "

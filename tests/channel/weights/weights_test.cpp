@@ -2,6 +2,8 @@
 #include <baton/stash.hpp>
 #include <baton/weights_publisher.hpp>
 #include <baton/weights_reader.hpp>
+#include <baton/weights_receiver.hpp>
+#include <baton/weights_sender.hpp>
 
 #include "tests/support/processes.hpp"
 #include "tests/support/work.hpp"
@@ -113,6 +115,39 @@ TEST_P(Weights, a_publisher_that_dies_with_a_draft_publishes_nothing_and_the_nex
     Model model{GetParam(), device()};
     WeightsPublisher publisher = *WeightsPublisher::attach(name(), {}, patience);
     EXPECT_EQ(model.publish(publisher, 3), 2U);
+  }};
+}
+
+TEST_P(Weights, a_stream_delivers_large_tensors_in_pieces_that_outlive_it) {
+  const Process sending{[&] {
+    Model model{GetParam(), device()};
+    WeightsSender sender{
+        name(), {.backend = GetParam(), .buffer_bytes = 4 * mib, .socket = given().socket}};
+    EXPECT_TRUE(sender.wait_for_receivers(1, patience));
+    for (std::uint32_t value = 1; value <= 3; ++value) {
+      model.fill(value);
+      sender.add(
+          {std::to_string(value), DType::uint32, {2, elements}, model.sources()[0].location});
+    }
+    sender.finish(patience);
+    EXPECT_TRUE(throws(ErrorCode::misuse, "has finished", [&] { sender.finish(); }));
+  }};
+  const Process receiving{[&] {
+    Work work{GetParam()};
+    WeightsReceiver receiver{name(), given().socket};
+    std::vector<ReceivedWeight> pieces;
+    while (auto more = receiver.receive(patience)) {
+      pieces.insert(pieces.end(), more->begin(), more->end());
+    }
+    EXPECT_EQ(receiver.receive(0s).status(), Status::finished);
+    std::size_t received = 0;
+    for (const ReceivedWeight& piece : pieces) {
+      EXPECT_EQ(piece.tensor, (TensorInfo{DType::uint32, {2, elements}}));
+      EXPECT_EQ(piece.start, received % (2 * bytes));
+      EXPECT_EQ(work.value(piece.data.get(), piece.bytes), std::stoul(piece.name));
+      received += piece.bytes;
+    }
+    EXPECT_EQ(received, 6 * bytes);
   }};
 }
 

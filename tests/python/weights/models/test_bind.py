@@ -62,6 +62,23 @@ def test_a_bound_model_follows_training_at_fixed_addresses(name, place, built_on
     assert torch.equal(model(tokens), trainer(tokens))
 
 
+def test_a_model_on_the_meta_device_gets_the_buffers_that_no_state_dict_has(name, place):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+    trainer, tokens = (
+        transformers.LlamaForCausalLM(config).to(place),
+        torch.arange(9).to(place)[None],
+    )
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(config)
+    assert dict(model.named_buffers()).keys() - model.state_dict().keys()
+    with baton.share(name, trainer):
+        baton.bind(name, model)
+        assert list(baton.load(name)) == list(trainer.state_dict())
+    assert torch.equal(model(tokens).logits, trainer(tokens).logits)
+
+
 def test_buffers_are_private_until_the_next_version(name, place):
     trainer, careless, other = (Net().to(place) for _ in range(3))
     with baton.share(name, trainer) as shared, torch.inference_mode():

@@ -141,6 +141,18 @@ def test_an_unchanged_model_is_neither_planned_again_nor_kept_alive(name, monkey
         assert storage() is None
 
 
+def test_other_frameworks_and_kinds_of_tensor_arrive_as_what_they_were(name):
+    jax = pytest.importorskip("jax")
+    with jax.default_device(jax.devices("cpu")[0]):
+        state = {"jax": jax.numpy.arange(6.0).reshape(2, 3), "sparse": torch.eye(3).to_sparse()}
+    state |= {"conjugate": torch.tensor([1 + 2j]).conj(), "deep": torch.ones([1] * 9)}
+    with baton.share(name, state):
+        weights = baton.load(name)
+    assert type(weights["jax"]) is type(state["jax"])
+    assert weights.pop("jax").tolist() == state.pop("jax").tolist()
+    assert_same(weights, state)
+
+
 def test_a_loaded_model_in_training_mode_changes_only_its_own_statistics(name, place):
     with baton.share(name, nn.BatchNorm1d(8).to(place)):
         model, other = nn.BatchNorm1d(8), baton.load(name)
