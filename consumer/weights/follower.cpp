@@ -14,10 +14,27 @@ Follower::Follower(std::string_view name, std::string socket)
   require_valid_name(name);
 }
 
+bool Follower::is_held_up() const {
+  if (!receiver_) {
+    return false;
+  }
+  const auto peer = receiver_->peer();
+  const ProcessId& owner = peer->layout().header.info.owner;
+  return (newest_.peer() != nullptr || peer->states().count_listed(peer->queue()) != 0) &&
+         state_of(owner) == ProcessState::stopped;
+}
+
 bool Follower::wait(Timeout timeout) {
   fork_guard_.require_same_process();
+  const Instant deadline = deadline_after(timeout);
+  // Memory comes from the owner, and asking a stopped one would hold each call up for seconds.
+  if (Status::ok != wait_for(timeout, [this](const WaitTime&, Retry& retry) {
+        return is_held_up() ? retry.after(Awaiting::idle) : Status::ok;
+      })) {
+    return false;
+  }
   // Once it has a version, it looks for a newer one without waiting.
-  const auto time_left = [this, deadline = deadline_after(timeout)] {
+  const auto time_left = [&] {
     return newest_.peer() != nullptr ? Timeout{} : deadline - Clock::now();
   };
   const auto is_subscribed = [&] {

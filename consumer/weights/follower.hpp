@@ -19,6 +19,9 @@ class Follower {
   [[nodiscard]] bool publisher_is_alive() const;
 
  private:
+  /// Whether a version has come from an owner that is now stopped.
+  [[nodiscard]] bool is_held_up() const;
+
   std::string name_;
   std::string socket_;
   ForkGuard fork_guard_;

@@ -168,6 +168,27 @@ def test_a_reader_follows_the_name_across_restarts(name, kit, spawn, tmp_path, b
         assert (weights.version, weights["w"].tolist()) == (1, [value] * 2)
 
 
+def publish_and_stop(name, told):
+    with baton.share(name, {"w": np.full(2, 1)}) as shared:
+        told.recv()
+        shared.publish({"w": np.full(2, 2)})
+        os.kill(os.getpid(), signal.SIGSTOP)
+        told.recv()
+
+
+def test_a_stopped_publisher_does_not_hold_up_a_reader(name, spawn):
+    tell, told = multiprocessing.Pipe()
+    publisher = spawn(publish_and_stop, name, told)
+    weights = baton.load(name, timeout=60)
+    tell.send(None)
+    os.waitid(os.P_PID, publisher.pid, os.WSTOPPED)
+    # These would outlast the test's limit if each asked the publisher.
+    assert not any(weights.refresh() for _ in range(100))
+    os.kill(publisher.pid, signal.SIGCONT)
+    assert weights.refresh(timeout=60) and weights["w"].tolist() == [2, 2]
+    tell.send(None)
+
+
 def test_a_reader_that_missed_a_restart_finds_the_new_weights_without_waiting(name, capfd):
     with baton.share(name, {"w": np.full(2, 1)}) as shared:
         weights = baton.load(name)
