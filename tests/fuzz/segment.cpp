@@ -120,7 +120,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   cancel_queued(*peer, [](std::uint32_t) { return true; }, true);
   ResultQueue{*peer, owner_index, false}.discard(now);
   Allocator allocator{*peer};
-  allocator.take(4, nullptr, now);
+  allocator.take(4, 0, nullptr, now);
   ChunkKeeper{*peer, std::make_shared<OwnDepot>()}.poll(now);
   return 0;
 }
