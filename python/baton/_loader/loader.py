@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
+import queue
 import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -18,6 +18,13 @@ from baton._loader.stats import LoaderStats
 from baton._loader.transport import Transport
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+def _copy_of(loader: DataLoader[Any]) -> Any:
+    """For PyTorch's iterator to read. `copy.copy` fails on a subclass with a `__getattr__`."""
+    view = object.__new__(type(loader))
+    vars(view).update(vars(loader))
+    return view
 
 
 class _Timed:
@@ -51,7 +58,7 @@ class _LocalIterator(_Timed, dataloader._SingleProcessDataLoaderIter):  # type: 
     def __init__(self, loader: DataLoader[Any], device: int) -> None:
         self._stats = loader._stats
         self._device = device
-        view = copy.copy(loader)
+        view = _copy_of(loader)
         view.pin_memory = loader.pin_memory and device == HOST
         super().__init__(view)
 
@@ -69,7 +76,7 @@ class _WorkerIterator(_Timed, dataloader._MultiProcessingDataLoaderIter):  # typ
 
     def __init__(self, loader: DataLoader[Any], device: int) -> None:
         self._stats = loader._stats
-        view = copy.copy(loader)
+        view = _copy_of(loader)
         delivery: CpuDelivery | GpuDelivery = CpuDelivery()
         if device != HOST:
             delivery, view.pin_memory = GpuDelivery(device, self._stats), False
@@ -87,6 +94,13 @@ class _WorkerIterator(_Timed, dataloader._MultiProcessingDataLoaderIter):  # typ
             # PyTorch's handler for SIGCHLD would raise an error when a worker dies.
             signal_handling._remove_worker_pids(id(self))
         super()._reset(loader, first_iter)
+
+    def _try_get_data(self, timeout: float = 5) -> tuple[bool, Any]:
+        """PyTorch's own would go on to look for dead workers."""
+        try:
+            return True, self._data_queue.get(timeout)
+        except queue.Empty:
+            return False, None
 
     def _shutdown_workers(self) -> None:
         if self.transport:
@@ -118,7 +132,7 @@ class DataLoader(dataloader.DataLoader[T_co]):  # type: ignore[misc]
         Args:
             dataset: A map-style or iterable dataset.
             *args: PyTorch's arguments, with the same meanings.
-            device: With "cuda" (the GPU that is current when an epoch starts) or "cuda:N", every
+            device: With "cuda" (the GPU that is current when the workers start) or "cuda:N", every
                 tensor of a batch arrives on that GPU, ready on the current stream. With None or
                 "cpu", batches stay on the CPU, and are pinned if `pin_memory` is set.
             **kwargs: PyTorch's keyword arguments, with the same meanings.
@@ -127,13 +141,15 @@ class DataLoader(dataloader.DataLoader[T_co]):  # type: ignore[misc]
             InvalidArgument: `device` names neither the CPU nor a CUDA GPU.
             ValueError: PyTorch does not accept the other arguments.
         """
-        self.device = device
+        # Lightning reads the public one to make the loader anew. A subclass may have its own.
+        self._target = device
+        self.__dict__.setdefault("device", device)
         self._ordinal()
         self._stats = LoaderStats()
         super().__init__(dataset, *args, **kwargs)
 
     def _ordinal(self) -> int:
-        return HOST if self.device is None else parse_device(self.device)
+        return HOST if self._target is None else parse_device(self._target)
 
     def _get_iterator(self) -> Iterator[Any]:
         if (device := self._ordinal()) != HOST:

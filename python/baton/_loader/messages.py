@@ -37,6 +37,11 @@ class Answer(enum.IntEnum):
     """What the worker is about to load, so that the trainer knows what killed it."""
 
 
+def asks_for_batch(task: object) -> bool:
+    """PyTorch's iterator sends a key with a batch's indices, or else starts a new epoch."""
+    return type(task) is tuple
+
+
 def make_tag(worker: int, serial: int, kind: Answer) -> int:
     return serial << 16 | worker << 2 | kind
 

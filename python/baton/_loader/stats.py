@@ -28,7 +28,11 @@ class LoaderStats:
         if not self.batches:
             return "No batch has been delivered yet."
         parts = [
-            (self.starting_seconds, "starting", "persistent_workers or longer epochs would help"),
+            (
+                self.starting_seconds,
+                "starting",
+                "longer epochs would help, as do persistent workers",
+            ),
             (self.waiting_seconds, "waiting for workers", "more workers would help"),
             (self.uploading_seconds, "uploading", "more workers would not help"),
             (self.training_seconds, "training", "the loader keeps up"),

@@ -20,14 +20,13 @@ MAX_DEATHS = 3
 """Of one worker in a row, with no new batch in between."""
 
 
-def _describe_end(exit_code: int) -> str:
-    if exit_code >= 0:
-        return f"exited with code {exit_code}"
-    return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+def _warn(message: str) -> None:
+    """No line of the program is to blame, so it names none."""
+    warnings.warn_explicit(message, RuntimeWarning, "baton.DataLoader", 0)
 
 
 class Worker:
-    """To PyTorch's iterator it is a process that never dies.
+    """Stands in for a worker's process, and replaces that if it dies.
 
     A replacement starts from the last random state that the worker saved, and repeats every task
     since then, so it draws the same numbers. The trainer drops the answers that it already has.
@@ -106,9 +105,7 @@ class Worker:
 
     def replace(self) -> bool:
         """Starts another process in the place of a dead one, or else sets `error`."""
-        assert self._process and self._process.exitcode is not None
-        name = f"DataLoader worker {self.number} (pid {self._process.pid})"
-        end = _describe_end(self._process.exitcode)
+        name, end = self._describe_death()
         self._deaths += 1
         if not self._is_replaceable:
             self.error = (
@@ -124,16 +121,28 @@ class Worker:
             self.culprit = ""
             self.start()
             self._sender.send(*(message for _, message in self._log))
-            warnings.warn(f"{name} {end}, and has been replaced", RuntimeWarning, stacklevel=2)
+            _warn(f"{name} {end}, and has been replaced")
         return not self.error
+
+    def can_start_epoch(self) -> bool:
+        if self.error:
+            return False
+        if self._is_replaceable or (self._process and self._process.is_alive()):
+            return True
+        _warn(" ".join(self._describe_death()) + ", so this epoch starts with new workers")
+        return False
+
+    def _describe_death(self) -> tuple[str, str]:
+        assert self._process and self._process.exitcode is not None
+        code = self._process.exitcode
+        name = f"DataLoader worker {self.number} (pid {self._process.pid})"
+        if code >= 0:
+            return name, f"exited with code {code}"
+        return name, f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
     def raise_if_lost(self) -> None:
         if self.error:
             raise WorkerLost(self.error)
-
-    def is_alive(self) -> bool:
-        """PyTorch's iterator would raise an error otherwise."""
-        return True
 
     def ask_to_end(self) -> None:
         """It ends after the batch that it is loading."""

@@ -24,7 +24,7 @@ from torch.utils.data._utils.worker import _IterableDatasetStopIteration
 from baton import _core
 from baton._lifetime import ATTACH_SECONDS, finalizer, private_name, track
 from baton._loader.delivery import MAX_KEPT_VIEWS, CpuDelivery, Finish, GpuDelivery
-from baton._loader.messages import POLL_SECONDS, Answer, split_tag
+from baton._loader.messages import POLL_SECONDS, Answer, asks_for_batch, split_tag
 from baton._loader.sharing import DatasetSharing
 from baton._loader.stats import LoaderStats
 from baton._loader.supervision import Worker
@@ -113,7 +113,8 @@ class Transport(BaseContext):
         self._is_closed = False
         self._pid = os.getpid()
         self.is_broken = False
-        """Set while the books are being changed, and so left set if an exception ends that."""
+        """Set during `send` and `get`, except while they only wait. If an exception leaves it set,
+        a task or an answer may have been lost, so the epoch must end rather than hang."""
 
     # As the context.
 
@@ -145,8 +146,9 @@ class Transport(BaseContext):
 
     def is_usable(self) -> bool:
         """Whether its workers can serve another epoch of this process."""
-        lost = any(worker.error for worker in self._workers)
-        return not (self.is_broken or self._is_closed or lost) and self._pid == os.getpid()
+        if self.is_broken or self._is_closed or self._pid != os.getpid():
+            return False
+        return all(worker.can_start_epoch() for worker in self._workers)
 
     def close(self) -> None:
         """Drops the batches that were not delivered, and waits for the workers to end."""
@@ -168,14 +170,13 @@ class Transport(BaseContext):
 
     # As the queues.
 
-    def send(self, worker: Worker, task: object) -> None:
+    def send(self, worker: Worker, task: Any) -> None:
         self._begin()
-        key = task[0] if type(task) is tuple else task
-        if key is task:  # It starts a new epoch.
+        if not asks_for_batch(task):
             self._forget_tasks_of(worker)
         serial = next(self._serials)
         worker.send(serial, task)
-        self._wanted[serial] = _Task(worker, key)
+        self._wanted[serial] = _Task(worker, task[0] if asks_for_batch(task) else task)
         self.is_broken = False
 
     def get(self, timeout: float) -> tuple[object, object]:
@@ -232,7 +233,8 @@ class Transport(BaseContext):
     def _supervise(self) -> None:
         for worker in self._workers:
             worker.send_backlog()
-        if dead := [worker for worker in self._workers if worker.has_died()]:
+        # At the exit, multiprocessing ends the workers while a daemon thread may still iterate.
+        if (dead := [worker for worker in self._workers if worker.has_died()]) and not is_exiting():
             while self._receive(0):  # What they sent before they died.
                 pass
             for worker in dead:

@@ -23,7 +23,14 @@ from torch.utils.data import default_collate
 from baton import _core
 from baton._lifetime import ATTACH_SECONDS
 from baton._loader.collate import Arena, avoid_shared_memory, batch_bytes
-from baton._loader.messages import POLL_SECONDS, Answer, TaskReceiver, decode, make_tag
+from baton._loader.messages import (
+    POLL_SECONDS,
+    Answer,
+    TaskReceiver,
+    asks_for_batch,
+    decode,
+    make_tag,
+)
 from baton._values.payload import Payload, make_room
 from baton.errors import Closed, OwnerLost
 
@@ -70,13 +77,19 @@ class _TracedIndices(list[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         for index in super().__iter__():
-            self.report(f"sample {reprlib.repr(index)}")
+            self.report(_describe(index))
             yield index
         self.report(_describe(self[:]))
 
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """The dataset may put them into its batch."""
+        return list, (self[:],)
+
 
 def _describe(index: object) -> str:
-    return f"{'the batch of samples' if type(index) is list else 'sample'} {reprlib.repr(index)}"
+    shortened = reprlib.Repr()
+    shortened.maxlist = 1024
+    return f"{'the batch of samples' if type(index) is list else 'sample'} {shortened.repr(index)}"
 
 
 def _rebuild_packed(data: Any, batch_sizes: list[int], *indices: Any) -> PackedSequence:
@@ -110,7 +123,7 @@ class TrainerLink:
         if self._random_state:
             _restore_random_state(self._random_state)
             self._random_state = None
-        if self._serial <= self._setup.last_repeated and type(task) is tuple:
+        if self._serial <= self._setup.last_repeated and asks_for_batch(task):
             return task[0], self._traced(task[1])
         return task
 

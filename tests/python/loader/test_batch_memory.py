@@ -101,7 +101,7 @@ def test_the_statistics_say_where_the_time_goes():
 @pytest.mark.parametrize(
     ("seconds", "advice"),
     [
-        ((5, 1, 1, 3), "50% starting, 10% waiting for workers, 10% uploading, 30% training; pers"),
+        ((5, 1, 1, 3), "50% starting, 10% waiting for workers, 10% uploading, 30% training; long"),
         ((0, 2, 1, 7), "more workers would help"),
         ((0, 1, 2, 7), "more workers would not help"),
         ((0.1, 0.1, 0.1, 9), "the loader keeps up"),

@@ -175,6 +175,21 @@ def test_it_is_a_dataloader_and_refuses_what_pytorchs_does():
         iter(baton.DataLoader(range(10), num_workers=1, device="cuda:99"))
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_subclass_may_delegate_and_have_its_own_device(workers):
+    class Delegating(baton.DataLoader):
+        def __init__(self, dataset):
+            self.device = "meta"
+            super().__init__(dataset, 3, num_workers=workers)
+
+        def __getattr__(self, name):
+            return getattr(self.dataset, name)
+
+    loader = Delegating(range(3))
+    assert (loader.device, loader.stop) == ("meta", 3)
+    assert [batch.tolist() for batch in loader] == [[0, 1, 2]]
+
+
 def test_importing_baton_does_not_import_pytorch():
     code = "import sys; from baton import *; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=baton.__path__[0] + "/..")

@@ -97,6 +97,29 @@ def test_the_death_of_a_streams_worker_is_an_error(in_order, tmp_path):
     assert len(list(loader)) == 30
 
 
+def test_a_streams_worker_that_dies_between_epochs_is_started_anew():
+    loader = baton.DataLoader(loading.Stream("tensor", 6), num_workers=2, persistent_workers=True)
+    assert len(list(loader)) == 9
+    worker = multiprocessing.active_children()[0]
+    worker.kill()
+    worker.join()
+    with pytest.warns(RuntimeWarning, match="starts with new workers"):
+        assert len(list(loader)) == 9
+
+
+class Echo(Deadly):
+    def __getitem__(self, indices):
+        return [Deadly.__getitem__(self, index)[0] for index in indices], indices
+
+
+@pytest.mark.filterwarnings("ignore:DataLoader worker")
+def test_a_repeated_batch_may_hold_its_own_indices(tmp_path):
+    indices = [[0, 1], [2, 3], [4]]
+    loader = baton.DataLoader(Echo(5, [3], tmp_path), None, sampler=indices, num_workers=1)
+    assert [(type(batch[1]), batch[1]) for batch in loader] == [(list, each) for each in indices]
+    assert loader.stats().replaced_workers == 1
+
+
 def test_an_interrupt_while_waiting_loses_no_batch():
     def interrupt(*_):
         raise KeyboardInterrupt
