@@ -53,6 +53,11 @@ def pad(samples: list[tuple[torch.Tensor, int]]) -> list[torch.Tensor]:
     return [padded, (padded != 0).long(), torch.tensor(indices)]
 
 
+def indices_only(samples: list[tuple[Any, int]]) -> list[torch.Tensor]:
+    """Drops the samples, which leaves only the time that it takes to make them."""
+    return [torch.tensor([index for _, index in samples])]
+
+
 def padded_text() -> Workload:
     lengths = torch.randint(16, 513, (20_011,)).tolist()
     return Workload(Cycle([torch.randint(1, 50_000, (n,)) for n in lengths]), 32, pad)

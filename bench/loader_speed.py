@@ -94,12 +94,10 @@ def resnet_step() -> Step:
 def measure(name: str, given: argparse.Namespace) -> Iterator[dict[str, Any]]:
     work = getattr(loader_data, name if name in WORKLOADS else "float_images")()
     timed = partial(rate, seconds=given.seconds)
-    more = {}
     if name == "resnet":
-        work = work._replace(batch_size=128)
+        work = work._replace(batch_size=256)
         timed = partial(timed, step=resnet_step())
         ready = next(open_batches("torch", work, 1, given.device))
-        more["no loader"] = timed(itertools.repeat(ready), 4)
     for workers in given.workers:
         if name == "first_batch":
             laps = [
@@ -110,12 +108,13 @@ def measure(name: str, given: argparse.Namespace) -> Iterator[dict[str, Any]]:
         else:
             opened = partial(open_batches, work=work, workers=workers, device=given.device)
             found = [timed(opened(way), workers) for way in given.ways]
-        yield {
-            "name": name,
-            "workers": workers,
-            **dict(zip(given.ways, found, strict=True)),
-            **more,
-        }
+        row = {"name": name, "workers": workers, **dict(zip(given.ways, found, strict=True))}
+        if name == "resnet":
+            row["limit"] = timed(itertools.repeat(ready), 2)
+        elif name.endswith("jpegs"):
+            unsent = work._replace(collate_fn=loader_data.indices_only)
+            row["limit"] = timed(open_batches("baton", unsent, workers, given.device), workers)
+        yield row
 
 
 def main() -> None:

@@ -291,13 +291,15 @@ def loader(run: Runner) -> Iterator[Finding]:
     for found in output_of(sys.executable, script, f"--seconds={2 * run.seconds}"):
         label, target = LOADER_TARGETS[found["name"]]
         row = {"batches": label, "workers": str(found["workers"])}
-        baseline = found.get("no loader", found["torch"])
+        is_share = found["name"] == "resnet"
+        baseline = found["limit" if is_share else "torch"]
         power = -1 if found["name"] == "first_batch" else 1
         for way, column in ("torch", "PyTorch"), ("baton_pinned", "pinned"), ("baton", "`device`"):
             ratio = (found[way] / baseline) ** power
             row[column] = f"{found[way]:,.{0 if found[way] >= 100 else 1}f}"
-            if "no loader" in found or way != "torch":
-                row[column] += f" ({ratio:.1%})" if "no loader" in found else f" ({ratio:.1f}x)"
+            if is_share or way != "torch":
+                row[column] += f" ({ratio:.1%})" if is_share else f" ({ratio:.{1 + (ratio < 2)}f}x)"
+        row["limit"] = f"{found['limit']:.1f}" if "limit" in found else ""
         stated = f"{target:g}x" if target >= 1 else f"{target:.0%}"
         yield row | {"target": verdict(stated, (found["baton"] / baseline) ** power >= target)}
 

@@ -210,6 +210,13 @@ void bind_packing(nb::module_& module) {
       .def("note_in_place", &Parcel::note_in_place,
            "If the arrays already lie in the regions, returns a note that finds them there.");
   bind_reader(module);
+  module.def("stack_rows", [](std::uintptr_t target, const std::vector<std::uintptr_t>& addresses,
+                              std::size_t row_bytes, std::size_t sharers) {
+    std::vector<const std::byte*> rows(addresses.size());
+    std::ranges::transform(addresses, rows.begin(), to_pointer);
+    const Unlocked unlocked;
+    stack_rows(to_pointer(target), rows, row_bytes, sharers);
+  });
   module.def("address_of", address_of, "Where the first element of a NumPy array is.");
 }
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <baton/packing.hpp>
 #include <baton/support/fail.hpp>
 #include <cstring>
 #include <thread>
@@ -55,19 +56,27 @@ void copy_part(StridedCopy copy, std::int64_t part, std::int64_t parts) {
             std::span{copy.axes}.first(copy.rank), copy.run_bytes);
 }
 
-std::int64_t threads_for(const StridedCopy& copy) {
+/// Calls `copy(part, parts)` for each part of a copy of this size, in threads if it is large.
+template <class Copy>
+void in_parts(std::int64_t bytes, std::int64_t sharers, Copy copy) {
   // A thread pays for its start only with `least_bytes` to copy, and `most_threads` fill the bus.
   constexpr std::int64_t least_bytes = 2 << 20;
   constexpr std::int64_t most_threads = 8;
-  std::int64_t bytes = copy.run_bytes;
-  for (const Axis& axis : std::span{copy.axes}.first(copy.rank)) {
-    bytes *= axis.extent;
+  std::int64_t parts = 1;
+  if (cpu_set_t cores;
+      bytes >= 2 * least_bytes && sched_getaffinity(0, sizeof(cores), &cores) == 0) {
+    parts =
+        std::clamp(std::min(bytes / least_bytes, CPU_COUNT(&cores) / sharers), parts, most_threads);
   }
-  cpu_set_t cores;
-  if (bytes < 2 * least_bytes || sched_getaffinity(0, sizeof(cores), &cores) != 0) {
-    return 1;
+  std::vector<std::jthread> threads;
+  for (std::int64_t part = 1; part < parts; ++part) {
+    try {
+      threads.emplace_back(copy, part, parts);
+    } catch (const std::system_error&) {
+      copy(part, parts);  // No more threads can be started, so copy it here.
+    }
   }
-  return std::min<std::int64_t>({bytes / least_bytes, most_threads, CPU_COUNT(&cores)});
+  copy(0, parts);
 }
 
 }  // namespace
@@ -100,16 +109,23 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
 }
 
 void copy_on_host(const StridedCopy& copy) {
-  const std::int64_t parts = threads_for(copy);
-  std::vector<std::jthread> threads;
-  for (std::int64_t part = 1; part < parts; ++part) {
-    try {
-      threads.emplace_back([&copy, part, parts] { copy_part(copy, part, parts); });
-    } catch (const std::system_error&) {
-      copy_part(copy, part, parts);  // No more threads can be started, so copy it here.
-    }
+  std::int64_t bytes = copy.run_bytes;
+  for (const Axis& axis : std::span{copy.axes}.first(copy.rank)) {
+    bytes *= axis.extent;
   }
-  copy_part(copy, 0, parts);
+  in_parts(bytes, 1, [&](std::int64_t part, std::int64_t parts) { copy_part(copy, part, parts); });
 }
 
 }  // namespace baton::detail
+
+void baton::stack_rows(std::byte* target, std::span<const std::byte* const> rows,
+                       std::size_t row_bytes, std::size_t sharers) {
+  const auto copy = [&](std::size_t part, std::size_t parts) {
+    for (std::size_t row = rows.size() * part / parts; row < rows.size() * (part + 1) / parts;
+         ++row) {
+      std::memcpy(target + row * row_bytes, rows[row], row_bytes);
+    }
+  };
+  detail::in_parts(static_cast<std::int64_t>(rows.size() * row_bytes),
+                   static_cast<std::int64_t>(std::max<std::size_t>(sharers, 1)), copy);
+}

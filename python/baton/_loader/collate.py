@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils.data import get_worker_info
 from torch.utils.data._utils import collate as rules
 
 from baton import _core
@@ -14,6 +15,8 @@ from baton._values.payload import padded
 
 NUMBER_BYTES = 16
 """The largest element type, complex128."""
+LARGE_ROW_BYTES = 64 << 10
+LARGE_BATCH_BYTES = 4 << 20
 
 
 def batch_bytes(sample: Any, count: int) -> int:
@@ -39,6 +42,29 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 def _is_plain(tensor: torch.Tensor) -> bool:
     return type(tensor) is torch.Tensor and tensor.is_cpu and _is_dense(tensor)
+
+
+def _stack_into(out: torch.Tensor, batch: Sequence[torch.Tensor]) -> torch.Tensor:
+    """One core cannot fill the memory's bus, so a large batch also takes cores that are spare."""
+    first = batch[0]
+    is_large = first.nbytes >= LARGE_ROW_BYTES and out.nbytes >= LARGE_BATCH_BYTES
+    if not (is_large and all(_is_row_like(first, sample) for sample in batch)):
+        return torch.stack(batch, out=out)
+    rows = [sample.data_ptr() for sample in batch]
+    _core.stack_rows(out.data_ptr(), rows, first.nbytes, get_worker_info().num_workers)
+    return out
+
+
+def _is_row_like(first: torch.Tensor, sample: torch.Tensor) -> bool:
+    """Whether stacking the sample is just a copy of its bytes."""
+    return (
+        _is_plain(sample)
+        and (sample.dtype, sample.shape) == (first.dtype, first.shape)
+        and sample.is_contiguous()
+        and not (sample.requires_grad or sample.is_conj() or sample.is_neg())
+        and sample.untyped_storage().nbytes() >= sample.nbytes
+        and bool(sample.data_ptr())
+    )
 
 
 def _stack_privately(batch: Sequence[torch.Tensor], **options: Any) -> Any:
@@ -89,7 +115,7 @@ class Arena:
         if _is_plain(first):
             out = self._take(first.nbytes * count, first.dtype, (count, *first.shape))
             if out is not None:
-                return torch.stack(batch, out=out)
+                return _stack_into(out, batch)
         return _stack_privately(batch, **options)
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:

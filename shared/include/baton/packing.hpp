@@ -96,6 +96,11 @@ struct DeviceStream {
 bool copy_bytes(Location target, Location source, std::size_t bytes,
                 std::optional<DeviceStream> order = {});
 
+/// Copies rows of host memory end to end, and blocks until that is done. A large copy is split
+/// among threads, which take at most one in `sharers` of the cores.
+void stack_rows(std::byte* target, std::span<const std::byte* const> rows, std::size_t row_bytes,
+                std::size_t sharers = 1);
+
 /// Throws `misuse` if the stream is being captured into a graph, so that no copy could run on it.
 /// Does not block.
 void require_running(int device, Stream stream);

@@ -128,6 +128,27 @@ def test_indices_of_any_size_and_kind_reach_the_workers():
         assert [batch[0].tolist() for batch in loader] == [list(map(int, each)) for each in indices]
 
 
+ODD_ONES = {
+    "alike": lambda x: x,
+    "transposed": lambda x: x.t(),
+    "narrower": lambda x: x.real.contiguous(),
+    "reshaped": lambda x: x.reshape(256, -1),
+    "conjugate": lambda x: x.conj(),
+    "negative": torch._neg_view,
+    "learnt": lambda x: x.requires_grad_(),
+    "number": lambda _: 1.5,
+}
+
+
+@pytest.mark.parametrize("odd_one", ODD_ONES)
+def test_large_batches_are_stacked_as_pytorch_stacks_them(odd_one):
+    samples = list(torch.rand(7, 512, 512, dtype=torch.complex64))
+    samples[3] = ODD_ONES[odd_one](samples[3])
+    plan = samples, {"batch_size": 7, "num_workers": 1}, False, [None]
+    (ours,), (theirs,) = (run(kind, *plan)[0] for kind in (baton.DataLoader, data.DataLoader))
+    assert ours == theirs or (odd_one == "number" and issubclass(ours[0], Exception))
+
+
 def test_more_tasks_than_a_socket_holds_are_delivered():
     loader = baton.DataLoader(range(3000), num_workers=1, prefetch_factor=3000)
     assert [int(batch) for batch in loader] == list(range(3000))
