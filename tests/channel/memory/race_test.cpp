@@ -12,7 +12,7 @@ namespace {
 /// The monitor frees an idle chunk in three moves: it seals it, releases it, and frees its entry.
 constexpr int moves_to_free = 3;
 
-std::thread::id carver;
+std::atomic<std::thread::id> carver;
 std::atomic<int> moves_begun{0};
 std::atomic<int> moves_allowed{0};
 std::atomic<int> moves_during_carve{0};
@@ -25,7 +25,7 @@ bool monitor_has_made(int moves) {
 /// and is about to name it, allows `moves_during_carve` more.
 void schedule(const char* name) {
   const std::string_view step = name;
-  if (std::this_thread::get_id() != carver && step == "chunk.move") {
+  if (std::this_thread::get_id() != carver.load() && step == "chunk.move") {
     EXPECT_TRUE(eventually([move = ++moves_begun] { return move <= moves_allowed; }));
   } else if (const int more = step == "chunk.carve" ? moves_during_carve.exchange(0) : 0) {
     EXPECT_TRUE(monitor_has_made(moves_allowed += more));
