@@ -63,3 +63,15 @@ def finalizer(
         join = threading._shutdown  # type: ignore[attr-defined]
         _joining_threads[os.getpid()] = multiprocessing.util.Finalize(None, join, exitpriority=-1)
     return multiprocessing.util.Finalize(owner, action, exitpriority=-2 if late else 1)
+
+
+def channel_closer(owner: object, channel: _core.Channel) -> multiprocessing.util.Finalize:
+    """Returns a late `finalizer` that closes the channel. It is freed even after a kill."""
+    untrack = track(channel.name)
+
+    def close() -> None:
+        channel.close(0)
+        channel._leave()
+        untrack()
+
+    return finalizer(owner, close, late=True)

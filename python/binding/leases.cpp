@@ -3,7 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "python/binding/lease_docs.hpp"
-#include "python/binding/parcel.hpp"
+#include "python/binding/values/parcel.hpp"
 
 namespace baton::python {
 

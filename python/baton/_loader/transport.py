@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.worker import _IterableDatasetStopIteration
 
 from baton import _core
-from baton._lifetime import ATTACH_SECONDS, finalizer, private_name, track
+from baton._lifetime import ATTACH_SECONDS, channel_closer, private_name
 from baton._loader.delivery import MAX_KEPT_VIEWS, CpuDelivery, Finish, GpuDelivery
 from baton._loader.messages import POLL_SECONDS, Answer, asks_for_batch, split_tag
 from baton._loader.sharing import DatasetSharing
@@ -78,7 +78,7 @@ class Transport(BaseContext):
         self._delivery = delivery
         self._stats = stats
         slots = 2 * (loader.prefetch_factor + 1) * loader.num_workers + 2 * MAX_KEPT_VIEWS
-        self._channel = channel = _core.Channel(
+        channel = _core.Channel(
             private_name("loader"),
             device="cpu",
             slots=slots,
@@ -92,14 +92,7 @@ class Transport(BaseContext):
             description_bytes=0,
         )
         self._name = channel.name
-        untrack = track(self._name)
-
-        def close_channel() -> None:
-            channel.close(0)
-            channel._leave()
-            untrack()
-
-        self._close_channel = finalizer(self, close_channel, late=True)
+        self._close_channel = channel_closer(self, channel)
         self._consumer: _core.Consumer | None = None
         self._workers: list[Worker] = []
         self._has_result_queue = False

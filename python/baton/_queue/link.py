@@ -15,7 +15,7 @@ from multiprocessing.util import Finalize, is_exiting
 from typing import Any
 
 from baton import _core
-from baton._lifetime import ATTACH_SECONDS, finalizer, track
+from baton._lifetime import ATTACH_SECONDS, channel_closer, finalizer
 from baton._values.ndarray_adapters import CUPY
 from baton.errors import Closed, QueueClosed
 
@@ -27,14 +27,7 @@ class OwnedChannel:
 
     def __init__(self, channel: _core.Channel) -> None:
         self._channel = channel
-        untrack = track(channel.name)
-
-        def close() -> None:
-            channel.close(0)
-            channel._leave()
-            untrack()
-
-        self.end = finalizer(None, close, late=True)
+        self.end = channel_closer(None, channel)
 
     def end_when_unused(self) -> None:
         if not self._end_if_unused():

@@ -1,7 +1,7 @@
 // Reader, which finds a value's arrays in the regions that a Parcel was written to.
 #include <nanobind/stl/pair.h>
 
-#include "python/binding/parcel.hpp"
+#include "python/binding/values/parcel.hpp"
 
 // After Python.h.
 #include <marshal.h>

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "python/binding/parcel.hpp"
+#include "python/binding/values/parcel.hpp"
 
 // After Python.h.
 #include <marshal.h>

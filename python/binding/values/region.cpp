@@ -1,4 +1,4 @@
-#include "python/binding/region.hpp"
+#include "python/binding/values/region.hpp"
 
 #include <sys/mman.h>
 

@@ -6,7 +6,7 @@
 // region, and the note's offset and size.
 #pragma once
 
-#include "python/binding/region.hpp"
+#include "python/binding/values/region.hpp"
 
 namespace baton::python {
 
