@@ -38,12 +38,20 @@ def test_arrays_of_both_sides_keep_their_order_and_each_lies_in_its_own_region()
         (Delivery.COPIES, [(HOST, False), (0, False), (2, False)]),
         (Delivery.VIEWS, [(HOST, True), (0, True), (2, False)]),
         (Delivery.ALL_VIEWS, [(HOST, True), (0, True), (0, True)]),
+        (Delivery.LARGE_VIEWS, [(HOST, False), (0, True), (2, False)]),
     ],
 )
 def test_the_channels_gpu_may_have_another_number_for_the_reader(delivery, expected):
-    parcel = _core.Parcel([array_on(1, 8, 4096)], b"", SimpleNamespace(device=1), 1000)
-    reader = reader_of(parcel, delivery, 0)
-    assert [reader.destination(came_from, True) for came_from in (HOST, 1, 2)] == expected
+    arrays = [array_on(HOST, 8, 4096), array_on(1, _core.LARGE_BYTES, 4096), array_on(2, 8, 4096)]
+    reader = reader_of(_core.Parcel(arrays, b"", SimpleNamespace(device=1), 1000), delivery, 0)
+    assert [reader.destination(place, True) for place in reader.places] == expected
+
+
+def test_uploading_moves_only_the_arrays_of_a_framework_that_has_both_sides():
+    parcel = _core.Parcel([array_on(HOST, 8, 4096)], b"", None, 1000)
+    reader = reader_of(parcel, Delivery.UPLOADS, 3)
+    found = [reader.destination(reader.places[0], any_device) for any_device in (True, False)]
+    assert found == [(3, False), (HOST, False)]
 
 
 def test_only_an_array_that_a_stream_copies_is_protected():
