@@ -9,7 +9,7 @@
 
 #include "python/binding/endpoint.hpp"
 #include "python/binding/inventory.hpp"
-#include "python/binding/region.hpp"
+#include "python/binding/values/region.hpp"
 
 namespace baton::python {
 

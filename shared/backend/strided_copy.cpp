@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <baton/packing.hpp>
 #include <baton/support/fail.hpp>
 #include <cstring>
 #include <thread>
@@ -55,7 +56,7 @@ void copy_part(StridedCopy copy, std::int64_t part, std::int64_t parts) {
             std::span{copy.axes}.first(copy.rank), copy.run_bytes);
 }
 
-std::int64_t threads_for(std::int64_t bytes) {
+std::int64_t threads_for(std::int64_t bytes, std::int64_t sharers) {
   // A thread pays for its start only with `least_bytes` to copy, and `most_threads` fill the bus.
   constexpr std::int64_t least_bytes = 2 << 20;
   constexpr std::int64_t most_threads = 8;
@@ -63,7 +64,8 @@ std::int64_t threads_for(std::int64_t bytes) {
   if (bytes < 2 * least_bytes || sched_getaffinity(0, sizeof(cores), &cores) != 0) {
     return 1;
   }
-  return std::min<std::int64_t>({bytes / least_bytes, most_threads, CPU_COUNT(&cores)});
+  return std::min<std::int64_t>(
+      {bytes / least_bytes, most_threads, std::max<std::int64_t>(CPU_COUNT(&cores) / sharers, 1)});
 }
 
 }  // namespace
@@ -95,8 +97,8 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
   return copy;
 }
 
-void copy_in_parts(std::int64_t bytes, const CopyPart& copy) {
-  const std::int64_t parts = threads_for(bytes);
+void copy_in_parts(std::int64_t bytes, const CopyPart& copy, std::int64_t sharers) {
+  const std::int64_t parts = threads_for(bytes, sharers);
   std::vector<std::jthread> threads;
   for (std::int64_t part = 1; part < parts; ++part) {
     try {
@@ -118,3 +120,15 @@ void copy_on_host(const StridedCopy& copy) {
 }
 
 }  // namespace baton::detail
+
+void baton::stack_rows(std::byte* target, std::span<const std::byte* const> rows,
+                       std::size_t row_bytes, std::size_t sharers) {
+  const auto copy = [&](std::size_t part, std::size_t parts) {
+    for (std::size_t row = rows.size() * part / parts; row < rows.size() * (part + 1) / parts;
+         ++row) {
+      std::memcpy(target + row * row_bytes, rows[row], row_bytes);
+    }
+  };
+  detail::copy_in_parts(static_cast<std::int64_t>(rows.size() * row_bytes), copy,
+                        static_cast<std::int64_t>(std::max<std::size_t>(sharers, 1)));
+}

@@ -34,7 +34,7 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
 
 using CopyPart = std::function<void(std::int64_t part, std::int64_t parts)>;
 /// Splits a large copy among new threads. A framework's thread pool would not survive a fork.
-void copy_in_parts(std::int64_t bytes, const CopyPart& copy);
+void copy_in_parts(std::int64_t bytes, const CopyPart& copy, std::int64_t sharers = 1);
 
 void copy_on_host(const StridedCopy& copy);
 void copy_on_gpu(StridedCopy copy, int device, Stream stream);
