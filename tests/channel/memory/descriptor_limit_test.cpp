@@ -37,6 +37,10 @@ std::size_t count_sockets() {
 
 class DescriptorLimit : public OnBackend {
  protected:
+#if defined(__SANITIZE_ADDRESS__)
+  void SetUp() override { GTEST_SKIP() << "UBSan needs a pipe to check an object's type"; }
+#endif
+
   /// Runs `prepare` and `attempt` in a peer, and the owner runs out of descriptors in between.
   /// The attempt must fail with the remedy, and work once the owner has descriptors again.
   void expect_refusal(std::size_t left, const std::function<void()>& prepare,
