@@ -9,7 +9,6 @@ if(BATON_COMMAND)
   target_link_options(spdlog::spdlog_header_only INTERFACE LINKER:--as-needed)
 endif()
 
-include(${CMAKE_CURRENT_LIST_DIR}/cuda_dialect.cmake)
 set(BATON_WITH_CUDA 0)
 if(BATON_CUDA)
   include(CheckLanguage)

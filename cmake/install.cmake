@@ -8,7 +8,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/baton)
 install(EXPORT baton NAMESPACE baton:: FILE baton-targets.cmake DESTINATION ${package_folder})
 configure_file(cmake/baton-config.cmake.in baton-config.cmake @ONLY)
 write_basic_package_version_file(baton-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/cuda_dialect.cmake ${PROJECT_BINARY_DIR}/baton-config.cmake
+install(FILES ${PROJECT_BINARY_DIR}/baton-config.cmake
   ${PROJECT_BINARY_DIR}/baton-config-version.cmake DESTINATION ${package_folder})
 
 # The library is static, so its users link what it needs. nvcc takes only -I, -L and -l.

@@ -13,6 +13,8 @@ function(baton_configure target)
   target_compile_definitions(${target} PRIVATE BATON_WITH_CUDA=${BATON_WITH_CUDA})
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wno-sign-conversion>")
+  # Each file would otherwise spend most of its time on the same standard headers.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${BATON_UNITY} UNITY_BUILD_BATCH_SIZE 12)
   if(BATON_WITH_CUDA)
     target_link_libraries(${target} PRIVATE CUDA::cudart_static)
   endif()

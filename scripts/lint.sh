@@ -4,6 +4,16 @@ sources() {
   git ls-files --cached --others --exclude-standard "$@"
 }
 
+# It reads files in the build's groups, as each would spend seconds on the same standard headers.
+# The build leaves out the fuzzers, and one of the two sides of the choice of CUDA.
+tidy_cpp() {
+  local built=$build/compile_commands.json
+  {
+    grep -oP "(?<=\"file\": \")($build/.*\.cxx|(?!$build/)$root/.*\.cpp)(?=\")" "$built"
+    sources 'tests/fuzz/*.cpp' shared/backend/no_cuda.cpp
+  } | xargs -P "$(nproc)" -n 1 "clang-tidy-$llvm" --quiet -p "$build"
+}
+
 # Clang cannot take nvcc's command lines, so it reads CUDA files as the host side of CUDA.
 tidy_cuda() {
   local toolkit
@@ -26,10 +36,6 @@ lint() {
   "$python" -m ruff format --check --quiet
   "$python" -m ruff check --quiet
   "$python" -m mypy
-  # Without the toolkit, the files that need its headers cannot be read.
-  local unreadable='^$'
-  grep -q '^CMAKE_CUDA_COMPILER:' "$build/CMakeCache.txt" || unreadable='/cuda/|/nvtx_'
-  sources '*.cpp' | grep -Ev "$unreadable" |
-    xargs -P "$(nproc)" -n 1 "clang-tidy-$llvm" --quiet -p "$build"
+  tidy_cpp
   tidy_cuda
 }

@@ -34,12 +34,12 @@ BucketNote note_of(const RawLease& bucket) {
   return note;
 }
 
+}  // namespace
+
 struct Bucket {
   RawLease lease;  ///< Ends after the window, which waits for the work that reads through it.
   std::unique_ptr<Window> window;
 };
-
-}  // namespace
 
 /// The implementation of WeightsReceiver.
 class BucketReader {

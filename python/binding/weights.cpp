@@ -18,7 +18,7 @@ namespace {
 using namespace nb::literals;
 using Extents = std::vector<std::int64_t>;
 /// Name, type, shape, address, device, and strides in bytes.
-using Source = std::tuple<std::string, std::string, Extents, std::uintptr_t, int, Extents>;
+using WeightFields = std::tuple<std::string, std::string, Extents, std::uintptr_t, int, Extents>;
 /// Pairs of a GPU and a stream.
 using StreamList = std::vector<std::pair<int, std::intptr_t>>;
 using Publisher = Endpoint<WeightsPublisher>;
@@ -28,7 +28,7 @@ struct Sender {
   std::optional<WeightsSender> open;
 };
 
-WeightSource to_source(Source given) {
+WeightSource to_weight(WeightFields given) {
   auto& [name, dtype, shape, address, device, strides] = given;
   return {std::move(name),
           to_dtype(dtype),
@@ -43,22 +43,22 @@ std::optional<DType> to_cast(const Cast& cast) {
 
 Backend backend_for(int device) { return device < 0 ? Backend::host : Backend::automatic; }
 
-void make_table(WeightsTable* self, std::vector<Source> given, int device, const Cast& cast) {
+void make_table(WeightsTable* self, std::vector<WeightFields> given, int device, const Cast& cast) {
   std::vector<WeightSource> sources;
-  for (Source& source : given) {
-    sources.push_back(to_source(std::move(source)));
+  for (WeightFields& source : given) {
+    sources.push_back(to_weight(std::move(source)));
   }
   const Unlocked unlocked;
   new (self) WeightsTable{sources, device, to_cast(cast)};
 }
 
-void create(Publisher* self, const std::string& name, int device, std::size_t versions,
-            const Path& socket, const std::string& group) {
+void create_publisher(Publisher* self, const std::string& name, int device, std::size_t versions,
+                      const Path& socket, const std::string& group) {
   const WeightsOptions options{backend_for(device), device, versions, to_path(socket), group};
   new (self) Publisher{name, wait_unlocked([&] { return WeightsPublisher{name, options}; })};
 }
 
-Publisher attach(const std::string& name, const Path& socket, Seconds seconds) {
+Publisher attach_publisher(const std::string& name, const Path& socket, Seconds seconds) {
   auto attached = wait_unlocked(
       [&] { return WeightsPublisher::attach(name, to_path(socket), to_timeout(seconds)); });
   if (!attached) {
@@ -171,10 +171,10 @@ void bind_streams(nb::module_& module) {
           "count"_a, "timeout"_a.none())
       .def(
           "add",
-          [](Sender& self, Source source, StreamHandle handle, Seconds seconds) {
+          [](Sender& self, WeightFields source, StreamHandle handle, Seconds seconds) {
             const auto stream = handle ? std::optional{to_stream(*handle)} : std::nullopt;
             wait_unlocked([&] {
-              self.open.value().add(to_source(std::move(source)), stream, to_timeout(seconds));
+              self.open.value().add(to_weight(std::move(source)), stream, to_timeout(seconds));
             });
           },
           "source"_a, "stream"_a.none(), "timeout"_a.none())
@@ -208,8 +208,9 @@ void bind_weights(nb::module_& module) {
       .def("take", &Inventory::take, "model"_a);
 
   nb::class_<Publisher>{module, "WeightsPublisher"}
-      .def("__init__", create, "name"_a, "device"_a, "versions"_a, "socket"_a.none(), "group"_a)
-      .def_static("attach", attach, "name"_a, "socket"_a.none(), "timeout"_a.none())
+      .def("__init__", create_publisher, "name"_a, "device"_a, "versions"_a, "socket"_a.none(),
+           "group"_a)
+      .def_static("attach", attach_publisher, "name"_a, "socket"_a.none(), "timeout"_a.none())
       .def("publish", publish, "table"_a, "note"_a, "streams"_a, "timeout"_a.none(),
            "inventory"_a.none(), "model"_a.none())
       .def("leave", &Publisher::leave)

@@ -29,7 +29,7 @@ __global__ void strided_copy_kernel(const __grid_constant__ StridedCopy copy, st
 }
 
 template <class Unit>
-cudaError_t copy_in_units(StridedCopy& copy, Stream stream) {
+cudaError_t launch_strided_copy(StridedCopy& copy, Stream stream) {
   constexpr std::int64_t unit_bytes = sizeof(Unit);
   std::copy_backward(copy.axes, copy.axes + copy.rank, copy.axes + copy.rank + 1);
   copy.axes[0] = {copy.run_bytes / unit_bytes, unit_bytes, unit_bytes};
@@ -61,9 +61,9 @@ void copy_on_gpu(StridedCopy copy, int device, Stream stream) {
   for (const auto& axis : std::span{copy.axes}.first(copy.rank)) {
     bits |= axis.target_stride | axis.source_stride;
   }
-  const std::array launches{copy_in_units<std::uint8_t>, copy_in_units<std::uint16_t>,
-                            copy_in_units<std::uint32_t>, copy_in_units<std::uint64_t>,
-                            copy_in_units<uint4>};
+  const std::array launches{launch_strided_copy<std::uint8_t>, launch_strided_copy<std::uint16_t>,
+                            launch_strided_copy<std::uint32_t>, launch_strided_copy<std::uint64_t>,
+                            launch_strided_copy<uint4>};
   const Gpu::Scope scope{Gpu::remembered(device)};
   check_cuda(launches.at(static_cast<std::size_t>(__builtin_ctzll(bits | 16)))(copy, stream),
              "copy a slice");

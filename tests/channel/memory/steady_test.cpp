@@ -1,11 +1,11 @@
-// Jobs of one size, whose slots go on with their pieces from one job to the next.
+// Jobs of one size, whose slot_count go on with their pieces from one job to the next.
 #include "shared/util/step.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace baton::test {
 namespace {
 
-constexpr std::size_t slots = 16;
+constexpr std::size_t slot_count = 16;
 
 std::atomic<std::size_t> pieces_carved{0};
 
@@ -53,13 +53,13 @@ BATON_ON(Steady, on_host, by_vmm);
 
 TEST_P(Steady, batches_lie_in_one_run_and_come_round_without_being_carved) {
   const Process owner{[&] {
-    Loop loop{name(), growing(slots, 256 * mib)};
+    Loop loop{name(), growing(slot_count, 256 * mib)};
     detail::step_hook = count_carving;
-    EXPECT_EQ(loop.lap(slots, mib), 1U);
-    EXPECT_EQ(pieces_carved, slots);
+    EXPECT_EQ(loop.lap(slot_count, mib), 1U);
+    EXPECT_EQ(pieces_carved, slot_count);
     EXPECT_TRUE(eventually([&] {
       pieces_carved = 0;
-      EXPECT_EQ(loop.lap(slots, mib), 1U);
+      EXPECT_EQ(loop.lap(slot_count, mib), 1U);
       return pieces_carved == 0;
     }));
   }};
@@ -67,25 +67,25 @@ TEST_P(Steady, batches_lie_in_one_run_and_come_round_without_being_carved) {
 
 TEST_P(Steady, slots_start_afresh_after_another_size_or_other_memory) {
   const Process owner{[&] {
-    Loop loop{name(), growing(slots, 64 * mib)};
+    Loop loop{name(), growing(slot_count, 64 * mib)};
     for (const std::size_t bytes : {4096UL, 4096UL, 4092UL, 4096UL, 8192UL, 4096UL}) {
-      loop.lap(slots, bytes);
+      loop.lap(slot_count, bytes);
     }
     loop.on_job = [&](const Job& job) {
       EXPECT_EQ(loop.taker.reallocate_host(job, 100, patience), Status::ok);
     };
-    loop.lap(slots, 4096);
-    loop.lap(slots, 4096);
+    loop.lap(slot_count, 4096);
+    loop.lap(slot_count, 4096);
   }};
 }
 
 TEST_P(Steady, a_trickle_lets_the_memory_of_a_burst_go) {
   const Process owner{[&] {
-    Loop loop{name(), growing(slots, 64 * mib)};
+    Loop loop{name(), growing(slot_count, 64 * mib)};
     const auto allocated = [&] { return loop.sender.producer.status().memory.allocated; };
     const std::size_t pool = allocated();
-    loop.lap(slots, 2 * mib);
-    ASSERT_GE(allocated(), pool + slots * 2 * mib);
+    loop.lap(slot_count, 2 * mib);
+    ASSERT_GE(allocated(), pool + slot_count * 2 * mib);
     EXPECT_TRUE(eventually([&] {
       loop.lap(1, 2 * mib);
       return allocated() <= pool + 8 * mib;
