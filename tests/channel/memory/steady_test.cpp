@@ -1,4 +1,4 @@
-// Jobs of one size, whose slot_count go on with their pieces from one job to the next.
+// Jobs of one size, whose slots go on with their pieces from one job to the next.
 #include "shared/util/step.hpp"
 #include "tests/support/jobs.hpp"
 
