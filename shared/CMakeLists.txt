@@ -13,7 +13,7 @@ target_sources(baton PRIVATE
   peer/lease/shared_lease.cpp peer/lease/slot_view.cpp
   peer/memory/slot_memory.cpp peer/memory/survey.cpp
   peer/routing/broadcast.cpp peer/routing/routing.cpp peer/routing/work_queue.cpp
-  peer/wait/wait_loop.cpp peer/wait/waiting.cpp
+  peer/wait/alerts.cpp peer/wait/pollable.cpp peer/wait/wait_loop.cpp peer/wait/waiting.cpp
   protocol/chunks.cpp protocol/extents.cpp protocol/geometry.cpp protocol/keeps.cpp
   protocol/lane_reader.cpp protocol/layout.cpp protocol/segment.cpp protocol/slot_states.cpp
   status/channel_names.cpp status/checks.cpp status/inspector.cpp status/reference.cpp

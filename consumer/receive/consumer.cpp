@@ -64,6 +64,14 @@ void Reader::leave() noexcept {
   }
 }
 
+int Reader::fileno() { return receiver()->descriptor(); }
+
+void Reader::interrupt() const noexcept {
+  if (endpoint_) {
+    endpoint_->interrupt();
+  }
+}
+
 std::size_t Reader::viewed() const { return endpoint().viewed(); }
 
 Constant Reader::constant(std::string_view name) const {

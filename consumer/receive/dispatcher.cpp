@@ -48,14 +48,12 @@ std::size_t Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now, 
     return std::size_t{0};
   };
 
-  wanted = std::min(wanted, max_held_ - std::min(peer_.leases().held(), max_held_));
+  wanted = std::min(wanted, room());
   if (wanted == 0) {
     withdraw();
     return wait(Awaiting::fence);
   }
-  if (Counter& waiting = peer_.record().waiting; even_ && waiting.load() != served_at_) {
-    waiting.store(served_at_);
-  }
+  join_line();
   if (reader_.look(latest_ ? limits::slots : wanted)) {
     if (reader_.ready() < wanted && linger > 0s) {
       lingering_since_ = lingering_since_.value_or(now);
@@ -76,8 +74,7 @@ std::size_t Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now, 
   lingering_since_.reset();
   holding_back_since_.reset();
   if (even_ || !defers_to_last()) {
-    return wait(reader_.fence_pending() || peer_.fences().pending() ? Awaiting::fence
-                                                                    : Awaiting::wakeup);
+    return wait(what_could_bring_a_job());
   }
   if (!becomes_standby()) {
     retry.watch(lane_.idle_wakeup, idle_seen);
@@ -88,6 +85,34 @@ std::size_t Dispatcher::advise(std::size_t wanted, Timeout linger, Instant now, 
   }
   const bool busy = reader_.fence_pending() || now - notified_at_ < standby_poll_time;
   return wait(busy ? Awaiting::backlog : Awaiting::idle);
+}
+
+bool Dispatcher::has_job(Retry& retry) {
+  retry.watch(lane_.wakeup);
+  if (room() == 0) {
+    retry.after(Awaiting::fence);
+    return false;
+  }
+  if (reader_.look(1)) {
+    return true;
+  }
+  join_line();
+  retry.after(what_could_bring_a_job());
+  return false;
+}
+
+std::size_t Dispatcher::room() const {
+  return max_held_ - std::min(peer_.leases().held(), max_held_);
+}
+
+void Dispatcher::join_line() {
+  if (Counter& waiting = peer_.record().waiting; even_ && waiting.load() != served_at_) {
+    waiting.store(served_at_);
+  }
+}
+
+Awaiting Dispatcher::what_could_bring_a_job() const {
+  return reader_.fence_pending() || peer_.fences().pending() ? Awaiting::fence : Awaiting::wakeup;
 }
 
 RawLease Dispatcher::take(std::size_t count, Stream stream, Instant now) {

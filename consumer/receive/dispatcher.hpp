@@ -24,6 +24,8 @@ class Dispatcher {
   /// Returns how many jobs to take now, and says in `retry` how to wait if none come of that. Until
   /// `linger` after it first saw a job, it waits for `wanted` of them.
   std::size_t advise(std::size_t wanted, Timeout linger, Instant now, Retry& retry);
+  /// Whether there is a job that it could take. If not, it says in `retry` how to wait for one.
+  bool has_job(Retry& retry);
   RawLease take(std::size_t count, Stream stream, Instant now);
   /// Whether the last look saw a job, ready or not.
   [[nodiscard]] bool sees_work() const { return reader_.ready() != 0 || reader_.fence_pending(); }
@@ -33,6 +35,11 @@ class Dispatcher {
   void withdraw();
 
  private:
+  /// How many more jobs it may hold.
+  [[nodiscard]] std::size_t room() const;
+  /// With `even`, tells the other consumers that it waits.
+  void join_line();
+  [[nodiscard]] Awaiting what_could_bring_a_job() const;
   [[nodiscard]] Timeout cost_of_spreading() const;
   /// Whether this consumer's jobs take long enough, on the host or on its streams, to share out.
   [[nodiscard]] bool work_is_heavy() const;

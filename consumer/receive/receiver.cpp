@@ -16,6 +16,7 @@ Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
       view_limit_{request.role == Role::subscriber ? request.max_held : limits::slots},
       mapped_{peer},
       address_{peer.get()},
+      alerts_{peer->waiting().alerts()},
       peer_{std::move(peer)},
       dispatcher_{std::in_place, *peer_, request.max_held, latest_} {}
 
@@ -27,8 +28,9 @@ Maybe<RawLease> Receiver::receive(Stream stream, std::size_t most, Timeout timeo
     if (has_turn) {
       end_turn();
     }
+    pollable_.after_call();
   }};
-  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) -> Maybe<RawLease> {
+  return alerts_->wait(timeout, [&](const WaitTime& time, Retry& retry) -> Maybe<RawLease> {
     has_turn = has_turn || try_begin_turn(time, retry);
     return has_turn ? try_receive(stream, most, linger, time, retry) : Status::timed_out;
   });
@@ -40,7 +42,8 @@ bool Receiver::try_begin_turn(const WaitTime& time, Retry& retry) {
     return true;
   }
   // Even a call that does not wait gives another thread the moment that it needs to take a job.
-  retry.overrun_if(time.waited < std::chrono::milliseconds{1});
+  retry.overrun_if(time.waited < std::chrono::milliseconds{1} || is_probing_.load() ||
+                   retry.notified());
   retry.after(time.expired ? Awaiting::moment : Awaiting::wakeup);
   return false;
 }
@@ -49,6 +52,10 @@ void Receiver::end_turn() {
   if (dispatcher_) {
     dispatcher_->withdraw();
   }
+  pass_turn_on();
+}
+
+void Receiver::pass_turn_on() {
   turn_taken_.store(false, std::memory_order_release);
   turn_ended_.notify();
 }
@@ -58,11 +65,8 @@ Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout l
   if (!peer_) {
     return ending_;
   }
-  if (!std::exchange(serving_, true)) {
-    peer_->start_serving();
-  }
   const Instant now = time.now;
-  ending_ = peer_->waiting().is_leaving() ? Status::closed : peer_->waiting().channel_status(now);
+  ending_ = check_ending(now);
   if (ending_ != Status::ok) {
     // A mapping keeps the pool allocated, and the next owner needs that memory.
     dispatcher_->withdraw();
@@ -71,9 +75,6 @@ Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout l
     return ending_;
   }
   peer_->waiting().poll(now);
-  if (requeued_.load(std::memory_order_relaxed) && requeued_.exchange(false)) {
-    dispatcher_->look_afresh();
-  }
   if (const std::size_t count =
           losses_to_report_ == 0 ? dispatcher_->advise(most, linger, now, retry) : 0;
       count != 0) {
@@ -88,10 +89,38 @@ Maybe<RawLease> Receiver::try_receive(Stream stream, std::size_t most, Timeout l
     --losses_to_report_;
     return Status::lost;
   }
-  if (!dispatcher_->sees_work() && has_reached_the_end()) {
+  if (const auto ending = new_ending()) {
+    ending_reported_ = *ending;
     return Status::finished;
   }
   return peer_->waiting().views_block(time, view_limit_) ? Status::exhausted : Status::timed_out;
+}
+
+Status Receiver::check_ending(Instant now) {
+  if (!std::exchange(serving_, true)) {
+    peer_->start_serving();
+  }
+  if (requeued_.load(std::memory_order_relaxed) && requeued_.exchange(false)) {
+    dispatcher_->look_afresh();
+  }
+  return peer_->waiting().is_leaving() ? Status::closed : peer_->waiting().channel_status(now);
+}
+
+Status Receiver::probe(const WaitTime& time, Retry& retry) {
+  is_probing_.store(true);
+  const ScopeExit done{[this] { is_probing_.store(false); }};
+  // Another thread that is receiving takes whatever comes.
+  if (!try_begin_turn(time, retry)) {
+    return Status::timed_out;
+  }
+  const ScopeExit end{[this] { pass_turn_on(); }};
+  if (!peer_ || check_ending(time.now) != Status::ok || losses_to_report_ != 0 ||
+      dispatcher_->has_job(retry) || new_ending()) {
+    return Status::ok;
+  }
+  // Only now, so that systemd's watchdog goes unfed while the program leaves work waiting.
+  peer_->waiting().poll(time.now);
+  return Status::timed_out;
 }
 
 RawLease Receiver::sift(RawLease taken, Instant now) {
@@ -159,11 +188,11 @@ void Receiver::discard(RawLease& stale, Instant now) {
   peer_->leases().skip(stale);
 }
 
-bool Receiver::has_reached_the_end() {
+std::optional<std::uint32_t> Receiver::new_ending() const {
   const Layout& layout = peer_->layout();
   const std::uint32_t endings = layout.header.endings.load();
-  if (endings % 2 == 0 || endings == ending_reported_) {
-    return false;
+  if (dispatcher_->sees_work() || endings % 2 == 0 || endings == ending_reported_) {
+    return std::nullopt;
   }
   // Slots only move on, so one that is seen past this stage is past it for good.
   for (std::uint32_t slot = 0; slot < layout.slots(); ++slot) {
@@ -176,16 +205,15 @@ bool Receiver::has_reached_the_end() {
                                          is_resting(word.state) && !peer_->fences().passed(word)));
     if (with_a_peer && peer_->role() == Role::consumer &&
         layout.records[slot].retries_allowed.load() > layout.records[slot].retries_used.load()) {
-      return false;
+      return std::nullopt;
     }
     if ((word.state == SlotState::queued && word.address <= stage) ||
         (word.state == SlotState::working && word.address < stage) ||
         word.state == SlotState::retrying || word.state == SlotState::repairing) {
-      return false;
+      return std::nullopt;
     }
   }
-  ending_reported_ = endings;
-  return true;
+  return endings;
 }
 
 Peer& Receiver::prepare_to_end(RawLease& lease) const {
@@ -214,6 +242,7 @@ void Receiver::requeue(RawLease& lease) {
     own.states().put_back(lease.slots(), fence.in(own.queue()));
   });
   requeued_.store(true);
+  pollable_.after_call();
 }
 
 Status Receiver::reallocate(const SlotAddress& address, Part part, std::size_t bytes,

@@ -30,19 +30,28 @@ RawLease ResultQueue::take(std::size_t most, Stream stream, Instant now) {
   return lease;
 }
 
-RawLease ResultQueue::take_any(std::size_t most, Stream stream, Instant now) {
-  const bool lost = lost_.look(most);
-  const bool done = !lost && done_.look(most);
-  fence_pending_.store(done_.fence_pending(), std::memory_order_relaxed);
-  if (!lost && !done) {
-    return {};
-  }
-  return peer_.leases().take(
-      lost ? LeaseKind::lost_result : LeaseKind::result, stream, now,
-      [&](SlotWord held) { return (lost ? lost_ : done_).claim(most, held); });
+bool ResultQueue::has_result() {
+  const std::lock_guard lock{mutex_};
+  return ordered_ ? !ready_in_order(1).empty() : ready_lane(1) != nullptr;
 }
 
-RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now) {
+LaneReader* ResultQueue::ready_lane(std::size_t most) {
+  LaneReader* const lane = lost_.look(most) ? &lost_ : done_.look(most) ? &done_ : nullptr;
+  fence_pending_.store(done_.fence_pending(), std::memory_order_relaxed);
+  return lane;
+}
+
+RawLease ResultQueue::take_any(std::size_t most, Stream stream, Instant now) {
+  LaneReader* const lane = ready_lane(most);
+  if (lane == nullptr) {
+    return {};
+  }
+  const bool lost = lane == &lost_;
+  return peer_.leases().take(lost ? LeaseKind::lost_result : LeaseKind::result, stream, now,
+                             [&](SlotWord held) { return lane->claim(most, held); });
+}
+
+std::vector<SlotWord> ResultQueue::ready_in_order(std::size_t most) {
   const SlotStates& states = peer_.states();
   std::vector<SlotWord> words;
   FenceMemo memo;
@@ -60,6 +69,12 @@ RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now
     words.push_back(word);
   }
   fence_pending_.store(pending, std::memory_order_relaxed);
+  return words;
+}
+
+RawLease ResultQueue::take_in_order(std::size_t most, Stream stream, Instant now) {
+  const SlotStates& states = peer_.states();
+  const std::vector<SlotWord> words = ready_in_order(most);
   if (words.empty()) {
     return {};
   }

@@ -17,6 +17,8 @@ class ResultQueue {
   void expect(Slots slots);
   /// Claims up to `most` jobs that have ended, and counts them. The lease may be empty.
   RawLease take(std::size_t most, Stream stream, Instant now);
+  /// Whether `take` would find a job that has ended.
+  bool has_result();
   /// Frees the slots of all ended jobs, for when nobody wants their results.
   void discard(Instant now);
 
@@ -29,6 +31,10 @@ class ResultQueue {
   }
 
  private:
+  /// The lane that has a job to take, or null.
+  LaneReader* ready_lane(std::size_t most);
+  /// The words of the next jobs in order, as far as they have ended alike.
+  std::vector<SlotWord> ready_in_order(std::size_t most);
   RawLease take_any(std::size_t most, Stream stream, Instant now);
   RawLease take_in_order(std::size_t most, Stream stream, Instant now);
 

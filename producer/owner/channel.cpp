@@ -17,7 +17,9 @@ Endpoint<Owner>& Channel::endpoint() const { return unless_moved(endpoint_, "cha
 
 Status Channel::drain(Timeout timeout) {
   const auto owner = endpoint().find();
-  return owner ? detail::drain(*owner->peer(), std::nullopt, timeout) : Status::closed;
+  return owner ? detail::wait_for(timeout, std::bind_front(detail::try_drain,
+                                                           std::ref(*owner->peer()), std::nullopt))
+               : Status::closed;
 }
 
 std::size_t Channel::close() {

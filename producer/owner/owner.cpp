@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "producer/jobs/accounting.hpp"
+#include "shared/peer/memory/survey.hpp"
 #include "shared/util/step.hpp"
 
 namespace baton::detail {
@@ -24,22 +25,21 @@ void ClosesOnExit::close_on_exit(const std::string& name,
   }
 }
 
-Status drain(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout) {
-  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
-    if (!has_unfinished(peer, origin)) {
-      return Status::ok;
-    }
-    if (const Status status = peer.waiting().channel_status(time.now); status != Status::ok) {
-      return status;
-    }
-    peer.waiting().poll(time.now);
-    return retry.after(Awaiting::backlog);
-  });
+Status try_drain(Peer& peer, std::optional<PeerIndex> origin, const WaitTime& time, Retry& retry) {
+  if (!has_unfinished(peer, origin)) {
+    return Status::ok;
+  }
+  if (const Status status = peer.waiting().channel_status(time.now); status != Status::ok) {
+    return status;
+  }
+  peer.record().drains_until_ns.store(to_nanoseconds(time.now + request_life));
+  peer.waiting().poll(time.now);
+  return retry.after(Awaiting::backlog);
 }
 
 void drain_to_close(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout) {
   try {
-    drain(peer, origin, timeout);
+    wait_for(timeout, std::bind_front(try_drain, std::ref(peer), origin));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // After a fault nothing more can finish, but the channel must still be closed.
   }

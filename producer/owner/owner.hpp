@@ -24,9 +24,9 @@ class ClosesOnExit {
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
-/// Waits until every job that the peer `origin` submitted has finished; with no `origin`, every
-/// job.
-Status drain(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout);
+/// The step that waits until every job that the peer `origin` submitted has finished; with no
+/// `origin`, every job.
+Status try_drain(Peer& peer, std::optional<PeerIndex> origin, const WaitTime& time, Retry& retry);
 /// The same, but a GPU fault ends the wait instead of throwing.
 void drain_to_close(Peer& peer, std::optional<PeerIndex> origin, Timeout timeout);
 

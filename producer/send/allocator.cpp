@@ -13,23 +13,36 @@ Allocator::Allocator(Peer& peer)
 Allocator::Attempt Allocator::take(std::size_t most, std::size_t bytes, Stream stream,
                                    Instant now) {
   const std::lock_guard lock{mutex_};
+  Attempt attempt = look_for(most, now);
+  if (attempt.obstacle != Obstacle::none) {
+    return attempt;
+  }
+  RawLease lease = peer_.leases().take(LeaseKind::unsent, stream, now,
+                                       [&](SlotWord held) { return free_.claim(most, held); });
+  return lease.peer() != nullptr ? admit(std::move(lease), bytes, now)
+                                 : no_free_slot(attempt.fence_pending);
+}
+
+Allocator::Attempt Allocator::look(Instant now) {
+  const std::lock_guard lock{mutex_};
+  std::size_t one = 1;
+  return look_for(one, now);
+}
+
+Allocator::Attempt Allocator::look_for(std::size_t& most, Instant now) {
   const bool short_of_room = free_.ready() < most || !quota_.covers(most);
   const bool ending = short_of_room && free_ended(now);
   most = std::min({most, quota_.allowance(most, now), quota_.room_in_queue(most)});
   if (most == 0) {
     return {{}, Obstacle::share, ending};
   }
-  RawLease lease;
-  if (free_.look(most)) {
-    lease = peer_.leases().take(LeaseKind::unsent, stream, now,
-                                [&](SlotWord held) { return free_.claim(most, held); });
-  }
-  if (lease.peer() != nullptr) {
-    return admit(std::move(lease), bytes, now);
-  }
+  return free_.look(most) ? Attempt{{}, Obstacle::none, ending} : no_free_slot(ending);
+}
+
+Allocator::Attempt Allocator::no_free_slot(bool some_are_ending) const {
   return {{},
           free_.fence_pending() ? Obstacle::freeing : Obstacle::full,
-          ending || free_.fence_pending()};
+          some_are_ending || free_.fence_pending()};
 }
 
 std::size_t Allocator::admit_again(Slots results, Instant now) {

@@ -32,6 +32,8 @@ class Allocator {
   /// Takes up to `most` slots. The first few may still have pieces of `bytes` for their data, and
   /// the others have none.
   Attempt take(std::size_t most, std::size_t bytes, Stream stream, Instant now);
+  /// Says what stands in the way of taking a slot, and takes none.
+  Attempt look(Instant now);
   /// Frees the slots of jobs that have ended and have nobody to collect them.
   void sweep(Instant now);
   /// Takes room in the queue for the first of these results, and returns how many it has room for.
@@ -39,7 +41,10 @@ class Allocator {
   [[nodiscard]] EventCount& wakeup() const { return peer_.states().lane({SlotState::free}).wakeup; }
 
  private:
-  /// The same under the lock. Returns whether more of them wait for a fence.
+  /// As `look`, under the lock. It lowers `most` to what this producer may take.
+  Attempt look_for(std::size_t& most, Instant now);
+  [[nodiscard]] Attempt no_free_slot(bool some_are_ending) const;
+  /// As `sweep`, under the lock. Returns whether more of them wait for a fence.
   bool free_ended(Instant now);
   /// Makes claimed slots ready for their producer, or frees them if the queue has no room.
   Attempt admit(RawLease lease, std::size_t bytes, Instant now);

@@ -46,6 +46,21 @@ void Producer::leave() noexcept {
   }
 }
 
+bool Producer::is_open() const {
+  const auto own = endpoint().find();
+  return own && own->ending(detail::Clock::now()) == Status::ok;
+}
+
+int Producer::fileno() { return sender()->descriptor(); }
+
+int Producer::acquire_fileno() { return sender()->acquire_descriptor(); }
+
+void Producer::interrupt() const noexcept {
+  if (endpoint_) {
+    endpoint_->interrupt();
+  }
+}
+
 std::size_t Producer::viewed() const { return endpoint().viewed(); }
 
 Maybe<Slot> Producer::acquire(Stream stream, std::size_t bytes, Timeout timeout) {

@@ -1,6 +1,7 @@
 #include "producer/send/sender.hpp"
 
 #include <baton/support/fail.hpp>
+#include <baton/support/scope_exit.hpp>
 
 #include "producer/jobs/accounting.hpp"
 #include "producer/jobs/cancel.hpp"
@@ -55,8 +56,9 @@ Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t byt
   if (!fits_the_pool) {
     peer_->memory().require_within_budget(Part::data, bytes);
   }
+  const ScopeExit end{[this] { update_descriptors(); }};
   WaitTime last;
-  auto lease = wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+  auto lease = alerts_.wait(timeout, [&](const WaitTime& time, Retry& retry) {
     last = time;
     return try_acquire(stream, most, bytes, time, retry);
   });
@@ -290,7 +292,8 @@ Maybe<RawLease> Sender::collect(Stream stream, std::size_t most, Timeout timeout
   }
   const TraceRange range{"collect"};
   note_collector();
-  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+  const ScopeExit end{[this] { update_descriptors(); }};
+  return alerts_.wait(timeout, [&](const WaitTime& time, Retry& retry) {
     return try_collect(stream, most, time, retry);
   });
 }
@@ -298,10 +301,9 @@ Maybe<RawLease> Sender::collect(Stream stream, std::size_t most, Timeout timeout
 Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitTime& time,
                                     Retry& retry) {
   retry.watch(results_.wakeup());
-  const bool owner_gone = peer_->waiting().owner_gone(time.now);
-  const bool closed = closed_.load() || header_.phase.load() == Phase::closed;
-  if (owner_gone && !closed) {
-    return Status::owner_lost;
+  const Status status = collecting_status(time.now);
+  if (status == Status::owner_lost) {
+    return status;
   }
   peer_->waiting().poll(time.now);
   if (Counter& overdue = peer_->record().overdue; overdue.load() != 0 && overdue.exchange(0) != 0) {
@@ -311,16 +313,57 @@ Maybe<RawLease> Sender::try_collect(Stream stream, std::size_t most, const WaitT
     open_results(lease);
     return lease;
   }
-  if (owner_gone || peer_->waiting().is_leaving() ||
-      ((closed || !sending_.load()) && outstanding() == 0)) {
-    return Status::closed;
+  if (status != Status::ok) {
+    return status;
   }
   // Views cannot hold back an outstanding job, so the wait is hopeless only if there is none.
   if (outstanding() == 0 && peer_->waiting().views_block(time)) {
     return Status::exhausted;
   }
-  const bool fence = results_.fence_pending() || peer_->fences().pending();
-  return retry.after(fence ? Awaiting::fence : Awaiting::wakeup);
+  return retry.after(what_could_bring_a_result());
+}
+
+Status Sender::collecting_status(Instant now) {
+  const bool owner_gone = peer_->waiting().owner_gone(now);
+  const bool closed = closed_.load() || header_.phase.load() == Phase::closed;
+  if (owner_gone && !closed) {
+    return Status::owner_lost;
+  }
+  const bool has_all = (closed || !sending_.load()) && outstanding() == 0;
+  return owner_gone || peer_->waiting().is_leaving() || has_all ? Status::closed : Status::ok;
+}
+
+Awaiting Sender::what_could_bring_a_result() const {
+  return results_.fence_pending() || peer_->fences().pending() ? Awaiting::fence : Awaiting::wakeup;
+}
+
+Status Sender::probe_collect(const WaitTime& time, Retry& retry) {
+  retry.watch(results_.wakeup());
+  if (collecting_status(time.now) != Status::ok || peer_->record().overdue.load() != 0 ||
+      results_.has_result()) {
+    return Status::ok;
+  }
+  peer_->waiting().poll(time.now);
+  return retry.after(what_could_bring_a_result());
+}
+
+Status Sender::probe_acquire(const WaitTime& time, Retry& retry) {
+  retry.watch(allocator_.wakeup());
+  if (ending(time.now) != Status::ok || peer_->waiting().is_leaving()) {
+    return Status::ok;
+  }
+  const auto [none, obstacle, fence_pending] = allocator_.look(time.now);
+  const auto may_drop = [this](const auto& job) { return peer_->routing().may_drop(job.slot); };
+  if (obstacle == Obstacle::none ||
+      (config_.drop_oldest != 0 && obstacle != Obstacle::freeing && !has_slot_coming_back() &&
+       std::ranges::any_of(peer_->routing().cancellable(0), may_drop))) {
+    return Status::ok;
+  }
+  if (obstacle == Obstacle::full) {
+    std::ignore = asks_for_slots();
+  }
+  peer_->waiting().poll(time.now);
+  return retry.after(fence_pending ? Awaiting::fence : Awaiting::wakeup);
 }
 
 void Sender::open_results(const RawLease& results) {
@@ -358,6 +401,7 @@ void Sender::finish() {
   sending_.store(false);
   peer_->record().finished.store(1);
   header_.monitor_wakeup.notify();
+  update_descriptors();
 }
 
 std::size_t Sender::close(Timeout drain_timeout) {
@@ -374,7 +418,8 @@ std::size_t Sender::close(Timeout drain_timeout) {
 }
 
 Status Sender::drain(Timeout timeout) {
-  return detail::drain(*peer_, owner_ ? std::nullopt : std::optional{peer_->index()}, timeout);
+  const auto origin = owner_ ? std::nullopt : std::optional{peer_->index()};
+  return alerts_.wait(timeout, std::bind_front(try_drain, std::ref(*peer_), origin));
 }
 
 bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout timeout) {
@@ -382,15 +427,15 @@ bool Sender::wait_until(const SmallCounter& peers, std::size_t count, Timeout ti
     fail(ErrorCode::invalid_argument, "cannot wait for ", count,
          " peers on a channel with max_peers ", config_.max_peers);
   }
-  return Status::ok == wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
-           retry.watch(header_.peers_changed);
-           peer_->waiting().poll(time.now);
-           if (peers.load() >= count) {
-             return Status::ok;
-           }
-           const bool ended = ending(time.now) != Status::ok || peer_->waiting().is_leaving();
-           return ended ? Status::closed : retry.after(Awaiting::idle);
-         });
+  return Status::ok == alerts_.wait(timeout, [&](const WaitTime& time, Retry& retry) {
+    retry.watch(header_.peers_changed);
+    peer_->waiting().poll(time.now);
+    if (peers.load() >= count) {
+      return Status::ok;
+    }
+    const bool ended = ending(time.now) != Status::ok || peer_->waiting().is_leaving();
+    return ended ? Status::closed : retry.after(Awaiting::idle);
+  });
 }
 
 }  // namespace baton::detail

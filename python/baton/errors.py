@@ -54,6 +54,10 @@ class PoolExhausted(Error):
     """Live views hold so many slots that the wait could never end. Delete or copy some of them."""
 
 
+class Interrupted(Error):
+    """The program called `interrupt`. Nothing was taken or lost, and the call can be made again."""
+
+
 class InvalidArgument(Error, ValueError):
     """A name, size or description is not acceptable."""
 

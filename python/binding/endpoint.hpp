@@ -12,8 +12,8 @@ using namespace std::chrono_literals;
 
 [[noreturn]] inline void raise_status(Status status, const std::string& channel,
                                       std::size_t viewed) {
-  constexpr std::array by_status{"Error",    "Timeout", "Closed",   "OwnerLost",    "CollectFirst",
-                                 "Finished", "Overdue", "ItemLost", "PoolExhausted"};
+  constexpr std::array by_status{"Error",    "Timeout", "Closed",   "OwnerLost",     "CollectFirst",
+                                 "Finished", "Overdue", "ItemLost", "PoolExhausted", "Interrupted"};
   const bool blames_views = status == Status::timed_out && viewed != 0;
   raise(by_status.at(static_cast<std::size_t>(status)),
         support::concat(

@@ -106,6 +106,24 @@ inline constexpr const char* device = "The ordinal of the GPU to work on, or -1 
 inline constexpr const char* viewed =
     "How many slots cannot be reused only because views made here are still alive.";
 
+inline constexpr const char* fileno =
+    R"(Returns a descriptor that is readable while `receive` or `collect` would not block.
+
+Pass it, or this object, to `select` or a selector, and do not read or close it.
+Another process may still be quicker, so make the call with `timeout=0`. For a
+producer without results it is `acquire_fileno`. The first call starts a thread.)";
+
+inline constexpr const char* acquire_fileno =
+    R"(Returns a descriptor that is readable while a slot is free to `acquire`.
+
+The rules are those of `fileno`.)";
+
+inline constexpr const char* interrupt =
+    R"(Makes the calls that are waiting raise `Interrupted`, or else the next one.
+
+It applies to the waits for a job, a slot, memory or a result. A wait for peers
+returns False. Call it from any thread or from a signal handler. It does not block.)";
+
 inline constexpr const char* flush =
     "Blocks until the GPU work on every lease that was handed on here has finished.";
 

@@ -86,6 +86,11 @@ void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
       .def(
           "flush", [](const Self& self) { wait_unlocked([&] { return self.peer().flush(); }); },
           doc::flush)
+      .def("_is_flushed", [](const Self& self) { return self.peer().flush(0s); })
+      .def(
+          "fileno", [](const Self& self) { return self.peer().fileno(); }, doc::fileno)
+      .def(
+          "interrupt", [](const Self& self) { self.peer().interrupt(); }, doc::interrupt)
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [next](nb::handle self) {
         try {
@@ -180,6 +185,10 @@ void bind_producer(nb::module_& module) {
             });
           },
           "timeout"_a.none())
+      .def(
+          "acquire_fileno", [](const PyProducer& self) { return self.peer().acquire_fileno(); },
+          doc::acquire_fileno)
+      .def("_is_open", [](const PyProducer& self) { return self.peer().is_open(); })
       .def("_collect_into", collect_into, "results"_a, "timeout"_a)
       .def("_memory_is_short", [](const PyProducer& self) { return self.peer().memory_is_short(); })
       .def("_is_queued",

@@ -15,6 +15,7 @@ class Endpoint {
   Endpoint(std::shared_ptr<Implementation> implementation, const std::shared_ptr<Peer>& peer)
       : name_{peer->segment().name()},
         peer_{peer},
+        alerts_{peer->waiting().alerts()},
         shared_{implementation},
         owned_{std::move(implementation)} {}
 
@@ -46,6 +47,8 @@ class Endpoint {
     }
   }
 
+  void interrupt() const noexcept { alerts_->interrupt(); }
+
   /// How many slots are held back only by views. Views keep the peer alive, even after `leave`.
   [[nodiscard]] std::size_t viewed() const {
     const auto peer = peer_.lock();
@@ -56,6 +59,7 @@ class Endpoint {
   ForkGuard fork_guard_;
   std::string name_;
   std::weak_ptr<Peer> peer_;
+  std::shared_ptr<Alerts> alerts_;
   std::weak_ptr<Implementation> shared_;
   std::shared_ptr<Implementation> owned_;
   std::atomic<bool> left_{false};

@@ -21,7 +21,7 @@
 namespace baton::detail {
 
 inline constexpr std::array<char, 8> layout_magic{'B', 'A', 'T', 'O', 'N', 'S', 'H', 'M'};
-inline constexpr std::uint32_t layout_version = 5;
+inline constexpr std::uint32_t layout_version = 6;
 
 using Counter = std::atomic<std::uint64_t>;
 using SmallCounter = std::atomic<std::uint32_t>;
@@ -175,6 +175,7 @@ struct alignas(128) PeerRecord {
   /// 0 unless the peer is a consumer that waits for its turn; then, when it last got work.
   Counter waiting;
   Counter overdue;
+  Counter drains_until_ns;  ///< Until then it waits for its jobs to end, and collects no result.
   alignas(128) std::array<EventRecord, events_per_peer> events;
   /// By peer, the low byte of the `ring` that this process has open; 0 for none.
   std::array<std::atomic<std::uint8_t>, limits::peers + 1> imports;

@@ -16,6 +16,7 @@ constexpr Timeout shortest_nap = 10us;
 constexpr Timeout standby_nap = 100us;
 constexpr Timeout longest_nap = 1ms;
 constexpr Timeout longest_sleep = 25ms;
+constexpr Timeout longest_deep_sleep = 100ms;
 
 }  // namespace
 
@@ -35,6 +36,9 @@ Pause Backoff::next(Awaiting what, Timeout quiet, Timeout left) {
   };
   if (what == Awaiting::backlog) {
     return {nap, nap_of(standby_nap)};
+  }
+  if (what == Awaiting::nothing) {
+    return {sleep_until_woken, std::min(longest_deep_sleep, left)};
   }
   return {sleep_until_woken,
           what == Awaiting::fence ? nap_of(shortest_nap) : std::min(longest_sleep, left)};

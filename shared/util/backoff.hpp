@@ -12,6 +12,7 @@ enum class Awaiting {
   wakeup,   ///< Another peer's call. It spins briefly, and then sleeps until it is woken.
   backlog,  ///< Work that another should take. It naps, without making peers wake it.
   idle,     ///< Nothing soon. It sleeps until it is woken.
+  nothing,  ///< As `idle`, for threads of which there may be many. It looks again more rarely.
 };
 
 /// One pause between two tries.

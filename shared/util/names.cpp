@@ -23,7 +23,7 @@ std::string_view to_string(Status status) {
                "collect can make room",
                "every producer has finished", "a job is overdue",
                "a job was lost: its producer died before the GPU had finished writing it",
-               "live views hold so many slots that no more can come");
+               "live views hold so many slots that no more can come", "interrupted");
 }
 
 std::string_view to_string(Backend backend) {

@@ -43,6 +43,15 @@ class Reader {
   /// pinned. If the attaching thread had not chosen a device, this became its current one.
   [[nodiscard]] int device() const;
 
+  /// Returns a descriptor for `poll` or `epoll` that is readable while `receive` would not block.
+  /// Another consumer may still be quicker, so receive with a timeout of zero. Do not read or close
+  /// it; it lasts until this object is destroyed. The first call starts a thread.
+  [[nodiscard]] int fileno();
+  /// Makes the calls that are waiting for a job or for memory return `interrupted` within 25 ms,
+  /// or if there is none the next such call, even if it need not wait. It is safe in a signal
+  /// handler and in any thread.
+  void interrupt() const noexcept;
+
   /// Returns how many slots cannot be reused only because views of this reader's SharedLease
   /// objects are still alive.
   [[nodiscard]] std::size_t viewed() const;
@@ -87,8 +96,8 @@ class Consumer : public Reader {
                                 Timeout timeout);
 
   /// Blocks until a job is ready, and returns it. Otherwise it returns `timed_out`, `finished`
-  /// (once each time the work ends), `lost`, `exhausted`, `closed` or `owner_lost`. After the last
-  /// two, the pool is unmapped as soon as no lease or constant needs it.
+  /// (once each time the work ends), `lost`, `exhausted`, `interrupted`, `closed` or `owner_lost`.
+  /// After the last two, the pool is unmapped as soon as no lease or constant needs it.
   Maybe<Job> receive(Stream stream, Timeout timeout = forever);
   /// Blocks for up to `timeout` for one job, and then for up to `linger` for `most` of them (at
   /// most `limits::batch`). Returns those that are ready, or a status as `receive` does. Throws

@@ -126,6 +126,21 @@ class Producer {
   /// the others throw `closed`.
   void leave() noexcept;
 
+  /// Returns whether it can still submit: it has not finished, and the channel has not ended.
+  [[nodiscard]] bool is_open() const;
+  /// Returns a descriptor for `poll` or `epoll` that is readable while `collect` would not block.
+  /// On a channel without results it is `acquire_fileno`. Do not read or close it; it lasts until
+  /// this object is destroyed. The first call starts a thread.
+  [[nodiscard]] int fileno();
+  /// The same for `acquire`. Another producer may still be quicker, and a size may have to wait for
+  /// the budget, so acquire with a timeout of zero.
+  [[nodiscard]] int acquire_fileno();
+  /// Makes the calls that are waiting for a slot, memory, a result, peers or
+  /// `drain` return `interrupted` within 25 ms,
+  /// or if there is none the next such call, even if it need not wait. It is safe in a signal
+  /// handler and in any thread.
+  void interrupt() const noexcept;
+
   /// Blocks until `count` consumers or subscribers have begun to receive. Returns false if the time
   /// runs out or the channel ends first. Throws `invalid_argument` if the channel cannot have that
   /// many peers.

@@ -26,6 +26,7 @@ enum class Status {
   overdue,        ///< A job has passed its deadline: see `Producer::overdue`.
   lost,           ///< The next job died with its producer: see `ChannelOptions::ordered`.
   exhausted,      ///< Nothing can come until this process drops some views: see SharedLease.
+  interrupted,    ///< The program called `interrupt`. Nothing was taken or lost.
 };
 
 /// Returns a short text for the status.

@@ -10,9 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A waiter sleeps for at most 25 ms, and so renews its request in good time.
-constexpr Timeout request_life = 100ms;
-/// How long it waits for one of its own pieces before it has others make room.
+/// How long a waiter waits for one of its own pieces before it has others make room.
 constexpr Timeout own_piece_grace = 20ms;
 /// How long it waits, whatever its timeout, for chunks that only have to be retired.
 constexpr Timeout retiring_grace = 250ms;
@@ -209,7 +207,7 @@ Status SlotMemory::reallocate(const SlotAddress& address, Part part, std::size_t
   if (part != Part::data || bytes > layout_.config().slot_bytes) {
     require_within_budget(part, bytes);
   }
-  return wait_for(timeout, [&](const WaitTime& time, Retry& retry) {
+  return peer_.waiting().alerts()->wait(timeout, [&](const WaitTime& time, Retry& retry) {
     if (peer_.waiting().is_leaving()) {
       return Status::closed;
     }

@@ -26,6 +26,13 @@ bool can_come_back(Peer& peer, std::uint32_t slot, SlotWord word,
   return !is_upstream && std::ranges::none_of(waiters, is_stuck);
 }
 
+/// Whether the slot has a result for a producer that is waiting for its other jobs to end.
+bool waits_for_drain(const Layout& layout, SlotWord word, Instant now) {
+  return word.state == SlotState::done && layout.config().results != 0 &&
+         word.address < layout.peers_used() &&
+         layout.peers[word.address].drains_until_ns.load() > to_nanoseconds(now);
+}
+
 /// Where results are collected in order, a job that is stuck holds up its producer's later ones.
 class HeldUpResults {
  public:
@@ -113,7 +120,7 @@ MemorySurvey::MemorySurvey(Peer& peer, Side side, std::span<const MemoryWaiter> 
           is_charged || (chunks.word(chunk).is_charged() && chunks.word(chunk).side == side);
     });
     if (is_charged && !waiters.empty() && can_come_back(peer, slot, word, waiters) &&
-        !held_up.contains(slot, word)) {
+        !held_up.contains(slot, word) && !waits_for_drain(layout, word, now)) {
       const Timeout usual_lease = word.state == SlotState::working ? 5s : 1s;
       fence_pending = fence_pending || word.state == SlotState::free;
       moving = true;

@@ -9,6 +9,9 @@
 
 namespace baton::detail {
 
+/// How long a waiter's word holds. It sleeps for at most 25 ms, and so renews that in good time.
+inline constexpr Timeout request_life = std::chrono::milliseconds{100};
+
 /// The holder of a slot that waits for memory.
 struct MemoryWaiter {
   std::uint32_t slot;

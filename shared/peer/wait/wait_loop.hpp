@@ -2,7 +2,7 @@
 //
 // Each is written as a step that never blocks. The step tries once. If it returns
 // `Status::timed_out`, it has said in a Retry when to try again. `wait_for` is the only loop around
-// such steps, so a new way to wait or to be interrupted has to be added here alone.
+// such steps, and Alerts and Pollable build on it.
 #pragma once
 
 #include <baton/support/clock.hpp>
@@ -32,6 +32,9 @@ class Retry {
   }
   /// Whether the watched count has been notified since.
   [[nodiscard]] bool notified() const { return wakeup_ != nullptr && wakeup_->count() != seen_; }
+
+  [[nodiscard]] EventCount* watched() const { return wakeup_; }
+  [[nodiscard]] Awaiting awaits() const { return what_; }
 
   /// Says what the step waits for, and gives the status that it must return.
   Status after(Awaiting what) {

@@ -2,7 +2,7 @@
 
 #include <baton/slot_view.hpp>
 
-#include "shared/peer/wait/wait_loop.hpp"
+#include "shared/peer/wait/alerts.hpp"
 
 namespace baton::detail {
 
@@ -27,10 +27,12 @@ class Waiting {
   /// `enough` slots, or all that the channel has.
   [[nodiscard]] bool views_block(const WaitTime& time, std::size_t enough = limits::slots) const;
   [[nodiscard]] bool notifies_systemd() const { return notify_systemd_; }
+  [[nodiscard]] const std::shared_ptr<Alerts>& alerts() const { return alerts_; }
 
  private:
   Peer& peer_;
   bool notify_systemd_;
+  std::shared_ptr<Alerts> alerts_ = std::make_shared<Alerts>();
   Ticker owner_check_{std::chrono::milliseconds{5}};
   std::atomic<bool> owner_gone_{false};
   std::atomic<bool> leaving_{false};

@@ -235,6 +235,27 @@ TEST_P(Budget, is_overdrawn_for_the_job_that_later_results_wait_behind) {
   }};
 }
 
+TEST_P(Budget, is_overdrawn_for_the_jobs_of_a_producer_that_drains_before_it_collects) {
+  const Process owner{[&] {
+    Sender sender{name(), growing(4, 8 * mib)};
+    Consumer taker = attach();
+    const std::jthread serving{[&] {
+      for (int job = 0; job < 3; ++job) {
+        Job taken = *taker.receive(nullptr, patience);
+        ASSERT_EQ(taker.reallocate(taken, 6 * mib, patience), Status::ok);
+        taker.complete(std::move(taken));
+      }
+    }};
+    for (std::uint32_t tag = 0; tag < 3; ++tag) {
+      sender.send_sized(tag, 0);
+    }
+    ASSERT_EQ(sender.producer.drain(10s), Status::ok);
+    for (int result = 0; result < 3; ++result) {
+      EXPECT_EQ(sender.collect().capacity(), 6 * mib);
+    }
+  }};
+}
+
 BATON_ON(Card, by_vmm);
 
 TEST_P(Card, that_is_out_of_memory_gives_an_error_and_the_channel_goes_on) {

@@ -106,16 +106,21 @@ TEST_P(Race, with_an_owner_that_is_slow_to_listen_only_delays_a_new_chunk) {
   }};
 }
 
+/// The client has yet to map the result's chunk.
+void return_result_in_new_chunk(Sender& client, Consumer& taker) {
+  client.send_sized(1, 0);
+  Job job = *taker.receive(nullptr, patience);
+  ASSERT_EQ(taker.reallocate(job, mib, patience), Status::ok);
+  client.work.fill(job, 2);
+  taker.complete(std::move(job));
+}
+
 TEST_P(Race, with_the_close_leaves_a_client_the_result_that_it_is_collecting) {
   const Process owner{[&] {
     Channel channel{name(), growing(4, 8 * mib)};
     Sender client{name(), GetParam()};
     Consumer taker = attach();
-    client.send_sized(1, 0);
-    Job job = *taker.receive(nullptr, patience);
-    ASSERT_EQ(taker.reallocate(job, mib, patience), Status::ok);
-    client.work.fill(job, 2);
-    taker.complete(std::move(job));
+    return_result_in_new_chunk(client, taker);
     // The close begins when the client has claimed the result, and has yet to ask for its memory.
     static std::function<void()> close;
     std::jthread closer;
@@ -140,11 +145,7 @@ TEST_P(Race, with_the_close_leaves_an_idle_client_its_result) {
     Channel channel{name(), growing(4, 8 * mib)};
     Sender client{name(), GetParam()};
     Consumer taker = attach();
-    client.send_sized(1, 0);
-    Job job = *taker.receive(nullptr, patience);
-    ASSERT_EQ(taker.reallocate(job, mib, patience), Status::ok);
-    client.work.fill(job, 2);
-    taker.complete(std::move(job));
+    return_result_in_new_chunk(client, taker);
     channel.close();
     EXPECT_EQ(client.collect_served(), 1U);
   }};
