@@ -34,7 +34,7 @@ MAY_USE = {
     "examples": [*PUBLIC, *JOB_PUBLIC],
     "python": [*PUBLIC, "python"],
 }
-BASE = ["errors", "_core", "_frameworks", "_lifetime", "_values"]
+BASE = ["errors", "_core", "_frameworks", "_lifetime", "_waiting", "_awaitable", "_values"]
 MAY_IMPORT = {
     # Each layer of the Python package may use those before it. The four on top never meet.
     **{layer: BASE[: position + 1] for position, layer in enumerate(BASE)},

@@ -8,6 +8,7 @@ exception of Baton's own derives from `Error`. Importing the package does not st
 
 from typing import TYPE_CHECKING
 
+from baton import _awaitable  # noqa: F401
 from baton._core import (
     Batch,
     Channel,
@@ -41,6 +42,7 @@ from baton.errors import (
     Error,
     Finished,
     Incompatible,
+    Interrupted,
     InvalidArgument,
     ItemLost,
     Misuse,
@@ -81,6 +83,7 @@ __all__ = [
     "Error",
     "Finished",
     "Incompatible",
+    "Interrupted",
     "InvalidArgument",
     "ItemLost",
     "Job",

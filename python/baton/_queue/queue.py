@@ -5,10 +5,11 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from multiprocessing.util import is_exiting
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from baton import _core
 from baton._frameworks import HOST, parse_device
@@ -24,8 +25,10 @@ from baton._values.payload import (
     make_room,
     read,
 )
+from baton._waiting import deadline_after, retry
 from baton.errors import Closed, ItemLost, Misuse, OwnerLost, QueueClosed
 
+T = TypeVar("T")
 MAX_PEERS = 1024
 MAX_ITEMS = 1 << 20
 MAX_KEPT_VIEWS = 64
@@ -50,6 +53,10 @@ def _wait_for_room(slot: _core.Slot, nbytes: int, host_nbytes: int, deadline: fl
         left = None if deadline is None else max(deadline - time.monotonic(), 0)
         if not make_room(slot, *sizes, left):
             raise queue.Full
+
+
+async def _await_room(slot: _core.Slot, nbytes: int, host_nbytes: int, deadline: float) -> None:
+    await retry(lambda: _wait_for_room(slot, nbytes, host_nbytes, 0), queue.Full, None, deadline)
 
 
 def _read_again(job: _core.Job, delivery: Delivery) -> Any:
@@ -201,12 +208,17 @@ class Queue:
             self._raise(error)
 
     def _write(self, item: object, slot: _core.Slot, deadline: float | None) -> None:
+        for sizes in self._fill(item, slot):
+            _wait_for_room(slot, *sizes, deadline)
+
+    def _fill(self, item: object, slot: _core.Slot) -> Iterator[tuple[int, int]]:
+        """Writes the item. Whenever the slot lacks memory, it yields the sizes to wait for."""
         gpu = slot if self._on_gpu else None
         payload = Payload(item, gpu)
         if payload.host_nbytes:  # The channel checks each region, but not the two together.
             self._budget.require_fit(payload)
         while not slot._try_to_fill(payload):
-            _wait_for_room(slot, payload.nbytes, payload.host_nbytes, deadline)
+            yield payload.nbytes, payload.host_nbytes
             # A descriptor must be pickled just once.
             if payload.arrays and not payload.has_descriptors:
                 payload = Payload(item, gpu)
@@ -292,31 +304,98 @@ class Queue:
             block: Whether to wait for room.
             timeout: How many seconds to wait, or None for no limit.
         """
-        try:
+        with self._own_errors():
             producer = self._producer()
             reserved = ReservedArray(shape, dtype, producer.device)
             deadline = _deadline(block, timeout)
             slot = self._acquire(producer, block, timeout)
-        except (Closed, OwnerLost) as error:
-            self._raise(error)
         try:
-            try:
+            with self._own_errors():
                 _wait_for_room(slot, reserved.nbytes, 0, deadline)
-            except (Closed, OwnerLost) as error:
-                self._raise(error)
-            regions = slot._regions()
-            out = reserved.make(regions, self._delivery_for(slot, producer.viewed))
+            out = reserved.make(slot._regions(), self._delivery_for(slot, producer.viewed))
             yield out
-            try:
-                if in_place := Payload(out, slot if self._on_gpu else None).note_in_place(regions):
-                    slot.user_bytes = in_place
-                else:
-                    self._write(out, slot, None)
-                slot.submit()
-            except (Closed, Misuse) as error:
-                self._raise(error)
+            self._put_reserved(out, slot)
         finally:
             slot.release()
+
+    def _put_reserved(self, out: object, slot: _core.Slot) -> None:
+        with self._own_errors():
+            if note := Payload(out, slot if self._on_gpu else None).note_in_place(slot._regions()):
+                slot.user_bytes = note
+            else:
+                self._write(out, slot, None)
+            slot.submit()
+
+    @contextmanager
+    def _own_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (Closed, OwnerLost, Misuse) as error:
+            self._raise(error)
+
+    def fileno(self) -> int:
+        """Returns a descriptor that is readable while `get` would not block.
+
+        Pass it, or the queue, to `select` or a selector, and do not read or close it. Another
+        process may still be quicker, so follow it with `get_nowait`. It lasts until this process
+        has closed the queue.
+        """
+        with self._own_errors():
+            return self._consumer().fileno()
+
+    async def _await_item(self, take: Callable[[], T], timeout: float | None) -> T:
+        try:
+            # Holding the consumer keeps its descriptor open, even if another task closes the queue.
+            return await retry(take, queue.Empty, self._consumer().fileno, deadline_after(timeout))
+        except Closed as error:
+            self._raise(error)
+
+    async def _await_slot(self, deadline: float) -> _core.Slot:
+        producer = self._producer()
+        attempt = partial(self._acquire, producer, True, 0)
+        return await retry(attempt, queue.Full, producer.acquire_fileno, deadline)
+
+    async def get_async(self, timeout: float | None = None) -> Any:
+        """The awaitable form of `get`. If it is cancelled, the item stays in the queue."""
+        return await self._await_item(lambda: self.get(True, 0), timeout)
+
+    async def put_async(self, obj: object, timeout: float | None = None) -> None:
+        """The awaitable form of `put`. If it is cancelled, nothing is put."""
+        deadline = deadline_after(timeout)
+        with self._own_errors(), await self._await_slot(deadline) as slot:
+            for sizes in self._fill(obj, slot):
+                await _await_room(slot, *sizes, deadline)
+
+    @asynccontextmanager
+    async def borrow_async(self, timeout: float | None = None) -> AsyncIterator[Any]:
+        """The form of `borrow` for `async with`."""
+        with ExitStack() as stack:
+            yield await self._await_item(lambda: stack.enter_context(self.borrow(True, 0)), timeout)
+
+    @asynccontextmanager
+    async def reserve_async(
+        self, shape: int | Sequence[int], dtype: object, timeout: float | None = None
+    ) -> AsyncIterator[Any]:
+        """The form of `reserve` for `async with`."""
+        deadline = deadline_after(timeout)
+        with self._own_errors():
+            producer = self._producer()
+            reserved = ReservedArray(shape, dtype, producer.device)
+            slot = await self._await_slot(deadline)
+        try:
+            with self._own_errors():
+                await _await_room(slot, reserved.nbytes, 0, deadline)
+            out = reserved.make(slot._regions(), self._delivery_for(slot, producer.viewed))
+            yield out
+            self._put_reserved(out, slot)
+        finally:
+            slot.release()
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        """Yields each item, until the queue is closed."""
+        with suppress(QueueClosed):
+            while True:
+                yield await self.get_async()
 
     def put_nowait(self, obj: object) -> None:
         """Calls `put` with `block=False`, and so raises `queue.Full` if there is no room."""
