@@ -340,6 +340,30 @@ def weights(run: Runner) -> Iterator[Finding]:
         yield row(work, found["baton"], "one bucket", found["bucket"], target) | limit
 
 
+def event_loops(run: Runner) -> Iterator[Finding]:
+    if not HAS_TORCH:
+        print("PyTorch is not installed, so event loops have no rows", file=sys.stderr)
+        return
+    seconds = f"--seconds={2 * run.seconds}"
+    found = output_of(sys.executable, HERE / "waiting_speed.py", seconds)
+    yield compare("awaited `Queue.get`", found["awaited"], "blocking", found["blocking"], 0.7)
+    yield {
+        "work": "16 idle channels in `epoll`",
+        "Baton": f"{found['idle']:.2%} of a core",
+        "target": verdict("under 1%", found["idle"] < 0.01),
+    }
+    for load in output_of(sys.executable, HERE / "server_speed.py", seconds):
+        ours, theirs = load["baton"], load["sockets"]
+        work = f"`Server` with {load['clients']} clients"
+        yield compare(work, ours["rate"], "sockets", theirs["rate"], 3)
+        yield {
+            "work": "the same, p99 in ms",
+            "Baton": f"{ours['p99_ms']:.1f}",
+            "beside": f"sockets {theirs['p99_ms']:.1f}",
+            "target": verdict("lower", ours["p99_ms"] < theirs["p99_ms"]),
+        }
+
+
 SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     small_jobs,
     large_jobs,
@@ -353,5 +377,6 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     growing_memory,
     python,
     loader,
+    event_loops,
     weights,
 ]

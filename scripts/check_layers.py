@@ -36,11 +36,11 @@ MAY_USE = {
 }
 BASE = ["errors", "_core", "_frameworks", "_lifetime", "_waiting", "_awaitable", "_values"]
 MAY_IMPORT = {
-    # Each layer of the Python package may use those before it. The four on top never meet.
+    # Each layer of the Python package may use those before it. Those on top never meet.
     **{layer: BASE[: position + 1] for position, layer in enumerate(BASE)},
-    **{layer: [*BASE, layer] for layer in ("_queue", "_pool", "_loader", "_weights")},
+    **{layer: [*BASE, layer] for layer in ("_queue", "_pool", "_loader", "_serving", "_weights")},
     "ray": [*BASE, "_pool"],
-    "__init__": [*BASE, "_queue", "_pool", "_loader", "_weights"],
+    "__init__": [*BASE, "_queue", "_pool", "_loader", "_serving", "_weights"],
 }
 UNRESTRICTED = ("tests", "bench")
 SYSTEM_HEADER = re.compile(r"(cuda|nvtx|sys/|linux/|unistd|fcntl|poll).*\.h")

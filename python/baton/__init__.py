@@ -29,6 +29,7 @@ from baton._core import (
 from baton._loader.stats import LoaderStats
 from baton._pool.pool import Pool
 from baton._queue.queue import Queue
+from baton._serving.client import Client
 from baton._weights.bound import BoundWeights, bind
 from baton._weights.loaded import Weights, load
 from baton._weights.publisher import SharedWeights, share
@@ -53,20 +54,26 @@ from baton.errors import (
     OwnerLost,
     PoolExhausted,
     QueueClosed,
+    ServerLost,
     Timeout,
     WorkerLost,
 )
 
 if TYPE_CHECKING:
     from baton._loader.loader import DataLoader as DataLoader
+    from baton._serving.server import Server as Server
 else:
 
     def __getattr__(name: str) -> object:
-        """Imports DataLoader only when it is used, as it needs PyTorch."""
+        """Imports DataLoader and Server only when they are used, as they need PyTorch."""
         if name == "DataLoader":
             from baton._loader.loader import DataLoader
 
             return DataLoader
+        if name == "Server":
+            from baton._serving.server import Server
+
+            return Server
         raise AttributeError(f"module 'baton' has no attribute {name!r}")
 
 
@@ -75,6 +82,7 @@ __all__ = [
     "BoundWeights",
     "Channel",
     "ChannelFull",
+    "Client",
     "Closed",
     "CollectFirst",
     "Consumer",
@@ -102,6 +110,7 @@ __all__ = [
     "QueueClosed",
     "Result",
     "Sample",
+    "ServerLost",
     "SharedWeights",
     "Slot",
     "Subscriber",

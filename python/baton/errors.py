@@ -38,6 +38,10 @@ class WorkerLost(Error, BrokenProcessPool):
     """
 
 
+class ServerLost(Error, ConnectionError):
+    """A Server ended before it answered this call, which it may or may not have run."""
+
+
 class ItemLost(Error):
     """The process that put the next item died before its GPU had finished writing it."""
 

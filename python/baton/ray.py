@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from baton._frameworks import HOST, parse_device
-from baton._pool.future import RemoteTraceback
 from baton._pool.pool import Pool as LocalPool
+from baton._values.reply import RemoteTraceback
 from baton.errors import Error, InvalidArgument, NoDevice, Timeout, WorkerLost
 
 try:

@@ -27,7 +27,7 @@ int main() {
 }
 """
 CMAKE_LISTS = """
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(app LANGUAGES {languages})
 {find_baton}
 foreach(source {sources})

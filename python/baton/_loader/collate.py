@@ -12,6 +12,7 @@ from torch.utils.data._utils import collate as rules
 
 from baton import _core
 from baton._values.payload import padded
+from baton._values.torch_adapter import TORCH
 
 NUMBER_BYTES = 16
 """The largest element type, complex128."""
@@ -61,9 +62,8 @@ def _is_row_like(first: torch.Tensor, sample: torch.Tensor) -> bool:
         _is_plain(sample)
         and (sample.dtype, sample.shape) == (first.dtype, first.shape)
         and sample.is_contiguous()
-        and not (sample.requires_grad or sample.is_conj() or sample.is_neg())
-        and sample.untyped_storage().nbytes() >= sample.nbytes
-        and bool(sample.data_ptr())
+        and not sample.requires_grad
+        and TORCH.describe(sample) is not None
     )
 
 

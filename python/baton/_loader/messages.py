@@ -76,16 +76,16 @@ class TaskSender:
     def __init__(self) -> None:
         self._socket, self.far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
-        self.unsent: deque[bytes] = deque()
+        self._unsent: deque[bytes] = deque()
 
     def send(self, *messages: bytes) -> None:
         """Sends what the socket has room for, and keeps the rest for the next call."""
-        self.unsent.extend(messages)
+        self._unsent.extend(messages)
         # The tasks of a dead worker go to its replacement.
         with suppress(BlockingIOError, ConnectionError):
-            while self.unsent:
-                self._send_one(self.unsent[0])
-                self.unsent.popleft()
+            while self._unsent:
+                self._send_one(self._unsent[0])
+                self._unsent.popleft()
 
     def _send_one(self, message: bytes) -> None:
         if len(message) <= MAX_INLINE_BYTES:
@@ -98,7 +98,7 @@ class TaskSender:
 
     def close(self) -> None:
         """Tells the worker to end, even though forked children have this descriptor too."""
-        self.unsent.clear()
+        self._unsent.clear()
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
         self._socket.close()

@@ -95,8 +95,7 @@ class Worker:
             self._log.popleft()
 
     def send_backlog(self) -> None:
-        if self._sender.unsent:
-            self._sender.send()
+        self._sender.send()
 
     def has_died(self) -> bool:
         """Whether it has died with tasks to answer, and nothing has been done about that yet."""

@@ -22,6 +22,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.worker import _IterableDatasetStopIteration
 
 from baton import _core
+from baton._frameworks import HOST
 from baton._lifetime import ATTACH_SECONDS, channel_closer, private_name
 from baton._loader.delivery import MAX_KEPT_VIEWS, CpuDelivery, Finish, GpuDelivery
 from baton._loader.messages import POLL_SECONDS, Answer, asks_for_batch, split_tag
@@ -29,12 +30,11 @@ from baton._loader.sharing import DatasetSharing
 from baton._loader.stats import LoaderStats
 from baton._loader.supervision import Worker
 from baton._loader.worker import Role
-from baton._values.payload import NOTE_BYTES
+from baton._values.channel import open_channel
 from baton.errors import Misuse
 
 JOIN_SECONDS = 5
 """How long a worker may take to finish its last batch, as in PyTorch."""
-MAX_PEERS = 1024
 NO_BUDGET = 1 << 44
 """`prefetch_factor` bounds the memory. With a budget too, later batches could starve the next."""
 
@@ -78,18 +78,8 @@ class Transport(BaseContext):
         self._delivery = delivery
         self._stats = stats
         slots = 2 * (loader.prefetch_factor + 1) * loader.num_workers + 2 * MAX_KEPT_VIEWS
-        channel = _core.Channel(
-            private_name("loader"),
-            device="cpu",
-            slots=slots,
-            max_bytes=NO_BUDGET,
-            results=False,
-            ordered=True,
-            max_peers=MAX_PEERS,
-            max_producers=MAX_PEERS,
-            slots_per_producer=slots,
-            user_bytes=NOTE_BYTES,
-            description_bytes=0,
+        channel = open_channel(
+            private_name("loader"), HOST, slots, max_bytes=NO_BUDGET, results=False, ordered=True
         )
         self._name = channel.name
         self._close_channel = channel_closer(self, channel)

@@ -28,10 +28,10 @@ from baton import _core
 from baton._pool.backlog import Backlog
 from baton._pool.future import PackedReply, Task
 from baton._pool.line import Line
-from baton._pool.reply import HEADER, Kind
 from baton._pool.worker import ISOLATED
 from baton._values.budget import Budget
 from baton._values.payload import Payload, make_room, new_stash
+from baton._values.reply import Kind, open_reply
 from baton.errors import Closed, Error, Misuse, WorkerLost
 
 LONGEST_WAIT = 0.02
@@ -276,13 +276,10 @@ class Dispatch:
         if task.has_ended():
             pass
         elif outcome == "done":
-            reply = result.reply
-            kind, start, nbytes, host_nbytes = HEADER.unpack_from(reply)
+            kind, note, regions = open_reply(result)
             if not as_manager and (kind >= Kind.RAISED or task.is_watched()):
                 return False
-            main, host = result._regions()
-            regions = main.part(start, nbytes), host.part(0, host_nbytes)
-            value = PackedReply(kind, reply[HEADER.size :], regions, result)
+            value = PackedReply(kind, note, regions, result)
             if kind == Kind.ON_GPU:
                 self._device = self.device  # The result may be asked for after the close.
                 self.backlog.still_packed[task.tag] = task

@@ -7,22 +7,20 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
-from concurrent.futures.process import _RemoteTraceback
 from dataclasses import dataclass
 from itertools import starmap
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from baton import _core
-from baton._pool.reply import Kind
 from baton._values.adapter import Adapter, Delivery, Regions
 from baton._values.payload import copy_regions, is_permanent_failure, new_stash, unpack
+from baton._values.reply import Kind, as_exception
 from baton._values.torch_adapter import TORCH
 
 if TYPE_CHECKING:
     from baton._pool.dispatch import Dispatch
 
-RemoteTraceback: type[Exception] = _RemoteTraceback
 ENDED = (FINISHED, CANCELLED_AND_NOTIFIED)
 _DEVICE_AND_STREAM = itemgetter(2, 3)
 LOST_LOCK_SECONDS = 2
@@ -138,9 +136,7 @@ class Task(Future[Any]):
             self._copies = [*starmap(_core.Completion, set(map(_DEVICE_AND_STREAM, reader.on_gpu)))]
         if packed.kind != Kind.RAISED:
             return value, None
-        raised, text = value
-        raised.__cause__ = RemoteTraceback(f'\n"""\n{text}"""')
-        return None, raised
+        return None, as_exception(value)
 
     def _share_with_current_streams(self) -> None:
         for adapter, array, device, stream in self._on_gpu:

@@ -14,13 +14,15 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
 from baton import _core
 from baton._frameworks import has_cuda_context
-from baton._pool.call import run
-from baton._values.adapter import Delivery
+from baton._values.adapter import Delivery, Reader
+from baton._values.payload import read
+from baton._values.reply import answer, answer_with_error
 from baton.errors import Closed, CudaError, Ended, OwnerLost
 
 MAX_EARLY_DEATHS = 3
@@ -50,13 +52,22 @@ def _jobs(consumer: _core.Consumer) -> Iterator[_core.Job]:
             yield job
 
 
+def _call(job: _core.Job, delivery: Delivery) -> Any:
+    function, arguments, keywords = read(Reader(job, delivery))
+    return function(*arguments, **keywords)
+
+
 def _serve(consumer: _core.Consumer, setup: WorkerSetup) -> None:
     for job in itertools.islice(_jobs(consumer), setup.most_jobs):
         isolated = job.tag & ISOLATED
         if isolated:
             consumer.flush()
         # A function that keeps its arguments must not use up the pool.
-        run(job, Delivery.COPIES if consumer.viewed else Delivery.VIEWS, setup.on_gpu)
+        delivery = Delivery.COPIES if consumer.viewed else Delivery.VIEWS
+        try:
+            answer(job, partial(_call, job, delivery), setup.on_gpu)
+        except BaseException as error:
+            answer_with_error(job, error, setup.on_gpu)
         # A kernel that faults must fail its own job, even if that has no array on the GPU.
         if setup.on_gpu and has_cuda_context():
             job._follow_current_streams()

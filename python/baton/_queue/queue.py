@@ -17,8 +17,8 @@ from baton._lifetime import private_name
 from baton._queue.link import link_to
 from baton._values.adapter import Delivery, Reader
 from baton._values.budget import Budget, is_used_up
+from baton._values.channel import MAX_SLOTS, open_channel
 from baton._values.payload import (
-    NOTE_BYTES,
     Payload,
     ReservedArray,
     is_permanent_failure,
@@ -29,8 +29,6 @@ from baton._waiting import deadline_after, retry
 from baton.errors import Closed, ItemLost, Misuse, OwnerLost, QueueClosed
 
 T = TypeVar("T")
-MAX_PEERS = 1024
-MAX_ITEMS = 1 << 20
 MAX_KEPT_VIEWS = 64
 """Per process and direction. Each can pin a chunk outside the budget, and chunks are limited."""
 FENCE_SECONDS = 0.1
@@ -99,22 +97,17 @@ class Queue:
         """
         maxsize = max((8 if slot_bytes else 0) if maxsize is None else maxsize, 0)
         # The slots beyond `maxsize` are for items that are being read, or that views still show.
-        slots = min(2 * maxsize + 1, MAX_ITEMS) if maxsize else MAX_ITEMS
+        slots = min(2 * maxsize + 1, MAX_SLOTS) if maxsize else MAX_SLOTS
         ordinal = parse_device(device)
-        channel = _core.Channel(
+        channel = open_channel(
             private_name("queue"),
-            device="cpu" if ordinal == HOST else ordinal,
-            slots=slots,
+            ordinal,
+            slots,
             slot_bytes=slot_bytes if maxsize else None,
             max_bytes=max_bytes,
             results=False,
             ordered=True,
             max_queued=maxsize if maxsize < slots else 0,
-            max_peers=MAX_PEERS,
-            max_producers=MAX_PEERS,
-            slots_per_producer=slots,
-            user_bytes=NOTE_BYTES,
-            description_bytes=0,
         )
         budget = Budget.of_new_channel(channel.status())
         self._open((channel.name, maxsize, slot_bytes, ordinal != HOST, budget), channel)
@@ -261,7 +254,7 @@ class Queue:
         """Chooses views, unless many are kept, or they would leave fewer than `maxsize` slots."""
         if kept_views >= MAX_KEPT_VIEWS:
             return Delivery.COPIES
-        most = self.maxsize + 1 if self.maxsize else MAX_ITEMS
+        most = self.maxsize + 1 if self.maxsize else MAX_SLOTS
         return Delivery.VIEWS if lease._keep(most) else Delivery.COPIES
 
     @contextmanager

@@ -1,24 +1,32 @@
-"""Runs one job in a Pool's worker, and puts its result into the job's slot."""
+"""Puts a job's result or exception into its slot. The reply is a header and a payload's note."""
 
 from __future__ import annotations
 
 import copy
+import enum
+import struct
 import traceback
+from collections.abc import Callable
+from concurrent.futures.process import _RemoteTraceback
 from contextlib import suppress
-from typing import Any
 
 from baton import _core
-from baton._pool.reply import HEADER, Kind
-from baton._values.adapter import Delivery, Reader
-from baton._values.payload import Payload, padded, payload_bytes, read
+from baton._values.adapter import Regions
+from baton._values.payload import Payload, padded, payload_bytes
 from baton.errors import InvalidArgument, OutOfMemory
 
+RemoteTraceback: type[Exception] = _RemoteTraceback
 MAX_TRACEBACK_BYTES = 8 << 10
+HEADER = struct.Struct("<BQQQ")
+"""The kind of reply, the offset and size of its payload's main region, and its size on the host."""
 
 
-def _call(job: _core.Job, delivery: Delivery) -> Any:
-    function, arguments, keywords = read(Reader(job, delivery))
-    return function(*arguments, **keywords)
+class Kind(enum.IntEnum):
+    RETURNED = 0
+    ON_GPU = 1
+    """A result that waits to be unpacked until it is asked for, on that caller's stream."""
+    RAISED = 2
+    """The payload holds the exception and the text of its traceback."""
 
 
 def _find_room(job: _core.Job, nbytes: int) -> int:
@@ -75,12 +83,31 @@ def _report(job: _core.Job, error: BaseException, on_gpu: bool) -> bytes:
     return _write(job, Payload((RuntimeError(summary), text), gpu, whole_note=True), Kind.RAISED)
 
 
-def run(job: _core.Job, delivery: Delivery, on_gpu: bool) -> None:
-    """Runs the job's call, and sets the reply. `on_gpu` says where the pool's channel is."""
+def answer(job: _core.Job, produce: Callable[[], object], on_gpu: bool) -> None:
+    """Replies with what `produce` returns. `on_gpu` says where the channel is.
+
+    It takes a function so that no caller holds the value, which may view the job's arguments.
+    """
+    job.reply = _return(job, Payload(produce(), job if on_gpu else None))
+
+
+def answer_with_error(job: _core.Job, error: BaseException, on_gpu: bool) -> None:
     try:
-        job.reply = _return(job, Payload(_call(job, delivery), job if on_gpu else None))
-    except BaseException as error:
-        try:
-            job.reply = _report(job, error, on_gpu)
-        except (InvalidArgument, OutOfMemory) as too_large:
-            job.reply = _report(job, too_large.with_traceback(None), on_gpu)
+        job.reply = _report(job, error, on_gpu)
+    except (InvalidArgument, OutOfMemory) as too_large:
+        job.reply = _report(job, too_large.with_traceback(None), on_gpu)
+
+
+def open_reply(result: _core.Result) -> tuple[int, bytes, Regions]:
+    """Returns the Kind of a reply, and the note and the regions of its payload."""
+    reply = result.reply
+    kind, start, nbytes, host_nbytes = HEADER.unpack_from(reply)
+    main, host = result._regions()
+    return kind, reply[HEADER.size :], (main.part(start, nbytes), host.part(0, host_nbytes))
+
+
+def as_exception(value: tuple[BaseException, str]) -> BaseException:
+    """For the value of a reply whose kind is RAISED."""
+    raised, text = value
+    raised.__cause__ = RemoteTraceback(f'\n"""\n{text}"""')
+    return raised
