@@ -31,7 +31,7 @@ Model = Callable[[Any], Any]
 
 
 def make_model(device: str) -> Model:
-    """ResNet-18 on a GPU. On the CPU that would hide both servers, so there the model is trivial."""
+    """ResNet-18 on a GPU. On the CPU that would hide both servers, so there it is trivial."""
     import torch
 
     if device == "cpu":

@@ -38,9 +38,13 @@ BASE = ["errors", "_core", "_frameworks", "_lifetime", "_waiting", "_awaitable",
 MAY_IMPORT = {
     # Each layer of the Python package may use those before it. Those on top never meet.
     **{layer: BASE[: position + 1] for position, layer in enumerate(BASE)},
-    **{layer: [*BASE, layer] for layer in ("_queue", "_pool", "_loader", "_serving", "_weights")},
+    **{
+        layer: [*BASE, layer]
+        for layer in ("_queue", "_pool", "_loader", "_serving", "_tickets", "_weights")
+    },
     "ray": [*BASE, "_pool"],
-    "__init__": [*BASE, "_queue", "_pool", "_loader", "_serving", "_weights"],
+    "ray_transport": [*BASE, "_tickets"],
+    "__init__": [*BASE, "_queue", "_pool", "_loader", "_serving", "_tickets", "_weights"],
 }
 UNRESTRICTED = ("tests", "bench")
 SYSTEM_HEADER = re.compile(r"(cuda|nvtx|sys/|linux/|unistd|fcntl|poll).*\.h")

@@ -32,7 +32,7 @@ test_gpu() {
 }
 
 test_cluster() {
-  require_python numpy pytest ray
+  require_python numpy pytest ray torch
   run_pytest tests/cluster -m 'not gpu' --no-skips
   run_pytest tests/cluster -m gpu
 }

@@ -112,6 +112,11 @@ Maybe<JobBatch> Consumer::receive_batch(Stream stream, std::size_t most, Timeout
   return lease_from<JobBatch>(take(stream, batch_size(most), timeout, linger));
 }
 
+Maybe<Job> Consumer::claim(Stream stream, std::size_t index, std::uint64_t tag, Timeout timeout) {
+  const auto own = endpoint().find();
+  return own ? lease_from<Job>(own->claim(stream, index, tag, timeout)) : Status::closed;
+}
+
 Stacked Consumer::stack(JobBatch& jobs) { return receiver()->stack(jobs.lease_); }
 
 void Consumer::complete(Job&& job) {

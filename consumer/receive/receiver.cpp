@@ -9,6 +9,14 @@
 
 namespace baton::detail {
 
+namespace {
+
+Status status_for_reading(Peer& peer, Instant now) {
+  return peer.waiting().is_leaving() ? Status::closed : peer.waiting().channel_status(now);
+}
+
+}  // namespace
+
 Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
     : backend_{peer->segment().backend()},
       device_{peer->mapping().traits().ordinal},
@@ -33,6 +41,45 @@ Maybe<RawLease> Receiver::receive(Stream stream, std::size_t most, Timeout timeo
   return alerts_->wait(timeout, [&](const WaitTime& time, Retry& retry) -> Maybe<RawLease> {
     has_turn = has_turn || try_begin_turn(time, retry);
     return has_turn ? try_receive(stream, most, linger, time, retry) : Status::timed_out;
+  });
+}
+
+Maybe<RawLease> Receiver::claim(Stream stream, std::size_t slot, std::uint64_t tag,
+                                Timeout timeout) {
+  const auto own = peer();
+  const SlotStates& states = own->states();
+  const std::array wanted{static_cast<std::uint32_t>(slot)};
+  const ScopeExit end{[this] { pollable_.after_call(); }};
+  return alerts_->wait(timeout, [&](const WaitTime& time, Retry& retry) -> Maybe<RawLease> {
+    if (const Status status = status_for_reading(*own, time.now); status != Status::ok) {
+      return status;
+    }
+    own->waiting().poll(time.now);
+    if (slot >= own->layout().slots()) {
+      return Status::lost;
+    }
+    // The word is read first. If the claim then finds it unchanged, the tag was this job's.
+    const SlotWord word = states.word(wanted[0]);
+    const bool is_queued = word.lane() == own->queue();
+    const bool may_come_back = word.state == SlotState::working ||
+                               word.state == SlotState::repairing ||
+                               word.state == SlotState::retrying;
+    if (own->layout().records[slot].tag.load() != tag || !(is_queued || may_come_back) ||
+        own->layout().marks[slot].outcome.load() != Outcome::done) {
+      return Status::lost;
+    }
+    if (is_queued && own->fences().passed(word)) {
+      RawLease job = own->leases().take(LeaseKind::job, stream, time.now, [&](SlotWord held) {
+        const Slots claimed = states.claim(wanted[0], word, held) ? Slots{wanted} : Slots{};
+        states.unlist(own->queue(), claimed);
+        return claimed;
+      });
+      if (job.peer() != nullptr && open(*own, job)) {
+        return job;
+      }
+    }
+    // Not all of those moves notify anyone.
+    return retry.after(Awaiting::fence);
   });
 }
 
@@ -103,7 +150,7 @@ Status Receiver::check_ending(Instant now) {
   if (requeued_.load(std::memory_order_relaxed) && requeued_.exchange(false)) {
     dispatcher_->look_afresh();
   }
-  return peer_->waiting().is_leaving() ? Status::closed : peer_->waiting().channel_status(now);
+  return status_for_reading(*peer_, now);
 }
 
 Status Receiver::probe(const WaitTime& time, Retry& retry) {
@@ -140,21 +187,25 @@ RawLease Receiver::sift(RawLease taken, Instant now) {
       discard(stale, now);
     }
   }
-  if (taken.peer() != nullptr && open(taken)) {
+  if (taken.peer() != nullptr && open(*peer_, taken)) {
     peer_->routing().note_received(taken.slots());
   }
   return taken;
 }
 
-bool Receiver::open(RawLease& taken) {
+void Receiver::put_back(Peer& peer, RawLease& lease, Streams streams) {
+  peer.leases().give(lease, streams, [&](SlotWord fence) {
+    peer.states().put_back(lease.slots(), fence.in(peer.queue()));
+  });
+  requeued_.store(true);
+}
+
+bool Receiver::open(Peer& peer, RawLease& taken) {
   try {
-    peer_->leases().open(taken);
+    peer.leases().open(taken);
     return true;
   } catch (const Error& error) {
-    peer_->leases().give(taken, {}, [&](SlotWord fence) {
-      peer_->states().put_back(taken.slots(), fence.in(peer_->queue()));
-    });
-    dispatcher_->look_afresh();
+    put_back(peer, taken, {});
     if (error.code() != ErrorCode::timed_out && error.code() != ErrorCode::closed) {
       throw;
     }
@@ -238,10 +289,7 @@ void Receiver::complete(RawLease& lease) const {
 
 void Receiver::requeue(RawLease& lease) {
   Peer& own = prepare_to_end(lease);
-  own.leases().give(lease, lease.streams(), [&](SlotWord fence) {
-    own.states().put_back(lease.slots(), fence.in(own.queue()));
-  });
-  requeued_.store(true);
+  put_back(own, lease, lease.streams());
   pollable_.after_call();
 }
 

@@ -13,6 +13,8 @@ class Receiver {
   Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request);
 
   Maybe<RawLease> receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger = {});
+  /// Takes the job with this tag from this slot. It needs no turn, as it passes the dispatcher by.
+  Maybe<RawLease> claim(Stream stream, std::size_t slot, std::uint64_t tag, Timeout timeout);
   int descriptor() { return pollable_.descriptor(); }
   /// Checks that the lease is a live one of this reader, and returns their peer.
   Peer& prepare_to_end(RawLease& lease) const;  // NOLINT(modernize-use-nodiscard)
@@ -45,7 +47,8 @@ class Receiver {
   RawLease sift(RawLease taken, Instant now);
   /// Makes the memory of claimed jobs ready, or puts them back in the queue if the owner is not
   /// there to pass it on. Returns whether it is ready.
-  bool open(RawLease& taken);
+  bool open(Peer& peer, RawLease& taken);
+  void put_back(Peer& peer, RawLease& lease, Streams streams);
   /// Quarantines the jobs that died with their producers, and notes that they must be reported.
   void set_aside_lost(RawLease& taken);
   [[nodiscard]] bool has_expired(std::uint32_t slot, Instant now) const;

@@ -30,6 +30,7 @@ from baton._loader.stats import LoaderStats
 from baton._pool.pool import Pool
 from baton._queue.queue import Queue
 from baton._serving.client import Client
+from baton._tickets import Store, Ticket, discard, redeem
 from baton._weights.bound import BoundWeights, bind
 from baton._weights.loaded import Weights, load
 from baton._weights.publisher import SharedWeights, share
@@ -45,6 +46,7 @@ from baton.errors import (
     Incompatible,
     Interrupted,
     InvalidArgument,
+    InvalidTicket,
     ItemLost,
     Misuse,
     NameInUse,
@@ -93,6 +95,7 @@ __all__ = [
     "Incompatible",
     "Interrupted",
     "InvalidArgument",
+    "InvalidTicket",
     "ItemLost",
     "Job",
     "Lease",
@@ -113,17 +116,21 @@ __all__ = [
     "ServerLost",
     "SharedWeights",
     "Slot",
+    "Store",
     "Subscriber",
     "Tensor",
+    "Ticket",
     "Timeout",
     "Weights",
     "WorkerLost",
     "__version__",
     "bind",
     "channels",
+    "discard",
     "gpus",
     "load",
     "receive_weights",
+    "redeem",
     "send_weights",
     "share",
     "status",

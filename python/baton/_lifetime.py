@@ -24,7 +24,7 @@ def private_name(kind: str) -> str:
     No later owner reuses such a name, so nothing else would remove them.
     """
     for name in _core.channels():
-        if re.fullmatch(r"(queue|pool|loader)-\d+-[0-9a-f]{8}", name):
+        if re.fullmatch(r"(queue|pool|loader|store)-\d+-[0-9a-f]{8}", name):
             with suppress(Error):  # It may be another user's.
                 _core.remove_if_dead(name)
     return f"{kind}-{os.getpid()}-{secrets.token_hex(4)}"

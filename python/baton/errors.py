@@ -42,6 +42,10 @@ class ServerLost(Error, ConnectionError):
     """A Server ended before it answered this call, which it may or may not have run."""
 
 
+class InvalidTicket(Error, LookupError):
+    """The ticket has been used or has expired, or its Store has ended or is on another host."""
+
+
 class ItemLost(Error):
     """The process that put the next item died before its GPU had finished writing it."""
 

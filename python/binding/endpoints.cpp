@@ -256,6 +256,16 @@ void bind_producer(nb::module_& module) {
           doc::overdue);
 }
 
+template <class Take>
+nb::object take_quietly(nb::pointer_and_handle<PyConsumer> self, Seconds timeout, bool goes_back,
+                        Take take) {
+  nb::object job = self.p->quiet_lease(self.h, timeout, take);
+  if (goes_back && !job.is_none()) {
+    handle_of(job).on_release = Handle::OnRelease::requeue;
+  }
+  return job;
+}
+
 void bind_consumer(nb::module_& module) {
   nb::class_<PyConsumer> type{module, "Consumer", doc::consumer};
   def_reading(type, "def receive(self, timeout: float | None = None) -> Job", doc::receive_job);
@@ -292,16 +302,21 @@ void bind_consumer(nb::module_& module) {
       .def(
           "_receive_quietly",
           [](nb::pointer_and_handle<PyConsumer> self, Seconds timeout, bool goes_back) {
-            nb::object job = self.p->quiet_lease(
-                self.h, timeout,
-                [&](Consumer& peer, Timeout limit) { return peer.receive(no_stream(), limit); });
-            if (goes_back && !job.is_none()) {
-              handle_of(job).on_release = Handle::OnRelease::requeue;
-            }
-            return job;
+            return take_quietly(self, timeout, goes_back, [&](Consumer& peer, Timeout limit) {
+              return peer.receive(no_stream(), limit);
+            });
           },
           "timeout"_a.none(), "goes_back"_a,
           "With `goes_back`, the job returns to the queue unless it is marked as taken.")
+      .def(
+          "_claim",
+          [](nb::pointer_and_handle<PyConsumer> self, std::size_t index, std::uint64_t tag,
+             Seconds timeout) {
+            return take_quietly(self, timeout, true, [&](Consumer& peer, Timeout limit) {
+              return peer.claim(no_stream(), index, tag, limit);
+            });
+          },
+          "index"_a, "tag"_a, "timeout"_a.none())
       .def(
           "complete", [](const PyConsumer&, nb::handle lease) { handle_of(lease).complete(); },
           "lease"_a, nb::sig("def complete(self, lease: Job | Batch[Job]) -> None"), doc::complete);

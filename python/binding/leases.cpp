@@ -154,6 +154,7 @@ void bind_item(nb::module_& module) {
           },
           doc::tensors)
       .def("_regions", item_regions)
+      .def_prop_ro("_index", [](const Item& self) { return self.view().index(); })
       .def_prop_ro("_host_capacity", [](const Item& self) { return self.view().host_capacity(); })
       .def_prop_ro(
           "tag", [](const Item& self) { return self.view().tag(); }, doc::tag)

@@ -4,6 +4,7 @@ The functions that it maps are nested, so they must travel by value, as a script
 """
 
 import ast
+import contextlib
 import itertools
 import os
 import signal
@@ -268,3 +269,35 @@ def test_without_ray_only_this_module_fails_and_names_the_extra():
     )
     assert ran.stdout == "ok\n"
     assert "pip install 'gpu-baton[ray]'" in ran.stderr
+
+
+def test_actors_pass_tensors_through_batons_transport(cluster, device):
+    torch = pytest.importorskip("torch")
+    from baton import ray_transport
+
+    with contextlib.suppress(ValueError):  # The other device's test has done it.
+        ray_transport.register()
+    where = device.replace("host", "cpu")
+
+    @ray.remote(enable_tensor_transport=True, num_cpus=0, num_gpus=0.2 if where != "cpu" else 0)
+    class Actor:
+        @ray.method(tensor_transport="baton")
+        def make(self, value):
+            return {"large": torch.full((1 << 20,), value, device=where), "small": torch.ones(1)}
+
+        def total(self, tensors):
+            tensors["small"] += 1
+            return [(each.device.type, each.sum().item()) for each in tensors.values()]
+
+        def bytes_in_store(self):
+            stores = [name for name in baton.channels() if f"store-{os.getpid()}-" in name]
+            return sum(baton.status(name)["memory"]["in_use"] for name in stores)
+
+    source, *readers = (Actor.remote() for _ in range(3))
+    reference = source.make.remote(3.0)
+    expected = [(torch.device(where).type, 3 << 20), ("cpu", 2)]
+    assert ray.get([reader.total.remote(reference) for reader in readers]) == [expected] * 2
+    assert ray.get(reference)["large"][-1] == 3
+    assert ray.get(source.bytes_in_store.remote()) >= 4 << 20
+    del reference
+    wait_for(lambda: ray.get(source.bytes_in_store.remote()) == 0, "Ray freed the ticket")

@@ -65,14 +65,13 @@ class Reader {
 
  protected:
   ~Reader() = default;
+  [[nodiscard]] detail::Endpoint<detail::Receiver>& endpoint() const;
   [[nodiscard]] std::shared_ptr<detail::Receiver> receiver() const;
   Maybe<detail::RawLease> take(Stream stream, std::size_t most, Timeout timeout,
                                Timeout linger = {});
 
  private:
   friend SharedLease;
-
-  [[nodiscard]] detail::Endpoint<detail::Receiver>& endpoint() const;
 
   std::shared_ptr<detail::Endpoint<detail::Receiver>> endpoint_;
 };
@@ -104,6 +103,10 @@ class Consumer : public Reader {
   /// `invalid_argument` if `most` is 0.
   Maybe<JobBatch> receive_batch(Stream stream, std::size_t most = limits::batch,
                                 Timeout timeout = forever, Timeout linger = Timeout::zero());
+  /// Takes one queued job out of turn: the one whose slot has this `index`, if it has this tag. It
+  /// blocks while the job's earlier GPU work runs, and while another consumer holds the job and so
+  /// may requeue it. Returns `lost` if there is no such job, or else a status as `receive` does.
+  Maybe<Job> claim(Stream stream, std::size_t index, std::uint64_t tag, Timeout timeout = forever);
   /// Returns the jobs as one `[N, ...]` tensor, which is valid until they are completed. Throws
   /// `invalid_argument` unless they are all described alike.
   ///

@@ -30,13 +30,11 @@ from baton._loader.sharing import DatasetSharing
 from baton._loader.stats import LoaderStats
 from baton._loader.supervision import Worker
 from baton._loader.worker import Role
-from baton._values.channel import open_channel
+from baton._values.channel import NO_BUDGET, open_channel
 from baton.errors import Misuse
 
 JOIN_SECONDS = 5
 """How long a worker may take to finish its last batch, as in PyTorch."""
-NO_BUDGET = 1 << 44
-"""`prefetch_factor` bounds the memory. With a budget too, later batches could starve the next."""
 
 
 @dataclass(slots=True)
@@ -78,6 +76,7 @@ class Transport(BaseContext):
         self._delivery = delivery
         self._stats = stats
         slots = 2 * (loader.prefetch_factor + 1) * loader.num_workers + 2 * MAX_KEPT_VIEWS
+        # `prefetch_factor` bounds the memory. With a budget, later batches could starve the next.
         channel = open_channel(
             private_name("loader"), HOST, slots, max_bytes=NO_BUDGET, results=False, ordered=True
         )

@@ -10,6 +10,8 @@ from baton._values.payload import NOTE_BYTES
 
 MAX_PEERS = 1024
 MAX_SLOTS = 1 << 20
+NO_BUDGET = 1 << 44
+"""A `max_bytes` at which nobody ever waits, so that only the device limits the memory."""
 
 
 def open_channel(name: str, device: int, slots: int = MAX_SLOTS, **options: Any) -> _core.Channel:
