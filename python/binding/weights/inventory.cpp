@@ -1,5 +1,5 @@
 // Taking an inventory and checking it are the same walk, with another listener.
-#include "python/binding/inventory.hpp"
+#include "python/binding/weights/inventory.hpp"
 
 #include <algorithm>
 #include <array>

@@ -8,8 +8,8 @@
 #include <baton/weights_sender.hpp>
 
 #include "python/binding/endpoint.hpp"
-#include "python/binding/inventory.hpp"
 #include "python/binding/values/region.hpp"
+#include "python/binding/weights/inventory.hpp"
 
 namespace baton::python {
 
