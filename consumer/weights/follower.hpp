@@ -9,19 +9,14 @@ class Follower {
  public:
   Follower(std::string_view name, std::string socket);
 
-  [[nodiscard]] const std::string& name() const { return name_; }
-  /// Returns whether a version is waiting to be taken.
+  /// Returns whether there is a `newest` version. It stays, even if its publisher ends, until it is
+  /// moved away or a newer one comes.
   bool wait(Timeout timeout);
-  /// Waits for a version, and has `use(lease)` move it away. If that throws, the version stays for
-  /// the next call, unless a newer one comes. Returns false if the time runs out.
-  bool take(Timeout timeout, const std::function<void(RawLease&)>& use);
+  [[nodiscard]] RawLease& newest() { return newest_; }
   /// Thread-safe.
   [[nodiscard]] bool publisher_is_alive() const;
 
  private:
-  /// Whether a version has come from an owner that is now stopped.
-  [[nodiscard]] bool is_held_up() const;
-
   std::string name_;
   std::string socket_;
   ForkGuard fork_guard_;

@@ -19,8 +19,6 @@ struct MappedVersion {
   std::unique_ptr<Window> window;
   std::size_t window_bytes = 0;
   int device = -1;
-  std::uint64_t number = 0;
-  std::size_t bytes = 0;
   std::vector<NamedTensor> tensors;
 };
 
@@ -92,16 +90,14 @@ std::optional<std::vector<NamedTensor>> require_same_places(const MappedVersion&
 }
 
 /// Shows the version in the window, and lets go of the one before.
-void show(MappedVersion& mapped, RawLease& version, const Window::Chunk& chunk) {
-  mapped.window->show(chunk);
+void show(MappedVersion& mapped, RawLease& version, const WholeChunk& chunk) {
+  chunk.show_in(*mapped.window);
   mapped.lease = std::move(version);
-  mapped.number = mapped.view().tag();
-  mapped.bytes = mapped.view().capacity();
 }
 
 }  // namespace
 
-std::uint64_t WeightsVersion::number() const { return mapped_->number; }
+std::uint64_t WeightsVersion::number() const { return mapped_->view().tag(); }
 
 int WeightsVersion::device() const { return mapped_->device; }
 
@@ -109,7 +105,7 @@ std::span<const NamedTensor> WeightsVersion::tensors() const { return mapped_->t
 
 std::span<const std::byte> WeightsVersion::note() const { return mapped_->view().user_bytes(); }
 
-std::size_t WeightsVersion::bytes() const { return mapped_->bytes; }
+std::size_t WeightsVersion::bytes() const { return mapped_->view().capacity(); }
 
 const std::byte* WeightsVersion::data() const { return mapped_->window->data(); }
 
@@ -142,31 +138,34 @@ Follower& WeightsReader::follower() const {
 bool WeightsReader::wait(Timeout timeout) { return follower().wait(timeout); }
 
 Maybe<WeightsVersion> WeightsReader::receive(Timeout timeout) {
-  auto mapped = make_process_bound<MappedVersion>();
-  const bool taken = follower().take(timeout, [&](RawLease& version) {
-    const Window::Chunk chunk = chunk_of(version);
-    mapped->device = version.peer()->mapping().gpu();
-    mapped->tensors = sorted_tensors(version);
-    // The tensors stay as they are, but the bytes without a name that follow them may grow.
-    mapped->window_bytes = 2 * chunk.bytes + (std::size_t{64} << 20);
-    mapped->window = open_window(mapped->device, mapped->window_bytes);
-    show(*mapped, version, chunk);
-  });
-  if (!taken) {
+  if (!wait(timeout)) {
     return Status::timed_out;
   }
+  RawLease& newest = follower().newest();
+  const WholeChunk chunk{newest};
+  auto mapped = make_process_bound<MappedVersion>();
+  mapped->device = newest.peer()->mapping().gpu();
+  mapped->tensors = sorted_tensors(newest);
+  // The tensors stay as they are, but the bytes without a name that follow them may grow.
+  mapped->window_bytes = 2 * chunk.bytes() + (std::size_t{64} << 20);
+  mapped->window = open_window(mapped->device, mapped->window_bytes);
+  show(*mapped, newest, chunk);
   return WeightsVersion{std::move(mapped)};
 }
 
 bool WeightsReader::refresh(WeightsVersion& version, Timeout timeout) {
-  return follower().take(timeout, [&mapped = *version.mapped_](RawLease& newest) {
-    const Window::Chunk chunk = chunk_of(newest);
-    auto renamed = require_same_places(mapped, newest, chunk.bytes);
-    show(mapped, newest, chunk);
-    if (renamed) {
-      mapped.tensors = std::move(*renamed);
-    }
-  });
+  if (!wait(timeout)) {
+    return false;
+  }
+  MappedVersion& mapped = *version.mapped_;
+  RawLease& newest = follower().newest();
+  const WholeChunk chunk{newest};
+  auto renamed = require_same_places(mapped, newest, chunk.bytes());
+  show(mapped, newest, chunk);
+  if (renamed) {
+    mapped.tensors = std::move(*renamed);
+  }
+  return true;
 }
 
 bool WeightsReader::publisher_is_alive() const { return follower().publisher_is_alive(); }

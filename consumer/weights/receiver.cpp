@@ -2,6 +2,7 @@
 #include <baton/support/fail.hpp>
 #include <baton/weights_receiver.hpp>
 #include <cstring>
+#include <map>
 
 #include "consumer/weights/windows.hpp"
 #include "shared/protocol/bucket_note.hpp"
@@ -37,8 +38,9 @@ BucketNote note_of(const RawLease& bucket) {
 }  // namespace
 
 struct Bucket {
-  RawLease lease;  ///< Ends after the window, which waits for the work that reads through it.
-  std::unique_ptr<Window> window;
+  RawLease lease;  ///< Ends after the view, which waits for the work that reads through it.
+  std::size_t chunk;
+  std::shared_ptr<const std::byte> view;
 };
 
 /// The implementation of WeightsReceiver.
@@ -50,28 +52,31 @@ class BucketReader {
   }
   BucketReader(const BucketReader&) = delete;
   BucketReader& operator=(const BucketReader&) = delete;
-  ~BucketReader() { leave(); }
+  ~BucketReader() { end(Status::closed); }
 
   Maybe<std::vector<ReceivedWeight>> receive(Timeout timeout) {
     fork_guard_.require_same_process();
     move_on();
     const Instant deadline = deadline_after(timeout);
-    while (ending_ == Status::ok && take_next(deadline)) {
-      try {
-        return open_next();
-      } catch (const Error& error) {
-        // The sender is needed to map the bucket, and may have ended or been stopped.
-        if (error.code() == ErrorCode::closed) {
-          lose_the_sender();
-        } else if (error.code() != ErrorCode::timed_out) {
-          throw;
-        } else if (Clock::now() >= deadline) {
-          break;
-        }
-        WaitCheck::run_if_due(Clock::now());
+    while (ending_ == Status::ok) {
+      if (auto due = arrived_.extract(opened_)) {
+        return open(std::move(due.mapped()));
+      }
+      if (!receiver_ && !find_a_sender(deadline - Clock::now())) {
+        return Status::timed_out;
+      }
+      auto taken = receiver_->receive(no_stream(), 1, deadline - Clock::now());
+      if (taken.status() == Status::timed_out) {
+        return Status::timed_out;
+      }
+      if (taken.status() == Status::closed || taken.status() == Status::owner_lost) {
+        end(is_late_ ? Status::ok : Status::owner_lost);
+      } else if (taken && !is_late_) {
+        const std::uint64_t sequence = SampleView{taken->address(0)}.sequence();
+        arrived_.emplace(sequence, std::move(*taken));
       }
     }
-    return ending_ == Status::ok ? Status::timed_out : ending_;
+    return ending_;
   }
 
  private:
@@ -83,93 +88,71 @@ class BucketReader {
     }
   }
 
-  /// Leaves the channel, although the program may keep some buckets. Their windows need no lease
-  /// once the sender can never write that memory again.
-  void leave() noexcept {
+  /// Leaves the channel, although the program may keep some buckets. Their views need no lease once
+  /// the sender can never write that memory again.
+  void end(Status ending) noexcept {
+    ending_ = ending;
     for (const auto& opened : std::exchange(buckets_, {})) {
       if (const auto bucket = opened.lock()) {
-        const Layout& layout = bucket->lease.peer()->layout();
-        const Extents extents{layout, bucket->lease.slots().front()};
-        Chunks{layout}.taint(extents.piece(Part::data).place.chunk);
+        Chunks{bucket->lease.peer()->layout()}.taint(bucket->chunk);
         bucket->lease = {};
       }
     }
     current_.reset();
-    next_ = {};
+    arrived_.clear();
     receiver_.reset();
-  }
-
-  void lose_the_sender() {
-    leave();
-    ending_ = opened_ == 0 ? Status::ok : Status::owner_lost;
   }
 
   /// Each version has a new channel, whose sender is waiting, so this looks more often than a peer
   /// that attaches.
-  void find_a_sender(Timeout timeout) {
+  bool find_a_sender(Timeout timeout) {
     wait_for(timeout, [this](const WaitTime&, Retry& retry) {
       receiver_ = subscribe(name_, socket_, {}, require_stream);
       return receiver_ ? Status::ok : retry.after(Awaiting::backlog);
     });
+    // Read before the first `receive`, from which on the sender counts this receiver.
+    is_late_ = receiver_ && receiver_->peer()->layout().header.submitted.load() != 0;
+    return receiver_ != nullptr;
   }
 
-  /// Returns whether `next_` has the bucket that is due.
-  bool take_next(Instant deadline) {
-    while (next_.peer() == nullptr && ending_ == Status::ok) {
-      if (!receiver_) {
-        find_a_sender(deadline - Clock::now());
-      }
-      auto taken = receiver_ ? receiver_->receive(no_stream(), 1, deadline - Clock::now())
-                             : Maybe<RawLease>{Status::timed_out};
-      if (taken.status() == Status::timed_out) {
-        break;
-      }
-      if (taken.status() == Status::closed || taken.status() == Status::owner_lost) {
-        lose_the_sender();
-      } else if (taken && SampleView{taken->address(0)}.sequence() == opened_) {
-        next_ = std::move(*taken);  // Any other is of a version whose start this receiver missed.
-      }
-    }
-    return next_.peer() != nullptr;
-  }
-
-  std::vector<ReceivedWeight> open_next() {
-    const BucketNote note = note_of(next_);
-    const Window::Chunk chunk = chunk_of(next_);
-    const int device = next_.peer()->mapping().gpu();
-    const auto bucket = make_process_bound<Bucket>();
-    bucket->window = open_window(device, chunk.bytes);
-    bucket->window->show(chunk);
+  std::vector<ReceivedWeight> open(RawLease lease) try {
+    const BucketNote note = note_of(lease);
+    const WholeChunk chunk{lease};
+    const int device = lease.peer()->mapping().gpu();
+    const auto bucket = make_process_bound<Bucket>(std::move(lease), chunk.index(), chunk.view());
     std::vector<ReceivedWeight> weights;
-    for (auto& [name, tensor, offset] : SampleView{next_.address(0)}.tensors()) {
+    for (auto& [name, tensor, offset] : SampleView{bucket->lease.address(0)}.tensors()) {
       const TensorInfo whole = note.whole.described != 0 ? note.whole.load(SIZE_MAX) : tensor;
       weights.push_back({std::move(name),
                          whole,
                          note.piece_start,
                          tensor.bytes(),
                          device,
-                         {bucket, bucket->window->data() + offset}});
+                         {bucket, bucket->view.get() + offset}});
     }
-    bucket->lease = std::move(next_);
     current_ = bucket;
     std::erase_if(buckets_, [](const auto& earlier) { return earlier.expired(); });
     buckets_.push_back(bucket);
     ++opened_;
     if (note.is_last != 0) {
-      leave();
-      ending_ = Status::finished;
+      end(Status::finished);
     }
     return weights;
+  } catch (...) {
+    end(Status::owner_lost);  // Without this bucket, the version can never be complete.
+    throw;
   }
 
   std::string name_;
   std::string socket_;
   ForkGuard fork_guard_;
   std::unique_ptr<Receiver> receiver_;
-  RawLease next_;
+  bool is_late_ = false;  ///< Whether it has missed the start of this sender's version.
+  /// By sequence. A bucket overtakes an earlier one whose copies are still running.
+  std::map<std::uint64_t, RawLease> arrived_;
+  std::uint64_t opened_ = 0;
   std::shared_ptr<Bucket> current_;
   std::vector<std::weak_ptr<Bucket>> buckets_;
-  std::uint64_t opened_ = 0;
   Status ending_ = Status::ok;
 };
 

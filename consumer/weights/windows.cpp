@@ -15,23 +15,32 @@ std::unique_ptr<Receiver> subscribe(std::string_view name, const std::string& so
     return nullptr;
   }
   require_kind(peer->segment());
+  peer->mapping().imports().keep_descriptors();
   return std::make_unique<Receiver>(std::move(peer), request);
 }
 
-Window::Chunk chunk_of(const RawLease& buffer) {
-  Peer& peer = *buffer.peer();
-  const Extents extents{peer.layout(), buffer.slots().front()};
-  const Place place = extents.piece(Part::data).place;
-  if (!extents.has(Part::data) || place.offset != 0) {
-    fail(ErrorCode::incompatible, "channel \"", peer.segment().name(),
+WholeChunk::WholeChunk(const RawLease& buffer)
+    : imports_{buffer.peer()->mapping().imports()}, device_{buffer.peer()->mapping().gpu()} {
+  const Extents extents{buffer.peer()->layout(), buffer.slots().front()};
+  const Extents::Piece piece = extents.piece(Part::data);
+  if (!extents.has(Part::data) || piece.place.offset != 0) {
+    fail(ErrorCode::incompatible, "channel \"", buffer.peer()->segment().name(),
          "\" has a buffer that no publisher of weights wrote");
   }
-  Imports& imports = peer.mapping().imports();
-  const Device::Extent whole = imports.find_chunk(place.chunk);
+  index_ = piece.place.chunk;
+  mapped_ = imports_.find_chunk(index_);
   // This checks that the buffer lies inside it.
-  static_cast<void>(Imports::find_in(whole, extents.piece(Part::data)));
-  return {whole.data, [&imports, place] { return imports.descriptor_of(place.chunk); },
-          whole.bytes};
+  static_cast<void>(Imports::find_in(mapped_, piece));
+}
+
+std::shared_ptr<const std::byte> WholeChunk::view() const {
+  // A subscriber's own mapping on a GPU is read-only already, which saves the driver's calls.
+  if (device_ >= 0) {
+    return {keep_for_kernels(device_, imports_.hold(index_)), mapped_.data};
+  }
+  const std::shared_ptr<Window> window = open_host_window(bytes());
+  show_in(*window);
+  return {window, window->data()};
 }
 
 std::unique_ptr<Window> open_window(int device, std::size_t bytes) {

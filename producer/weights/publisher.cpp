@@ -13,6 +13,28 @@ namespace baton {
 
 using namespace detail;
 
+namespace {
+
+/// Gives readers until a second after the last version to take it, as it ends with its owner. One
+/// that was waiting for it would otherwise often be too late.
+void linger_for_readers(Peer& peer) {
+  const Layout& layout = peer.layout();
+  const auto last = newest_published(peer, peer.states().resting({SlotState::published}));
+  if (!last) {
+    return;
+  }
+  const Instant published{std::chrono::nanoseconds{layout.records[last->slot].submitted_ns.load()}};
+  wait_for(published + std::chrono::seconds{1} - Clock::now(), [&](const WaitTime&, Retry& retry) {
+    bool all_have_it = true;
+    for_each_subscription(layout, layout.header.subscriptions, [&](std::size_t index) {
+      all_have_it &= layout.subscriptions[index].taken_up_to.load() > last->ticket;
+    });
+    return all_have_it ? Status::ok : retry.after(Awaiting::backlog);
+  });
+}
+
+}  // namespace
+
 ChannelOptions weights_channel(const WeightsOptions& options) {
   if (options.backend == Backend::cuda_ipc) {
     fail(ErrorCode::invalid_argument,
@@ -104,6 +126,7 @@ void WeightsPublisher::leave() noexcept {
     // Closed here, as a Sender would warn of the readers that are a version behind.
     if (const auto sender = endpoint_->find(); sender && sender->peer().index() == owner_index) {
       const WaitCheck suspended;
+      linger_for_readers(sender->peer());
       sender->close({});
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a forked child has nothing to close

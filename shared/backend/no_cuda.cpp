@@ -46,6 +46,10 @@ std::unique_ptr<detail::Window> detail::open_gpu_window(int /*ordinal*/, std::si
   fail_host_only();
 }
 
+std::shared_ptr<void> detail::keep_for_kernels(int /*ordinal*/, std::shared_ptr<void> /*mapping*/) {
+  fail_host_only();
+}
+
 detail::SharedEvent detail::record_event(int /*device*/, Stream /*stream*/) { fail_host_only(); }
 
 bool detail::event_has_passed(int /*device*/, const SharedEvent& /*event*/, bool /*wait*/) {

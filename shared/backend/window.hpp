@@ -2,7 +2,6 @@
 
 #include <baton/support/descriptor.hpp>
 #include <cstddef>
-#include <functional>
 #include <memory>
 
 namespace baton::detail {
@@ -13,22 +12,19 @@ namespace baton::detail {
 /// It leaves a chunk only once all of this process's work on the GPU has finished.
 class Window {
  public:
-  /// The two ways to reach a chunk's memory. Each back end needs one.
-  struct Chunk {
-    std::byte* mapped;  ///< Where this process has imported it.
-    std::function<Descriptor()> fetch;
-    std::size_t bytes;
-  };
-
   virtual ~Window() = default;
 
   [[nodiscard]] virtual std::byte* data() const = 0;
-  /// Replaces what it showed, which stays if `fetch` throws. The chunk must fit.
-  virtual void show(const Chunk& chunk) = 0;
+  /// Replaces what it showed with a chunk of this size, which must fit.
+  virtual void show(const Descriptor& chunk, std::size_t bytes) = 0;
 };
 
 // `bytes` is a multiple of the size that chunks come in.
 std::unique_ptr<Window> open_host_window(std::size_t bytes);
 std::unique_ptr<Window> open_gpu_window(int ordinal, std::size_t bytes);
+
+/// Keeps `mapping` until the result has gone, and all of this process's work on the GPU has
+/// finished.
+std::shared_ptr<void> keep_for_kernels(int ordinal, std::shared_ptr<void> mapping);
 
 }  // namespace baton::detail

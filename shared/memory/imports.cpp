@@ -64,6 +64,9 @@ bool Imports::map(std::size_t chunk, const Descriptor& memory) {
   step("chunk.map");
   MappedChunk mapped = word.side == Side::main ? device_.map_chunk(memory, word.bytes, writable_)
                                                : map_host_chunk(memory, word.bytes, writable_);
+  if (kept_) {
+    kept_->deposit(chunk, memory);
+  }
   const std::lock_guard lock{mutex_};
   layout_.peers[index_].chunks.add(chunk);
   holders_[chunk] = std::move(mapped.holder);
@@ -146,6 +149,9 @@ bool Imports::unmap_unwanted(Instant now) {
   for (auto& [chunk, holder] : going) {
     step("chunk.unmap");
     holder.reset();
+    if (kept_) {
+      kept_->drop_if([&](std::size_t each) { return each == chunk; });
+    }
     record.chunks.remove(chunk);
     layout_.header.monitor_wakeup.notify();
   }

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "shared/backend/backend.hpp"
 #include "shared/memory/depot.hpp"
@@ -45,8 +46,15 @@ class Imports {
     const Entry& entry = entries_[chunk];
     return {entry.data.load(std::memory_order_relaxed), entry.shared, entry.bytes};
   }
-  /// Gets a chunk's descriptor from the owner. Throws as a Depot does.
-  [[nodiscard]] Descriptor descriptor_of(std::size_t chunk) const { return depot_->fetch(chunk); }
+  /// Keeps each chunk's descriptor for as long as it is mapped. Call it before the first import.
+  void keep_descriptors() { kept_.emplace(); }
+  /// After that, the descriptor of a chunk that is mapped.
+  [[nodiscard]] Descriptor descriptor_of(std::size_t chunk) { return kept_.value().fetch(chunk); }
+  /// Keeps a chunk that is mapped at its address, even after this object has unmapped it.
+  [[nodiscard]] std::shared_ptr<void> hold(std::size_t chunk) {
+    const std::lock_guard lock{mutex_};
+    return holders_.at(chunk);
+  }
   /// Where a piece of that chunk lies. Throws `incompatible` if it is not inside it.
   static Device::Extent find_in(const Device::Extent& chunk, const Extents::Piece& piece) {
     const std::size_t offset = piece.place.offset;
@@ -95,6 +103,7 @@ class Imports {
   PeerIndex index_;
   Device& device_;
   std::shared_ptr<Depot> depot_;
+  std::optional<OwnDepot> kept_;
   bool writable_;
   std::function<bool()> fences_have_passed_;
   ZeroedArray<Entry> entries_{most_chunks};

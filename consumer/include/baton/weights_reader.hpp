@@ -54,7 +54,8 @@ class WeightsVersion {
 };
 
 /// Reads the newest weights that a WeightsPublisher has published under a name. It follows the name
-/// from one publisher to the next, however each of them ends.
+/// from one publisher to the next, however each of them ends. If a version ends with its owner
+/// before the reader has taken it, the reader says so on the standard error stream.
 ///
 /// One thread at a time may use it, but any may call `publisher_is_alive`. A call that looks for a
 /// version throws `invalid_argument` if the name is another kind of channel, `channel_full` if the

@@ -37,7 +37,8 @@ class WeightsReceiver {
 
   /// Blocks until more tensors are ready, and returns them in the order in which they were added.
   /// Otherwise it returns `timed_out`, `finished` once the version is complete, or `owner_lost` if
-  /// the sender died or gave up part-way. Throws `invalid_argument` for another kind of channel.
+  /// the sender died or gave up, even before its first tensor. Throws `invalid_argument` for
+  /// another kind of channel.
   Maybe<std::vector<ReceivedWeight>> receive(Timeout timeout = forever);
 
  private:

@@ -130,8 +130,10 @@ class WeightsPublisher {
   [[nodiscard]] std::uint64_t version() const;
   /// Returns the GPU that has the weights, as this process numbers it, or -1 for the host.
   [[nodiscard]] int device() const;
-  /// Gives up the channel, and closes it if it is the owner. Readers keep the versions that they
-  /// hold. Afterwards `publish` and `begin` return `closed`, and the other calls throw it.
+  /// Gives up the channel. An owner closes it, and first blocks until its readers have taken the
+  /// last version or that is a second old. Readers keep the versions that they hold.
+  ///
+  /// Afterwards `publish` and `begin` return `closed`, and the other calls throw it.
   void leave() noexcept;
 
  private:

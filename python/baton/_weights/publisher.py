@@ -95,9 +95,10 @@ class SharedWeights:
         self.publish(model)
 
     def close(self) -> None:
-        """Stops sharing, without waiting for readers, whose arrays stay valid.
+        """Stops sharing. The readers' arrays stay valid.
 
-        Weights that were shared with `attach` stay available from `baton serve`.
+        It blocks until they have taken the last version, or that is a second old. Weights that were
+        shared with `attach` need no such wait, and stay available from `baton serve`.
         """
         self._close()
 

@@ -28,6 +28,15 @@ struct Allocation {
   CUmemGenericAllocationHandle handle;
 };
 
+Allocation import_allocation(const Descriptor& memory) {
+  CUmemGenericAllocationHandle handle = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the call takes the descriptor as a pointer
+  void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(memory.get()));
+  check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&handle, fd, as_descriptor),
+               "open the channel's memory");
+  return Allocation{handle};
+}
+
 /// Allocations that are mapped side by side. Access is set for an allocation as a whole.
 class VmmRange {
  public:
@@ -50,15 +59,6 @@ class VmmRange {
 
   [[nodiscard]] std::byte* data() const {
     return reinterpret_cast<std::byte*>(start_);  // NOLINT(performance-no-int-to-ptr)
-  }
-
-  void map_next(const Descriptor& part, std::size_t bytes) {
-    CUmemGenericAllocationHandle handle = 0;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the call takes the descriptor as a pointer
-    void* const fd = reinterpret_cast<void*>(static_cast<std::intptr_t>(part.get()));
-    check_driver(BATON_DRIVER(cuMemImportFromShareableHandle)(&handle, fd, as_descriptor),
-                 "open the channel's memory");
-    map_next(Allocation{handle}, bytes);
   }
 
   void map_next(const Allocation& part, std::size_t bytes) {
@@ -84,11 +84,11 @@ class VmmRange {
     }
   }
 
- private:
   [[nodiscard]] std::size_t mapped_bytes() const {
     return std::reduce(parts_.begin(), parts_.end());
   }
 
+ private:
   Gpu gpu_;
   // Looked up early, as that can throw.
   decltype(&cuMemUnmap) unmap_ = BATON_DRIVER(cuMemUnmap);
@@ -115,7 +115,7 @@ class VmmPool final : public GpuPool {
       fail(ErrorCode::incompatible, "the owner did not send its pool");
     }
     for (std::size_t part = 0; part < parts.size(); ++part) {
-      range_.map_next(parts[part], part_bytes[part]);
+      range_.map_next(import_allocation(parts[part]), part_bytes[part]);
     }
     range_.allow(0, true);
   }
@@ -152,31 +152,26 @@ class VmmWindow final : public Window {
 
   [[nodiscard]] std::byte* data() const override { return range_.data(); }
 
-  void show(const Chunk& chunk) override {
+  void show(const Descriptor& chunk, std::size_t bytes) override {
     const Gpu::Scope scope{gpu_};
-    // The process has imported the chunk already, which saves asking the owner for it again.
-    CUmemGenericAllocationHandle handle = 0;
-    check_driver(BATON_DRIVER(cuMemRetainAllocationHandle)(&handle, chunk.mapped),
-                 "find the memory of the weights");
-    const Allocation allocation{handle};
+    // Imported first, so that a failure leaves the window as it was.
+    const Allocation allocation = import_allocation(chunk);
     let_kernels_finish();
     range_.unmap_all();
-    range_.map_next(allocation, chunk.bytes);
-    is_showing_ = true;
+    range_.map_next(allocation, bytes);
     range_.allow(0, false);
   }
 
  private:
   /// Unmapping does not wait for them, and any stream may be reading.
   void let_kernels_finish() const noexcept {
-    if (is_showing_) {
+    if (range_.mapped_bytes() != 0) {
       gpu_.wait_for_all_work();
     }
   }
 
   Gpu gpu_;
   VmmRange range_;
-  bool is_showing_ = false;
 };
 
 }  // namespace
@@ -185,6 +180,13 @@ std::unique_ptr<Window> open_gpu_window(int ordinal, std::size_t bytes) {
   const Gpu gpu{ordinal};
   const Gpu::Scope scope{gpu};
   return std::make_unique<VmmWindow>(gpu, bytes);
+}
+
+std::shared_ptr<void> keep_for_kernels(int ordinal, std::shared_ptr<void> mapping) {
+  return {nullptr, [gpu = Gpu::remembered(ordinal), mapping = std::move(mapping)](void*) mutable {
+            gpu.wait_for_all_work();
+            mapping.reset();
+          }};
 }
 
 Descriptor allocate_vmm(int ordinal, std::size_t bytes) {
@@ -216,7 +218,7 @@ Descriptor allocate_vmm(int ordinal, std::size_t bytes) {
 
 MappedChunk map_vmm(const Gpu& gpu, const Descriptor& memory, std::size_t bytes, bool writable) {
   const auto range = std::make_shared<VmmRange>(gpu, bytes);
-  range->map_next(memory, bytes);
+  range->map_next(import_allocation(memory), bytes);
   range->allow(0, writable);
   return {range, range->data(), range->data()};
 }

@@ -29,10 +29,10 @@ class HostWindow final : public Window {
 
   [[nodiscard]] std::byte* data() const override { return start_; }
 
-  void show(const Chunk& chunk) override {
-    map_private(start_, chunk.bytes, chunk.fetch().get());
+  void show(const Descriptor& chunk, std::size_t bytes) override {
+    map_private(start_, bytes, chunk.get());
     // The end of a larger chunk would keep all of that allocated.
-    if (const std::size_t before = std::exchange(shown_, chunk.bytes); before > shown_) {
+    if (const std::size_t before = std::exchange(shown_, bytes); before > shown_) {
       map_private(start_ + shown_, before - shown_, -1);
     }
   }

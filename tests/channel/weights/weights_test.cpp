@@ -1,10 +1,12 @@
 #include <baton/channel.hpp>
+#include <baton/producer.hpp>
 #include <baton/stash.hpp>
 #include <baton/weights_publisher.hpp>
 #include <baton/weights_reader.hpp>
 #include <baton/weights_receiver.hpp>
 #include <baton/weights_sender.hpp>
 
+#include "shared/protocol/bucket_note.hpp"
 #include "tests/support/processes.hpp"
 #include "tests/support/work.hpp"
 
@@ -148,6 +150,61 @@ TEST_P(Weights, a_stream_delivers_large_tensors_in_pieces_that_outlive_it) {
       received += piece.bytes;
     }
     EXPECT_EQ(received, 6 * bytes);
+  }};
+}
+
+TEST_P(Weights, a_version_that_a_reader_has_waited_for_outlasts_its_publisher) {
+  const Process process{[&] {
+    Model model{GetParam(), device()};
+    WeightsPublisher publisher{name(), given()};
+    WeightsReader reader{name()};
+    model.publish(publisher, 1);
+    WeightsVersion bound = *reader.receive(patience);
+    model.publish(publisher, 2);
+    EXPECT_TRUE(reader.wait(patience));
+    publisher.leave();
+    EXPECT_TRUE(reader.refresh(bound));
+    EXPECT_EQ(model.value(bound), 2U);
+  }};
+}
+
+TEST_P(Weights, a_bucket_that_overtakes_an_earlier_one_waits_for_its_turn) {
+  const Flag both_sent;
+  const Flag looked;
+  const Flag done;
+  const Process sending{[&] {
+    Work work{GetParam()};
+    ChannelOptions channel = growing(2, 2 * bytes);
+    channel.broadcast = true;
+    channel.user_bytes = sizeof(detail::BucketNote);
+    Producer sender{name(), channel};
+    EXPECT_TRUE(sender.wait_for_consumers(1, patience));
+    const auto bucket = [&](Stream stream, const char* label, const detail::BucketNote& note) {
+      Slot slot = *sender.acquire(stream, bytes, patience);
+      slot.add_tensor(label, {DType::uint32, {elements}});
+      slot.set_user_bytes(std::as_bytes(std::span{&note, 1}));
+      return slot;
+    };
+    Slot slow = bucket(work.stream(), "slow", {});
+    Slot quick = bucket(nullptr, "quick", {.is_last = 1});
+    work.stall(patience);
+    sender.submit(std::move(slow));
+    sender.submit(std::move(quick));
+    both_sent.raise();
+    looked.await();
+    work.resume();
+    done.await();
+  }};
+  const Process receiving{[&] {
+    WeightsReceiver receiver{name(), given().socket};
+    do {
+      EXPECT_EQ(receiver.receive(10ms).status(), Status::timed_out);
+    } while (both_sent.count() == 0);
+    EXPECT_EQ(receiver.receive(50ms).status(), Status::timed_out);
+    looked.raise();
+    EXPECT_EQ(receiver.receive(patience)->at(0).name, "slow");
+    EXPECT_EQ(receiver.receive(patience)->at(0).name, "quick");
+    done.raise();
   }};
 }
 

@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -189,14 +190,26 @@ def test_a_stopped_publisher_does_not_hold_up_a_reader(name, spawn):
     tell.send(None)
 
 
-def test_a_reader_that_missed_a_restart_finds_the_new_weights_without_waiting(name, capfd):
+def test_a_reader_that_missed_a_restart_says_what_it_lost_and_finds_the_new_weights(name, capfd):
     with baton.share(name, {"w": np.full(2, 1)}) as shared:
         weights = baton.load(name)
         shared.publish({"w": np.full(2, 2)})
     with baton.share(name, {"w": np.full(2, 3)}):
         assert weights.publisher_is_alive()
         assert weights.refresh() and weights["w"].tolist() == [3, 3]
-    assert capfd.readouterr().err == ""
+    assert not weights.refresh()
+    [warning] = capfd.readouterr().err.splitlines()
+    assert f'version 2 of "{name}" went with its owner' in warning
+
+
+def test_a_waiting_reader_gets_the_version_that_its_publisher_ends_with(name):
+    with ThreadPoolExecutor() as threads:
+        for _ in range(10):
+            with baton.share(name, {"w": np.full(2, 1)}) as shared:
+                weights = baton.load(name)
+                refreshed = threads.submit(weights.refresh, 10)
+                shared.publish({"w": np.full(2, 2)})
+            assert refreshed.result() and weights["w"].tolist() == [2, 2]
 
 
 def test_bad_input_is_named_and_leaves_no_channel(name):
