@@ -34,6 +34,15 @@ class _Member:
             setattr(module, attribute, tensor)
         self.tensor = tensor
 
+    def point_at(self, memory: Any) -> None:
+        """Keeps the tensor's identity, unless it is of a kind that cannot take other memory."""
+        old = self.tensor
+        if old.is_meta or old.is_inference():
+            self.replace(TORCH.module.Tensor._make_subclass(type(old), memory, old.requires_grad))
+            vars(self.tensor).update(vars(old))
+        else:
+            old.data = memory
+
 
 def _members_of(model: Any) -> list[_Member]:
     members: dict[int, _Member] = {}
@@ -141,23 +150,18 @@ class BoundWeights(Follower):
         self._finish_moving()
 
     def _bind(self, member: _Member, tensor: _core.Tensor | None) -> None:
-        torch, old = TORCH.module, member.tensor
         if tensor is None:
             if not member.is_parameter:
-                member.replace(old.to(self._device))
+                member.replace(member.tensor.to(self._device))
             return
         view = tensor.torch()
         if not member.is_parameter:
-            if old.device != self._device:
-                member.replace(torch.empty_like(view))
+            # Its own memory may be read-only, as after `load`.
+            member.point_at(TORCH.module.empty_like(view))
             self._buffers.add(member.owners[0][0]._buffers, member.owners[0][1])
             self._buffer_sources.append(view)
             return
-        if old.is_meta:
-            member.replace(torch.Tensor._make_subclass(type(old), view, old.requires_grad))
-            vars(member.tensor).update(vars(old))
-        else:
-            old.data = view
+        member.point_at(view)
         for module, attribute in member.owners:
             self._parameters.add(module._parameters, attribute)
             self._parameter_names.append(member.names[0])
@@ -179,12 +183,9 @@ class BoundWeights(Follower):
                 return False
             # Checked before the wait, so that a large model does not delay the version.
             parameters = self._require_still_bound()
-            while self._reader.wait(0 if self._is_moving else timeout):
+            if self._reader.wait(0 if self._is_moving else timeout):
                 self._move()
-                # The version may have gone with its publisher just now.
-                if self._is_moving or timeout is not None:
-                    break
-            if not self._is_moving:
+            elif not self._is_moving:
                 return False
             _mark_as_changed(parameters)
             self._finish_moving()
@@ -195,7 +196,7 @@ class BoundWeights(Follower):
         # Set first, so that the next call finishes a move that Ctrl-C interrupts.
         was_moving, self._is_moving = self._is_moving, True
         try:
-            self._is_moving = self._reader.refresh(self._mapped) or was_moving
+            self._reader.refresh(self._mapped)
         except Error:
             self._is_moving = was_moving
             raise

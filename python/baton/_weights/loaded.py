@@ -84,6 +84,11 @@ def _unpack(version: _core.WeightsVersion) -> tuple[dict[str, Any], object]:
         if place not in tied:
             tied[place] = _array(tensor, framework, region)
         entries[key] = tied[place]
+    if version.device != HOST:
+        # So that the private copies are ready on any stream, as the views are.
+        for adapter in (TORCH, CUPY):
+            if adapter.name in frameworks.values():
+                _core.Completion(version.device, adapter.current_stream(version.device)).wait()
     return entries, metadata
 
 
@@ -107,7 +112,10 @@ def _array(tensor: _core.Tensor, framework: str, region: _core.Region) -> Any:
     array = getattr(tensor, framework)()
     if tensor.nbytes >= PRIVATE_BYTES or framework == "jax":
         return array
-    return array.clone() if framework == "torch" else array.copy()
+    if framework == "torch":
+        return array.clone()
+    with array.device:  # CuPy copies to the current one.
+        return array.copy()
 
 
 def load(

@@ -40,10 +40,11 @@ def addresses(model):
     return [tensor.data_ptr() for tensor in model.state_dict().values()]
 
 
-@pytest.mark.parametrize("built_on", ["meta", "cpu", "same"])
+@pytest.mark.parametrize("built_on", ["meta", "cpu", "same", "inference mode"])
 def test_a_bound_model_follows_training_at_fixed_addresses(name, place, built_on):
     trainer, tokens = Net().to(place).eval(), torch.arange(50, device=place)
-    with torch.device(place if built_on == "same" else built_on):
+    device = built_on if built_on in ("meta", "cpu") else place
+    with torch.device(device), torch.inference_mode(built_on == "inference mode"):
         model = Net().eval()
     with baton.share(name, trainer) as shared:
         weights = baton.bind(name, model)
@@ -87,6 +88,18 @@ def test_buffers_are_private_until_the_next_version(name, place):
         assert (careless.norm.num_batches_tracked, other.norm.num_batches_tracked) == (1, 0)
         shared.publish(trainer)
         assert weights.refresh() and not careless.norm.running_mean.any()
+
+
+def test_a_model_that_was_loaded_can_be_bound(name, place):
+    trainer, model = (nn.BatchNorm1d(20_000).to(place) for _ in range(2))
+    with baton.share(name, trainer) as shared:
+        model.load_state_dict(baton.load(name), assign=True)
+        loaded = model.running_mean.detach()
+        weights = baton.bind(name, model)
+        trainer.running_mean.fill_(3)
+        shared.publish(trainer)
+        assert weights.refresh() and torch.equal(model.running_mean, trainer.running_mean)
+        assert not loaded.any()
 
 
 def test_on_the_host_a_written_parameter_is_private_until_the_next_version(name):
