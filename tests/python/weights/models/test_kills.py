@@ -77,7 +77,7 @@ def read(name, place, index, counts):
 
 @pytest.mark.parametrize("is_served", [False, True])
 def test_no_version_is_torn_or_stale(name, place, programs, is_served):
-    context = multiprocessing.get_context("forkserver")
+    context = multiprocessing.get_context("fork" if place == "cpu" else "forkserver")
     context.set_forkserver_preload(["torch", "baton", "pytest"])
     counts, chance = context.RawValue(Counts), random.Random(1)
     roles = [(read, name, place, index) for index in range(READERS)]
