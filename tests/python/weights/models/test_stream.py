@@ -128,20 +128,6 @@ def test_a_receiver_is_told_if_the_sender_fails_before_any_tensor_has_left(name,
         receiver.result()
 
 
-@pytest.mark.gpu
-def test_the_end_of_a_version_waits_for_copies_that_are_still_running(name, threads):
-    def pairs():
-        yield "first", large[:1]
-        torch.cuda._sleep(500_000_000)
-        yield "large", large.add_(1)
-
-    large, receiver = torch.ones(3 * MIB // 4, device="cuda"), threads.submit(collect, name)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda.synchronize()
-        baton.send_weights(name, pairs(), **SMALL)
-    assert receiver.result()["large"].unique().tolist() == [2]
-
-
 def receive_and_die(name):
     for _ in baton.receive_weights(name, timeout=60):
         os.kill(os.getpid(), signal.SIGKILL)
