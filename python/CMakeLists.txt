@@ -7,7 +7,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/endpoints.cpp binding/handle.cpp binding/leases.cpp binding/module.cpp
   binding/options.cpp binding/streams.cpp binding/tensor.cpp
   binding/values/packing.cpp binding/values/reader.cpp binding/values/region.cpp
-  binding/weights/inventory.cpp binding/weights/weights.cpp)
+  binding/weights/exchange.cpp binding/weights/inventory.cpp binding/weights/weights.cpp)
 baton_configure(_core)
 target_compile_definitions(_core PRIVATE BATON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE baton)

@@ -94,9 +94,9 @@ def _without_history(key: object, value: Any) -> Any:
     """Weights are values, even if they are parameters or were computed from one."""
     if adapter_of(type(value)) is not TORCH:
         return value
-    if value.device.type == "meta":
+    if value.is_meta:
         raise InvalidArgument(f"cannot copy {key!r}: it is on the meta device, and has no data")
-    is_parameter = type(value) is TORCH.module.nn.Parameter
+    is_parameter = isinstance(value, TORCH.module.nn.Parameter)
     return value.detach() if is_parameter or getattr(value, "grad_fn", None) else value
 
 

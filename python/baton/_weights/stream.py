@@ -5,14 +5,19 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 from baton import _core
-from baton._frameworks import HOST, dtype_name, parse_device
+from baton._frameworks import DTYPES, HOST, dtype_name, parse_device
+from baton._values.adapter import Adapter
+from baton._values.payload import adapter_of
 from baton._values.torch_adapter import TORCH
-from baton._weights.plan import Model, PlainArray, find_plain_array, state_of
+from baton._weights.plan import Model, find_plain_array, state_of
 from baton.errors import InvalidArgument, OwnerLost, Timeout
 
+_Weight: TypeAlias = tuple[_core.WeightSource, Any, Adapter, int | None]
+"""A source, the array that has its memory, and that one's framework and stream."""
 _Piece: TypeAlias = tuple[str, _core.Tensor, tuple[str, list[int], int] | None]
 """A name and a tensor. A piece also has the type and shape of the whole, and its start."""
 
@@ -57,17 +62,19 @@ def send_weights(
     arrays = itertools.starmap(_require_plain, _pairs_of(weights))
     first = list(itertools.islice(arrays, 1))
     if device is None:
-        device = first[0].device if first and first[0].device != HOST else "cpu"
+        device = first[0][0].device if first and first[0][0].device != HOST else "cpu"
     cast = None if dtype is None else dtype_name(dtype)
     group = "" if socket_group is None else str(socket_group)
     sender = _core.WeightsSender(name, parse_device(device), buffer_bytes, cast, socket, group)
     try:
         if not sender.wait_for_receivers(receivers, timeout):
             raise Timeout(f'fewer than {receivers} receivers of "{name}" came within {timeout} s')
-        while array := first.pop() if first else next(arrays, None):
-            sender.add(array.source, array.stream, timeout)
-            if array.stream is not None:
-                array.adapter.protect(array.value, array.device, array.stream)
+        while weight := first.pop() if first else next(arrays, None):
+            source, array, adapter, stream = weight
+            sender.add(source, stream, timeout)
+            if stream is not None:
+                adapter.protect(array, source.device, stream)
+            del weight, array  # A generator may need the memory for the next.
         sender.finish(timeout)
     finally:
         sender.close()
@@ -81,9 +88,29 @@ def _pairs_of(weights: Model) -> Iterable[tuple[Any, Any]]:
     return weights
 
 
-def _require_plain(key: object, value: object) -> PlainArray:
+@cache
+def _quick_name(kind: type, dtype: object) -> str | None:
+    """The type's name, if the binding can describe such tensors. It cannot see a lazy conjugate."""
+    is_plain = kind in (TORCH.module.Tensor, TORCH.module.nn.Parameter)
+    name = dtype_name(dtype)
+    return name if is_plain and name in DTYPES and not name.startswith("complex") else None
+
+
+def _require_plain(key: object, value: Any) -> _Weight:
+    # Most tensors go this way, which takes a third of the time.
+    if (
+        adapter_of(kind := type(value)) is TORCH
+        and type(key) is str
+        and key
+        and (dtype := _quick_name(kind, value.dtype))
+        and (source := _core.WeightSource.of(key, value, dtype))
+        and not value.is_neg()
+        and value.untyped_storage().nbytes()
+    ):
+        gpu = source.device
+        return source, value, TORCH, None if gpu == HOST else TORCH.current_stream(gpu)
     if array := find_plain_array(key, value):
-        return array
+        return _core.WeightSource(array.source), array.value, array.adapter, array.stream
     raise InvalidArgument(
         f"cannot send {key!r} ({type(value).__name__}): a stream carries names that are strings, "
         "and dense arrays of numbers with up to 8 dimensions"

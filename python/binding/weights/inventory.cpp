@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "python/binding/dlpack.hpp"
+#include "python/binding/weights/exchange.hpp"
 
 namespace baton::python {
 
@@ -26,17 +26,6 @@ struct Names {
   nb::handle shape = intern("shape");
   nb::handle strides = intern("stride");
 };
-
-/// The quick way to ask about tensors of this type, or null for an older release of PyTorch.
-const dlpack::Exchange* exchange_of(nb::handle type) {
-  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (PyCapsule_IsValid(capsule.ptr(), dlpack::Exchange::capsule_name) == 0) {
-    return nullptr;
-  }
-  const auto* exchange = static_cast<const dlpack::Exchange*>(
-      PyCapsule_GetPointer(capsule.ptr(), dlpack::Exchange::capsule_name));
-  return exchange->major == 1 && exchange->describe != nullptr ? exchange : nullptr;
-}
 
 /// Tells `Listener` every fact that a table of weights depends on, in the order of a state dict.
 /// Each call returns false as soon as the listener does, or for what it cannot follow.

@@ -9,6 +9,7 @@
 
 #include "python/binding/endpoint.hpp"
 #include "python/binding/values/region.hpp"
+#include "python/binding/weights/exchange.hpp"
 #include "python/binding/weights/inventory.hpp"
 
 namespace baton::python {
@@ -152,6 +153,16 @@ nb::object receive_bucket(WeightsReceiver& self, Seconds seconds) {
 }
 
 void bind_streams(nb::module_& module) {
+  nb::class_<WeightSource>{module, "WeightSource"}
+      .def(
+          "__init__",
+          [](WeightSource* self, WeightFields fields) {
+            new (self) WeightSource{to_weight(std::move(fields))};
+          },
+          "fields"_a)
+      .def_static("of", describe_weight, "name"_a, "tensor"_a, "dtype"_a)
+      .def_prop_ro("device", [](const WeightSource& self) { return self.location.device; });
+
   nb::class_<Sender>{module, "WeightsSender"}
       .def(
           "__init__",
@@ -171,11 +182,9 @@ void bind_streams(nb::module_& module) {
           "count"_a, "timeout"_a.none())
       .def(
           "add",
-          [](Sender& self, WeightFields source, StreamHandle handle, Seconds seconds) {
+          [](Sender& self, const WeightSource& source, StreamHandle handle, Seconds seconds) {
             const auto stream = handle ? std::optional{to_stream(*handle)} : std::nullopt;
-            wait_unlocked([&] {
-              self.open.value().add(to_weight(std::move(source)), stream, to_timeout(seconds));
-            });
+            wait_unlocked([&] { self.open.value().add(source, stream, to_timeout(seconds)); });
           },
           "source"_a, "stream"_a.none(), "timeout"_a.none())
       .def(

@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -61,6 +62,47 @@ def test_receivers_may_keep_tensors_of_any_layout_and_size(name, threads, source
     for receiver in receivers:
         assert_same(receiver.result(), cast)
         assert {tensor.device.type for tensor in receiver.result().values()} == {target}
+
+
+def freed():
+    """As sharded training leaves a parameter between steps."""
+    tensor = torch.ones(8)[4:]
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        freed,
+        lambda: torch.ones(2, device="meta"),
+        lambda: torch.eye(2).to_sparse(),
+        lambda: torch.tensor([1j]).conj(),
+        lambda: torch.tensor([1j]).conj().imag,
+        lambda: torch.ones([1] * 9),
+        lambda: torch.ones(2).to(torch.float8_e4m3fnuz),
+    ],
+)
+def test_a_tensor_whose_memory_is_not_its_values_is_refused(name, make):
+    with pytest.raises(ValueError, match=r"cannot (send|copy) 'w'"):
+        baton.send_weights(name, {"w": make()}, timeout=0)
+
+
+def test_parameters_of_any_kind_are_sent_and_let_go_one_at_a_time(name, threads):
+    class Sharded(torch.nn.Parameter):
+        pass
+
+    def pairs():
+        for kind in (torch.nn.Parameter, Sharded, torch.nn.Parameter):
+            held = [kind(torch.ones(2))]
+            held[0].shard = 0
+            storage = weakref.ref(held[0].untyped_storage())
+            yield kind.__name__, held.pop()
+            assert storage() is None
+
+    receiver = threads.submit(collect, name)
+    baton.send_weights(name, pairs(), **SMALL)
+    assert_same(receiver.result(), {"Parameter": torch.ones(2), "Sharded": torch.ones(2)})
 
 
 def test_a_slow_receiver_keeps_the_sender_within_its_buffer(name, place, threads):
