@@ -46,7 +46,8 @@ std::unique_ptr<detail::Window> detail::open_gpu_window(int /*ordinal*/, std::si
   fail_host_only();
 }
 
-std::shared_ptr<void> detail::keep_for_kernels(int /*ordinal*/, std::shared_ptr<void> /*mapping*/) {
+std::shared_ptr<void> detail::keep_for_kernels(int /*ordinal*/,
+                                               const std::shared_ptr<void>& /*mapping*/) {
   fail_host_only();
 }
 

@@ -25,6 +25,6 @@ std::unique_ptr<Window> open_gpu_window(int ordinal, std::size_t bytes);
 
 /// Keeps `mapping` until the result has gone, and all of this process's work on the GPU has
 /// finished.
-std::shared_ptr<void> keep_for_kernels(int ordinal, std::shared_ptr<void> mapping);
+std::shared_ptr<void> keep_for_kernels(int ordinal, const std::shared_ptr<void>& mapping);
 
 }  // namespace baton::detail

@@ -97,9 +97,10 @@ def _quick_name(kind: type, dtype: object) -> str | None:
 
 
 def _require_plain(key: object, value: Any) -> _Weight:
+    kind: type = type(value)
     # Most tensors go this way, which takes a third of the time.
     if (
-        adapter_of(kind := type(value)) is TORCH
+        adapter_of(kind) is TORCH
         and type(key) is str
         and key
         and (dtype := _quick_name(kind, value.dtype))

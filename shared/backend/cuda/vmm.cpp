@@ -182,10 +182,10 @@ std::unique_ptr<Window> open_gpu_window(int ordinal, std::size_t bytes) {
   return std::make_unique<VmmWindow>(gpu, bytes);
 }
 
-std::shared_ptr<void> keep_for_kernels(int ordinal, std::shared_ptr<void> mapping) {
-  return {nullptr, [gpu = Gpu::remembered(ordinal), mapping = std::move(mapping)](void*) mutable {
+std::shared_ptr<void> keep_for_kernels(int ordinal, const std::shared_ptr<void>& mapping) {
+  return {nullptr, [gpu = Gpu::remembered(ordinal), held = mapping](void*) mutable {
             gpu.wait_for_all_work();
-            mapping.reset();
+            held.reset();
           }};
 }
 

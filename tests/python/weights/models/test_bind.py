@@ -83,34 +83,35 @@ def test_a_model_on_the_meta_device_gets_the_buffers_that_no_state_dict_has(name
 def test_buffers_are_private_until_the_next_version(name, place):
     trainer, careless, other = (Net().to(place) for _ in range(3))
     with baton.share(name, trainer) as shared, torch.inference_mode():
-        weights, _ = baton.bind(name, careless), baton.bind(name, other)
+        weights, others = baton.bind(name, careless), baton.bind(name, other)
         careless(torch.arange(50, device=place))
         assert (careless.norm.num_batches_tracked, other.norm.num_batches_tracked) == (1, 0)
         shared.publish(trainer)
-        assert weights.refresh() and not careless.norm.running_mean.any()
+        assert weights.refresh() and others.refresh() and not careless.norm.running_mean.any()
 
 
 def test_a_model_that_was_loaded_can_be_bound(name, place):
     trainer, model = (nn.BatchNorm1d(20_000).to(place) for _ in range(2))
     with baton.share(name, trainer) as shared:
-        model.load_state_dict(baton.load(name), assign=True)
+        model.load_state_dict(state := baton.load(name), assign=True)
         loaded = model.running_mean.detach()
         weights = baton.bind(name, model)
         trainer.running_mean.fill_(3)
         shared.publish(trainer)
         assert weights.refresh() and torch.equal(model.running_mean, trainer.running_mean)
-        assert not loaded.any()
+        assert state.refresh() and not loaded.any()
 
 
 def test_on_the_host_a_written_parameter_is_private_until_the_next_version(name):
     trainer, careless, other = Net(), Net(), Net()
     with baton.share(name, trainer) as shared:
-        weights, _ = baton.bind(name, careless), baton.bind(name, other)
+        weights, others = baton.bind(name, careless), baton.bind(name, other)
         train(careless, torch.arange(50))
         assert not torch.equal(careless.head.bias, trainer.head.bias)
         assert torch.equal(other.head.bias, trainer.head.bias)
         shared.publish(trainer)
-        assert weights.refresh() and torch.equal(careless.head.bias, trainer.head.bias)
+        assert weights.refresh() and others.refresh()
+        assert torch.equal(careless.head.bias, trainer.head.bias)
 
 
 def test_readers_add_no_memory_and_a_dropped_model_frees_its_version(name, place):
