@@ -352,6 +352,9 @@ def event_loops(run: Runner) -> Iterator[Finding]:
         "Baton": f"{found['idle']:.2%} of a core",
         "target": verdict("under 1%", found["idle"] < 0.01),
     }
+    for load in output_of(sys.executable, HERE / "ticket_speed.py", seconds):
+        work = f"a ticket for {load['bytes'] / 1e6:g} MB"
+        yield compare(work, load["ticket"], "PyTorch sending", load["torch"], 3)
     for load in output_of(sys.executable, HERE / "server_speed.py", seconds):
         ours, theirs = load["baton"], load["sockets"]
         work = f"`Server` with {load['clients']} clients"

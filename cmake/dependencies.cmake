@@ -18,6 +18,11 @@ if(BATON_CUDA)
   else()
     # Look again next time: the toolkit may have been installed by then.
     unset(CMAKE_CUDA_COMPILER CACHE)
+    find_program(unusable_nvcc nvcc NO_CACHE)
+    if(unusable_nvcc)
+      message(FATAL_ERROR "Baton: ${unusable_nvcc} cannot compile a test program. If it does not "
+        "accept this g++, set CUDAHOSTCXX to an older one. -DBATON_CUDA=OFF builds without it.")
+    endif()
   endif()
 endif()
 if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.5)

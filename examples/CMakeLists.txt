@@ -1,4 +1,6 @@
 # These see only the public headers, as a user's program does.
+add_executable(example_event_loop event_loop.cpp)
+target_link_libraries(example_event_loop PRIVATE baton::baton)
 if(BATON_WITH_CUDA)
   foreach(example producer consumer pipeline server cameras weights)
     add_executable(example_${example} ${example}.cu)

@@ -34,7 +34,12 @@ require() {
 }
 
 require_build_packages() {
-  require c++=g++ cmake=cmake ninja=ninja-build boost/version.hpp=libboost-dev \
+  # A distribution's own may be too old, so they are not installed here.
+  if ! is_present c++ || ! is_present cmake; then
+    echo "Baton needs GCC 16 and CMake 4.4 on PATH" >&2
+    return 1
+  fi
+  require ninja=ninja-build boost/version.hpp=libboost-dev \
     spdlog/spdlog.h=libspdlog-dev CLI/CLI.hpp=libcli11-dev nlohmann/json.hpp=nlohmann-json3-dev
 }
 

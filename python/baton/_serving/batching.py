@@ -56,12 +56,16 @@ def stack(requests: Sequence[Any], device: torch.device) -> Any:
         return torch.tensor(requests, device=device)
     if not isinstance(form_of(first), _ArrayForm):
         return list(requests)
-    rows = [torch.as_tensor(each) for each in requests]
-    if rows[0].is_cuda or device.type == "cpu":
-        return torch.stack(rows).to(device)
-    shape = len(rows), *rows[0].shape
-    pinned = torch.empty(shape, dtype=rows[0].dtype, device="cpu", pin_memory=True)
-    return torch.stack(rows, out=pinned).to(device, non_blocking=True)
+    like = torch.as_tensor(first)
+    if like.is_cuda:
+        return torch.stack(requests).to(device)
+    shape, pinned = (len(requests), *like.shape), device.type == "cuda"
+    batch = torch.empty(shape, dtype=like.dtype, device="cpu", pin_memory=pinned)
+    if like is first:
+        torch.stack(requests, out=batch)
+    else:
+        np.stack(requests, out=batch.numpy())
+    return batch.to(device, non_blocking=True)
 
 
 def _require_rows(output: Any, count: int) -> None:
