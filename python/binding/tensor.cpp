@@ -8,41 +8,11 @@ namespace baton::python {
 
 namespace {
 
-dlpack::TypeCode type_code(DType dtype) {
-  using enum dlpack::TypeCode;
-  constexpr std::array codes{unsigned_integer, unsigned_integer, unsigned_integer, unsigned_integer,
-                             signed_integer,   signed_integer,   signed_integer,   signed_integer,
-                             float8_e4m3fn,    float8_e5m2,      floating,         bfloat,
-                             floating,         floating,         complex,          complex,
-                             boolean};
-  return codes.at(static_cast<std::size_t>(dtype));
-}
-
 template <class Managed>
 nb::object make_capsule(const Tensor& source) {
-  struct Export {
-    Tensor view;
-    Managed managed{};
-  };
-  auto exported = std::make_unique<Export>(source);
-  const TensorInfo& info = exported->view.info;
-  Managed& managed = exported->managed;
-  managed.tensor = {info.elements() == 0 ? nullptr : const_cast<void*>(source.data),
-                    source.device < 0 ? dlpack::cpu : dlpack::cuda,
-                    std::max(source.device, 0),
-                    static_cast<std::int32_t>(info.shape().size()),
-                    type_code(info.dtype()),
-                    static_cast<std::uint8_t>(8 * size_of(info.dtype())),
-                    1,
-                    info.shape().data(),
-                    info.strides().data(),
-                    0};
-  managed.context = exported.get();
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
-  if constexpr (requires { managed.flags; }) {
-    managed.flags = source.read_only ? dlpack::read_only : 0;
-  }
-  PyObject* capsule = PyCapsule_New(&managed, Managed::capsule_name, [](PyObject* self) {
+  auto* const managed = dlpack::lend<Managed>(source.owner, source.data, source.info, source.device,
+                                              source.read_only);
+  PyObject* capsule = PyCapsule_New(managed, Managed::capsule_name, [](PyObject* self) {
     // A framework that takes the tensor renames the capsule, and calls the deleter itself.
     if (PyCapsule_IsValid(self, Managed::capsule_name) != 0) {
       auto* untaken = static_cast<Managed*>(PyCapsule_GetPointer(self, Managed::capsule_name));
@@ -50,9 +20,9 @@ nb::object make_capsule(const Tensor& source) {
     }
   });
   if (capsule == nullptr) {
+    managed->deleter(managed);
     throw nb::python_error{};
   }
-  static_cast<void>(exported.release());
   return nb::steal(capsule);
 }
 
@@ -69,8 +39,8 @@ nb::dict array_interface(const Tensor& self) {
     throw nb::type_error("NumPy cannot view GPU memory; use torch(), cupy() or jax()");
   }
   const DType dtype = self.info.dtype();
-  if (type_code(dtype) == dlpack::TypeCode::bfloat ||
-      type_code(dtype) > dlpack::TypeCode::boolean) {
+  if (dlpack::type_code(dtype) == dlpack::TypeCode::bfloat ||
+      dlpack::type_code(dtype) > dlpack::TypeCode::boolean) {
     throw nb::type_error(
         ("NumPy has no " + std::string{to_string(dtype)} + "; use torch()").c_str());
   }
