@@ -5,6 +5,8 @@ if(BATON_WITH_CUDA)
     target_link_libraries(example_${example} PRIVATE baton::baton)
   endforeach()
 endif()
+add_executable(example_squares squares.c)
+target_link_libraries(example_squares PRIVATE baton::c)
 
 # This one borrows the command's .npy files and its add.
 set(MPI_CXX_SKIP_MPICXX ON)

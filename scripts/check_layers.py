@@ -16,6 +16,7 @@ SHARED = [
 PRODUCER = [f"producer/{name}" for name in ["include", "jobs", "owner", "send", "weights"]]
 CONSUMER = [f"consumer/{name}" for name in ["include", "receive", "weights"]]
 PUBLIC = ["shared/include", "producer/include", "consumer/include"]
+C_PUBLIC = "c/include"
 JOB = [f"{top}/vector_add" for top in ("shared", "producer", "consumer")]
 JOB_PUBLIC = [f"{folder}/include" for folder in JOB]
 
@@ -31,7 +32,9 @@ MAY_USE = {
     **{folder: [*PUBLIC, JOB[0], folder] for folder in JOB},
     **{folder: [*PUBLIC, JOB_PUBLIC[0], folder] for folder in JOB_PUBLIC},
     "cli": [*PUBLIC, *JOB_PUBLIC, "cli"],
-    "examples": [*PUBLIC, *JOB_PUBLIC],
+    "c": [*PUBLIC, "c"],
+    C_PUBLIC: [C_PUBLIC],
+    "examples": [*PUBLIC, *JOB_PUBLIC, C_PUBLIC],
     "python": [*PUBLIC, "python"],
 }
 BASE = ["errors", "_core", "_frameworks", "_lifetime", "_values"]
@@ -48,7 +51,8 @@ SYSTEM_HEADER = re.compile(r"(cuda|nvtx|sys/|linux/|unistd|fcntl|poll).*\.h")
 
 def find(header: str, quoted: bool, includer: Path) -> Path | None:
     """The project's file that an include names, or None for anyone else's."""
-    folders = [*([includer.parent] if quoted else []), Path(), *map(Path, PUBLIC + JOB_PUBLIC)]
+    public = map(Path, [*PUBLIC, *JOB_PUBLIC, C_PUBLIC])
+    folders = [*([includer.parent] if quoted else []), Path(), *public]
     found = next((folder / header for folder in folders if (folder / header).is_file()), None)
     return found and found.resolve().relative_to(Path.cwd())
 

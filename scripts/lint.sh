@@ -9,7 +9,7 @@ sources() {
 tidy_cpp() {
   local built=$build/compile_commands.json
   {
-    grep -oP "(?<=\"file\": \")($build/.*\.cxx|(?!$build/)$root/.*\.cpp)(?=\")" "$built"
+    grep -oP "(?<=\"file\": \")($build/.*\.cxx|(?!$build/)$root/.*\.c(pp)?)(?=\")" "$built"
     sources 'tests/fuzz/*.cpp' shared/backend/no_cuda.cpp
   } | xargs -P "$(nproc)" -n 1 "clang-tidy-$llvm" --quiet -p "$build"
 }
@@ -29,10 +29,10 @@ lint() {
   require git=git "clang-format-$llvm=clang-format-$llvm" "clang-tidy-$llvm=clang-tidy-$llvm"
   require_mpi
   configure_everything
-  sources '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs "clang-format-$llvm" --dry-run --Werror
+  local native=('*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh')
+  sources "${native[@]}" | xargs "clang-format-$llvm" --dry-run --Werror
   require_python ruff mypy numpy matplotlib
-  sources '*.cpp' '*.hpp' '*.cu' '*.cuh' 'python/baton/*.py' |
-    xargs "$python" scripts/check_layers.py
+  sources "${native[@]}" 'python/baton/*.py' | xargs "$python" scripts/check_layers.py
   "$python" -m ruff format --check --quiet
   "$python" -m ruff check --quiet
   "$python" -m mypy

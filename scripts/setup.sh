@@ -73,10 +73,11 @@ configure() {
     sed '/^-- /d' >&2
 }
 
+# build_command [OTHER TARGETS]
 build_command() {
   require_build_packages
   configure "$build"
-  cmake --build "$build" --target baton_command >&2
+  cmake --build "$build" --target baton_command "$@" >&2
 }
 
 configure_everything() {

@@ -14,6 +14,7 @@ HEADERS = [
     "producer/include/baton/producer.hpp",
     "producer/owner/owner.hpp",
     "consumer/vector_add/pace.hpp",
+    "c/include/baton/baton.h",
 ]
 
 
@@ -32,6 +33,10 @@ HEADERS = [
         ("shared/vector_add/new.cpp", '"shared/os/fork.hpp"', "may not include shared/os"),
         ("cli/job/new.cpp", "<shared/peer/peer.hpp>", "may not include shared/peer"),
         ("python/binding/new.cpp", '"shared/os/fork.hpp"', "may not include shared/os"),
+        ("c/new.cpp", "<baton/baton.h>", ""),
+        ("c/new.cpp", '"shared/os/fork.hpp"', "may not include shared/os"),
+        ("c/include/baton/new.h", "<baton/wait.hpp>", "may not include shared/include"),
+        ("cli/new.cpp", "<baton/baton.h>", "may not include c/include"),
         ("examples/new.cu", '"consumer/vector_add/pace.hpp"', "may not include consumer/"),
         ("shared/protocol/new.cpp", "<sys/mman.h>", "neither CUDA nor system calls"),
         ("shared/new.cpp", "<vector>", "in no layer"),
