@@ -130,6 +130,13 @@ def host(run: Runner) -> Iterator[Finding]:
     yield compare("round trips of 1 MiB", ours, "best `message_queue`", theirs, 2)
 
 
+def c_interface(run: Runner) -> Iterator[Finding]:
+    for backend in ("host", "cuda-ipc"):
+        for calls, batch in (("single calls", 1), ("batches of 256", 256)):
+            rates = run.figures("bench_c_interface", backend, batch, 2 * run.seconds)
+            yield compare(f"C, {calls}, {backend}", rates["c"], "C++", rates["cpp"], 0.97)
+
+
 def kernels(run: Runner) -> Iterator[Finding]:
     speeds = output_of(run.programs / "bench_kernel_speed")
     if HAS_TORCH:
@@ -348,6 +355,7 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     consumers,
     growth,
     host,
+    c_interface,
     kernels,
     footprint,
     growing_memory,
