@@ -20,7 +20,8 @@ class Peer;
 struct SlotAddress {
   Peer* peer = nullptr;
   std::uint32_t slot = 0;
-  bool lost = false;
+  // Not a bool, as a struct with padding is slower to return, and every view begins that way.
+  std::uint32_t lost = 0;
 };
 }  // namespace detail
 
