@@ -38,6 +38,10 @@ class WorkerLost(Error, BrokenProcessPool):
     """
 
 
+class ServerLost(Error, ConnectionError):
+    """A Server ended before it answered this call, which it may or may not have run."""
+
+
 class ItemLost(Error):
     """The process that put the next item died before its GPU had finished writing it."""
 
@@ -52,6 +56,10 @@ class Overdue(Error):
 
 class PoolExhausted(Error):
     """Live views hold so many slots that the wait could never end. Delete or copy some of them."""
+
+
+class Interrupted(Error):
+    """The program called `interrupt`. Nothing was taken or lost, and the call can be made again."""
 
 
 class InvalidArgument(Error, ValueError):
