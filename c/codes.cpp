@@ -35,6 +35,8 @@ baton_code code_of(Status status) {
       return BATON_LOST;
     case Status::exhausted:
       return BATON_EXHAUSTED;
+    case Status::interrupted:
+      return BATON_INTERRUPTED;
   }
   return BATON_ERROR_SYSTEM;
 }

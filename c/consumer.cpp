@@ -76,6 +76,12 @@ baton_code baton_consumer_device(const baton_consumer* consumer, int* device) {
   return get(consumer, &Consumer::device, device);
 }
 
+baton_code baton_consumer_fileno(baton_consumer* consumer, int* descriptor) {
+  return get(consumer, &Consumer::fileno, descriptor);
+}
+
+baton_code baton_consumer_interrupt(const baton_consumer* consumer) { return interrupt(consumer); }
+
 baton_code baton_consumer_leave(baton_consumer* consumer) { return leave(consumer); }
 
 void baton_consumer_destroy(baton_consumer* consumer) { delete consumer; }

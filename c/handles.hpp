@@ -57,6 +57,15 @@ baton_code close(auto* handle, baton_time drain_timeout, std::size_t* cancelled)
       [&] { give_if_wanted(cancelled, required(handle, "handle").close(Timeout{drain_timeout})); });
 }
 
+/// It is not guarded, as a signal handler must not touch the thread's message.
+baton_code interrupt(const auto* handle) noexcept {
+  if (handle == nullptr) {
+    return BATON_ERROR_INVALID_ARGUMENT;
+  }
+  handle->interrupt();
+  return BATON_OK;
+}
+
 baton_code leave(auto* handle) {
   return guarded([&] { required(handle, "handle").leave(); });
 }

@@ -123,6 +123,16 @@ baton_code baton_producer_device(const baton_producer* producer, int* device) {
   return get(producer, &Producer::device, device);
 }
 
+baton_code baton_producer_fileno(baton_producer* producer, int* descriptor) {
+  return get(producer, &Producer::fileno, descriptor);
+}
+
+baton_code baton_producer_acquire_fileno(baton_producer* producer, int* descriptor) {
+  return get(producer, &Producer::acquire_fileno, descriptor);
+}
+
+baton_code baton_producer_interrupt(const baton_producer* producer) { return interrupt(producer); }
+
 baton_code baton_producer_leave(baton_producer* producer) { return leave(producer); }
 
 void baton_producer_destroy(baton_producer* producer) { delete producer; }

@@ -33,6 +33,14 @@ baton_code baton_subscriber_device(const baton_subscriber* subscriber, int* devi
   return get(subscriber, &Subscriber::device, device);
 }
 
+baton_code baton_subscriber_fileno(baton_subscriber* subscriber, int* descriptor) {
+  return get(subscriber, &Subscriber::fileno, descriptor);
+}
+
+baton_code baton_subscriber_interrupt(const baton_subscriber* subscriber) {
+  return interrupt(subscriber);
+}
+
 baton_code baton_subscriber_leave(baton_subscriber* subscriber) { return leave(subscriber); }
 
 void baton_subscriber_destroy(baton_subscriber* subscriber) { delete subscriber; }

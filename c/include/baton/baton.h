@@ -50,6 +50,7 @@ typedef enum baton_code {
   BATON_OVERDUE = 6,        ///< A job has passed its deadline: see baton_producer_overdue().
   BATON_LOST = 7,           ///< The next job of an ordered channel died with its producer.
   BATON_EXHAUSTED = 8,      ///< Nothing can come until this process releases some DLPack tensors.
+  BATON_INTERRUPTED = 9,    ///< The program interrupted the wait. Nothing was taken or lost.
 
   BATON_ERROR_INVALID_ARGUMENT = -1,  ///< A pointer, name, size or description is not acceptable.
   BATON_ERROR_MISUSE = -2,            ///< The call is not allowed in this state.
@@ -309,7 +310,7 @@ baton_code baton_producer_flush(baton_producer* producer, baton_time timeout);
 /// Blocks until this producer's jobs have ended or, for an owner, until all producers' jobs have.
 baton_code baton_producer_drain(baton_producer* producer, baton_time timeout);
 /// Blocks until `count` consumers or subscribers have begun to receive. It also returns
-/// #BATON_TIMED_OUT if the channel ends first.
+/// #BATON_TIMED_OUT if the channel ends first, or if it is interrupted.
 baton_code baton_producer_wait_for_consumers(baton_producer* producer, size_t count,
                                              baton_time timeout);
 /// The same for `count` producers, counting this one.
@@ -328,6 +329,14 @@ baton_code baton_producer_constant(const baton_producer* producer, const char* n
                                    struct DLManagedTensorVersioned** managed);
 /// Gives the GPU to work on, or -1 for host memory.
 baton_code baton_producer_device(const baton_producer* producer, int* device);
+/// Gives a descriptor for `poll` or `epoll` that is readable while collecting would not block. Do
+/// not read or close it; it lasts until the handle is destroyed. The first call starts a thread.
+baton_code baton_producer_fileno(baton_producer* producer, int* descriptor);
+/// The same for acquiring. Another producer may still be quicker, so acquire with a timeout of 0.
+baton_code baton_producer_acquire_fileno(baton_producer* producer, int* descriptor);
+/// Makes the calls that are waiting on the handle return #BATON_INTERRUPTED, or if there is none
+/// the next such call. It is safe in a signal handler, and so never sets a message.
+baton_code baton_producer_interrupt(const baton_producer* producer);
 /// Refuses new jobs, blocks for up to `drain_timeout` while jobs are unfinished, and cancels those
 /// that are still queued. `cancelled` gets their number, and may be null. An owner also ends the
 /// channel. Results can still be collected afterwards.
@@ -374,6 +383,11 @@ baton_code baton_consumer_constant(const baton_consumer* consumer, const char* n
                                    struct DLManagedTensorVersioned** managed);
 /// Gives the GPU to work on, or -1 for host memory.
 baton_code baton_consumer_device(const baton_consumer* consumer, int* device);
+/// Gives a descriptor as baton_producer_fileno() does, for receiving. Another consumer may still be
+/// quicker, so receive with a timeout of 0.
+baton_code baton_consumer_fileno(baton_consumer* consumer, int* descriptor);
+/// Ends waits as baton_producer_interrupt() does.
+baton_code baton_consumer_interrupt(const baton_consumer* consumer);
 /// Leaves the channel. It is safe while other threads wait on the handle. Their calls and later
 /// ones return #BATON_CLOSED.
 baton_code baton_consumer_leave(baton_consumer* consumer);
@@ -398,6 +412,10 @@ baton_code baton_subscriber_constant(const baton_subscriber* subscriber, const c
                                      struct DLManagedTensorVersioned** managed);
 /// Gives the GPU to work on, or -1 for host memory.
 baton_code baton_subscriber_device(const baton_subscriber* subscriber, int* device);
+/// Gives a descriptor as baton_consumer_fileno() does.
+baton_code baton_subscriber_fileno(baton_subscriber* subscriber, int* descriptor);
+/// Ends waits as baton_producer_interrupt() does.
+baton_code baton_subscriber_interrupt(const baton_subscriber* subscriber);
 /// Leaves the channel as baton_consumer_leave() does.
 baton_code baton_subscriber_leave(baton_subscriber* subscriber);
 /// Leaves, and frees the handle as baton_producer_destroy() does.

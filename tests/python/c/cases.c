@@ -1,6 +1,7 @@
 // Tests of the C interface with both ends of a channel in one process.
 //
 // usage: c_cases CASE NAME cpu|cuda
+#include <poll.h>
 #include <pthread.h>
 
 #include "tests/python/c/checks.h"
@@ -181,6 +182,29 @@ static void leaving(void) {
   CHECK(tag_of(slots, 0) == 5);
 }
 
+static bool is_readable(int descriptor, int milliseconds) {
+  return poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, milliseconds) == 1;
+}
+
+static void descriptors(void) {
+  open_queue();
+  int room = -1;
+  int work = -1;
+  int results = -1;
+  OK(baton_producer_acquire_fileno(producer, &room));
+  OK(baton_consumer_fileno(consumer, &work));
+  OK(baton_producer_fileno(producer, &results));
+  CHECK(is_readable(room, 60000) && !is_readable(work, 0) && !is_readable(results, 0));
+  send_tag(1);
+  CHECK(is_readable(work, 60000) && !is_readable(results, 0));
+  receive(1);
+  OK(baton_consumer_complete(consumer, jobs));
+  CHECK(is_readable(results, 60000));
+  OK(baton_producer_interrupt(producer));
+  GIVES(baton_producer_collect(producer, slots, NULL, 1, PATIENCE), BATON_INTERRUPTED, "interrupt");
+  collect();
+}
+
 static void a_dlpack_tensor_keeps_its_slot(void) {
   options.slots = 1;
   open_queue();
@@ -298,6 +322,11 @@ static void the_latest_of_a_broadcast(void) {
     OK(baton_producer_flush(producer, PATIENCE));
   }
   uint64_t missed = 0;
+  int descriptor = -1;
+  CHECK(baton_subscriber_fileno(subscriber, &descriptor) == BATON_OK &&
+        is_readable(descriptor, 60000));
+  OK(baton_subscriber_interrupt(subscriber));
+  CHECK(baton_subscriber_receive(subscriber, jobs, NULL, 1, PATIENCE) == BATON_INTERRUPTED);
   OK(baton_subscriber_receive(subscriber, jobs, NULL, 1, PATIENCE));
   CHECK(tag_of(jobs, 0) == 3 && baton_lease_missed(jobs, 0, &missed) == BATON_OK && missed == 2);
   GIVES(baton_lease_clear_tensors(jobs, 0), MISUSE, "another kind");
@@ -320,6 +349,7 @@ int main(int argc, char** argv) {
   CASE(misused_leases)
   CASE(bad_tensors)
   CASE(leaving)
+  CASE(descriptors)
   CASE(a_dlpack_tensor_keeps_its_slot)
   CASE(batches)
   CASE(reallocation)

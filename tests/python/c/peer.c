@@ -2,6 +2,7 @@
 //
 // usage: peer consume|subscribe|produce NAME cpu|cuda
 #include <inttypes.h>
+#include <signal.h>
 #include <unistd.h>
 #if BATON_WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -13,6 +14,7 @@ enum { length = 4, tag_to_fail = 100, tag_to_hold = 101, tag_to_grow = 102 };
 
 static bool on_gpu;
 static baton_stream stream;
+static baton_consumer* consumer;
 static baton_lease* lease;
 static const int64_t shape[] = {length};
 static const baton_layout row = {BATON_INT32, 1, shape, NULL};
@@ -41,7 +43,7 @@ static void print_row(const void* data) {
 static void print_ending(baton_code code) { printf("ended %d %s\n", code, baton_last_message()); }
 
 /// Adds `addend` to the job's row, and replies with its user bytes.
-static void work_on(baton_consumer* consumer, size_t job, const int32_t* addend) {
+static void work_on(size_t job, const int32_t* addend) {
   const uint64_t tag = tag_of(lease, job);
   if (tag == tag_to_fail) {
     OK(baton_lease_fail(lease, job, "not this one"));
@@ -70,9 +72,14 @@ static void work_on(baton_consumer* consumer, size_t job, const int32_t* addend)
   OK(baton_lease_set_reply(lease, job, bytes, size));
 }
 
+static void interrupt_consumer(int number) {
+  (void)number;
+  baton_consumer_interrupt(consumer);  // NOLINT(bugprone-signal-handler): it is made for this
+}
+
 static void consume(const char* name) {
-  baton_consumer* consumer = NULL;
   OK(baton_consumer_attach(name, NULL, PATIENCE, &consumer));
+  signal(SIGTERM, interrupt_consumer);
   struct DLManagedTensorVersioned* constant = NULL;
   baton_tensor tensor;
   int32_t addend[length];
@@ -86,7 +93,7 @@ static void consume(const char* name) {
   baton_code code = BATON_OK;
   while ((code = baton_consumer_receive(consumer, lease, stream, 8, PATIENCE, 0)) == BATON_OK) {
     for (size_t job = 0; job < size_of_lease(lease); ++job) {
-      work_on(consumer, job, addend);
+      work_on(job, addend);
     }
     OK(baton_consumer_complete(consumer, lease));
   }

@@ -13,7 +13,7 @@ import baton
 
 CASES = re.findall(r"^  CASE\((\w+)\)", Path(__file__).with_name("cases.c").read_text(), re.M)
 TAG_TO_FAIL, TAG_TO_HOLD, TAG_TO_GROW = 100, 101, 102
-OWNER_LOST, FINISHED = 3, 5
+OWNER_LOST, FINISHED, INTERRUPTED = 3, 5, 9
 DONE, FAILED, LOST = 0, 1, 2
 
 
@@ -99,6 +99,14 @@ def test_a_c_producer_gets_pythons_results(peer, name, kit):
         order(producer, 8)
         consumer.receive(60).fail("no")
         assert producer.stdout.readline() == f"8 {FAILED} {os.getpid()} no 8 1 2 3\n"
+
+
+def test_a_signal_handler_interrupts_a_c_consumer(peer, name, kit):
+    consumer = peer("consume")
+    with adding_channel(name, kit) as producer:
+        assert producer.wait_for_consumers(1, 60)
+        consumer.terminate()
+        assert consumer.stdout.readline().startswith(f"ended {INTERRUPTED} ")
 
 
 def test_a_killed_c_consumer_loses_its_job_and_another_takes_over(peer, name, kit):
