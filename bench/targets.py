@@ -131,10 +131,15 @@ def host(run: Runner) -> Iterator[Finding]:
 
 
 def c_interface(run: Runner) -> Iterator[Finding]:
+    """One thread that is both ends shows the bare cost of the calls, and has no target."""
     for backend in ("host", "cuda-ipc"):
-        for calls, batch in (("single calls", 1), ("batches of 256", 256)):
-            rates = run.figures("bench_c_interface", backend, batch, 2 * run.seconds)
-            yield compare(f"C, {calls}, {backend}", rates["c"], "C++", rates["cpp"], 0.97)
+        for calls, batch in (("single calls", 1), ("batches of 64", 64)):
+            for processes, where in ((2, "two processes"), (1, "one thread")):
+                rates = run.figures("bench_c_interface", backend, batch, processes, 2 * run.seconds)
+                row = compare(
+                    f"C, {calls}, {backend}, {where}", rates["c"], "C++", rates["cpp"], 0.97
+                )
+                yield row if processes == 2 else row | {"target": ""}
 
 
 def kernels(run: Runner) -> Iterator[Finding]:
