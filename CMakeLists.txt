@@ -33,6 +33,8 @@ add_library(baton STATIC)
 add_library(baton::baton ALIAS baton)
 baton_configure(baton)
 set_target_properties(baton PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# Position-independent code would otherwise inline no function that another file can call.
+target_compile_options(baton PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 # The headers keep to C++20, the newest that nvcc reads, as users include them in CUDA files.
 target_compile_features(baton PUBLIC cxx_std_20)
 target_link_libraries(baton PUBLIC Threads::Threads PRIVATE $<BUILD_INTERFACE:Boost::headers>)
