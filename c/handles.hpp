@@ -23,7 +23,7 @@ baton_code open(const char* name, Handle** handle, auto make) {
     Handle*& output = required(handle, "handle");
     Maybe made{make(required_text(name, "name"))};
     if (made) {
-      output = new Handle{*std::move(made)};
+      output = new Handle{std::move(*made)};
     }
     return made.status();
   });

@@ -28,7 +28,10 @@ int main(int argc, char** argv) {
   }
   while (code == BATON_OK) {
     code = baton_consumer_receive(consumer, job, BATON_NO_STREAM, 1, BATON_FOREVER, 0);
-    if (code == BATON_OK && (code = square(job)) == BATON_OK) {
+    if (code == BATON_OK) {
+      code = square(job);
+    }
+    if (code == BATON_OK) {
       code = baton_consumer_complete(consumer, job);
     }
   }

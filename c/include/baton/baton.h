@@ -22,7 +22,7 @@ struct DLManagedTensorVersioned;
 /// The same type as `cudaStream_t`. Null is the legacy default stream. Host channels ignore it.
 typedef struct CUstream_st* baton_stream;
 /// Stands for no stream at all, so that handing the lease on waits for no GPU work.
-#define BATON_NO_STREAM ((baton_stream)(-1))
+#define BATON_NO_STREAM ((baton_stream)(-1))  // NOLINT(performance-no-int-to-ptr)
 
 /// A time in nanoseconds. With a timeout of zero or less, a call tries once and returns.
 typedef int64_t baton_time;

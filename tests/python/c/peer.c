@@ -49,7 +49,7 @@ static void work_on(size_t job, const int32_t* addend) {
     OK(baton_lease_fail(lease, job, "not this one"));
     return;
   }
-  while (tag == tag_to_hold) {
+  if (tag == tag_to_hold) {
     puts("holding");
     pause();
   }
