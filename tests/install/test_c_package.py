@@ -43,7 +43,10 @@ def assert_squares(program):
 def test_an_installation_serves_c_and_leaves_lbaton_static(run, tmp_path, programs, form):
     prefix = tmp_path / "usr"
     if form == "deb":
-        run("cpack", "--config", programs.parent / "CPackConfig.cmake")
+        # Finding its dependencies takes seconds, and test_cmake.py checks those.
+        config = (programs.parent / "CPackConfig.cmake").read_text()
+        (tmp_path / "quick.cmake").write_text(f"{config}set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS OFF)\n")
+        run("cpack", "--config", "quick.cmake")
         run("dpkg-deb", "--extract", *tmp_path.glob("baton_*.deb"), ".")
     else:
         run("cmake", "--install", programs.parent, "--prefix", prefix)
