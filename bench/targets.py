@@ -130,6 +130,18 @@ def host(run: Runner) -> Iterator[Finding]:
     yield compare("round trips of 1 MiB", ours, "best `message_queue`", theirs, 2)
 
 
+def c_interface(run: Runner) -> Iterator[Finding]:
+    """One thread that is both ends shows the bare cost of the calls, and has no target."""
+    for backend in ("host", "cuda-ipc"):
+        for calls, batch in (("single calls", 1), ("batches of 64", 64)):
+            for processes, where in ((2, "two processes"), (1, "one thread")):
+                rates = run.figures("bench_c_interface", backend, batch, processes, 2 * run.seconds)
+                row = compare(
+                    f"C, {calls}, {backend}, {where}", rates["c"], "C++", rates["cpp"], 0.97
+                )
+                yield row if processes == 2 else row | {"target": ""}
+
+
 def kernels(run: Runner) -> Iterator[Finding]:
     speeds = output_of(run.programs / "bench_kernel_speed")
     if HAS_TORCH:
@@ -375,6 +387,7 @@ SECTIONS: list[Callable[[Runner], Iterator[Finding]]] = [
     consumers,
     growth,
     host,
+    c_interface,
     kernels,
     footprint,
     growing_memory,
