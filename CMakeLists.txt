@@ -37,6 +37,9 @@ set_target_properties(baton PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(baton PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 # The headers keep to C++20, the newest that nvcc reads, as users include them in CUDA files.
 target_compile_features(baton PUBLIC cxx_std_20)
+if(BATON_WITH_CUDA)
+  target_link_options(baton PUBLIC -L${cxx_library_folder})
+endif()
 target_link_libraries(baton PUBLIC Threads::Threads PRIVATE $<BUILD_INTERFACE:Boost::headers>)
 
 if(BATON_COMMAND)

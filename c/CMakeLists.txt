@@ -15,9 +15,6 @@ set_target_properties(baton_c PROPERTIES OUTPUT_NAME baton EXPORT_NAME c
 # Baton's threads and fork hooks may outlive a dlclose.
 target_link_options(baton_c PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 if(NOT BATON_SANITIZE)
-  # With a C++ library of its own, it loads into programs that have an older one. The compiler's
-  # folders come first, as CMake adds those of nvcc's host compiler, which may be older too.
-  list(TRANSFORM CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES PREPEND -L OUTPUT_VARIABLE own_folders)
-  target_link_options(baton_c PRIVATE
-    ${own_folders} -static-libstdc++ -static-libgcc LINKER:--no-undefined)
+  # With a C++ library of its own, it loads into programs that have an older one.
+  target_link_options(baton_c PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined)
 endif()

@@ -35,6 +35,11 @@ if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.5)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
+  # nvcc's host compiler may be older than ours, and its C++ library would be found first.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so
+    OUTPUT_VARIABLE cxx_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+  cmake_path(GET cxx_library PARENT_PATH cxx_library_folder)
+  cmake_path(NORMAL_PATH cxx_library_folder)
 elseif(BATON_CUDA)
   message(NOTICE "Baton: no nvcc of CUDA 12.5 or newer was found, so this build is host-only")
 endif()

@@ -14,7 +14,8 @@ install(FILES ${PROJECT_BINARY_DIR}/baton-config.cmake
 # The library is static, so its users link what it needs. nvcc takes only -I, -L and -l.
 set(pkg_config_libraries -lpthread)
 if(BATON_WITH_CUDA)
-  string(APPEND pkg_config_libraries " -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -ldl -lrt")
+  string(APPEND pkg_config_libraries
+    " -L${cxx_library_folder} -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -ldl -lrt")
 endif()
 file(RELATIVE_PATH pkg_config_includes
   ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

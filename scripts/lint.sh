@@ -5,13 +5,17 @@ sources() {
 }
 
 # It reads files in the build's groups, as each would spend seconds on the same standard headers.
-# The build leaves out the fuzzers, and one of the two sides of the choice of CUDA.
 tidy_cpp() {
-  local built=$build/compile_commands.json
-  {
-    grep -oP "(?<=\"file\": \")($build/.*\.cxx|(?!$build/)$root/.*\.c(pp)?)(?=\")" "$built"
-    sources 'tests/fuzz/*.cpp' shared/backend/no_cuda.cpp
-  } | xargs -P "$(nproc)" -n 1 "clang-tidy-$llvm" --quiet -p "$build"
+  grep -oP "(?<=\"file\": \")($build/.*\.cxx|(?!$build/)$root/.*\.c(pp)?)(?=\")" \
+    "$build/compile_commands.json" | xargs -P "$(nproc)" -n 1 "clang-tidy-$llvm" --quiet -p "$build"
+  tidy_unbuilt -std=c++23 -DBATON_WITH_CUDA=0 \
+    < <(sources 'tests/fuzz/*.cpp' shared/backend/no_cuda.cpp)
+}
+
+# tidy_unbuilt FLAGS: for the files on stdin, which have no command of the build's that clang can use.
+tidy_unbuilt() {
+  xargs -P "$(nproc)" -I{} "clang-tidy-$llvm" --quiet {} -- "$@" -I. \
+    -I{shared,producer,consumer}/{,vector_add/}include
 }
 
 # Clang cannot take nvcc's command lines, so it reads CUDA files as the host side of CUDA.
@@ -19,10 +23,8 @@ tidy_cuda() {
   local toolkit
   toolkit=$(sed -n 's|^CMAKE_CUDA_COMPILER:[A-Z]*=\(.*\)/bin/nvcc$|\1|p' "$build/CMakeCache.txt")
   [[ -n $toolkit ]] || return 0
-  sources '*.cu' | xargs -P "$(nproc)" -I{} "clang-tidy-$llvm" --quiet {} -- -x cuda -std=c++20 \
-    --cuda-host-only --cuda-path="$toolkit" -nocudalib -Wno-unknown-cuda-version \
-    -isystem "$toolkit/include/cccl" -I. -Ishared/include -Iproducer/include -Iconsumer/include \
-    -Ishared/vector_add/include -Iconsumer/vector_add/include
+  sources '*.cu' | tidy_unbuilt -x cuda -std=c++20 --cuda-host-only --cuda-path="$toolkit" \
+    -nocudalib -Wno-unknown-cuda-version -isystem "$toolkit/include/cccl"
 }
 
 lint() {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <baton/packing.hpp>
 #include <baton/support/fail.hpp>
+#include <baton/support/scope_exit.hpp>
 #include <cstring>
 #include <thread>
 #include <vector>
@@ -99,7 +100,9 @@ StridedCopy plan_copy(std::byte* target, std::span<const std::int64_t> target_st
 
 void copy_in_parts(std::int64_t bytes, const CopyPart& copy, std::int64_t sharers) {
   const std::int64_t parts = threads_for(bytes, sharers);
-  std::vector<std::jthread> threads;
+  // Not std::jthread, whose ABI differs in the older g++ that may compile a program's CUDA files.
+  std::vector<std::thread> threads;
+  const ScopeExit join{[&] { std::ranges::for_each(threads, &std::thread::join); }};
   for (std::int64_t part = 1; part < parts; ++part) {
     try {
       threads.emplace_back([&copy, part, parts] { copy(part, parts); });

@@ -25,7 +25,10 @@ void Alerts::interrupt() noexcept {
 
 int Alerts::descriptor(Call call) {
   std::atomic<int>& fd = descriptors_[std::to_underlying(call)];
-  if (fd.load() < 0 && (fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) {
+  if (fd.load() < 0) {
+    fd.store(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  }
+  if (fd.load() < 0) {
     fail_errno("cannot make a descriptor to poll");
   }
   return fd.load();
