@@ -39,7 +39,7 @@ test_cluster() {
 
 test_frameworks() {
   require_python numpy pytest hypothesis torch jax lightning transformers
-  run_pytest tests/python/values tests/python/weights -m 'not gpu' --no-skips
+  run_pytest tests/python/{values,weights,serving} -m 'not gpu' --no-skips
   run_pytest tests/python/loader -m 'not gpu' ${CI:+--no-skips}
 }
 
@@ -60,7 +60,7 @@ test_asan() {
   LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc BATON_PROGRAMS=$folder/bin \
     run_pytest -m 'not gpu' -o pythonpath="$folder/python tests" tests/python \
-    --ignore tests/python/values --ignore tests/python/loader --ignore tests/python/weights/models
+    --ignore=tests/python/{values,loader,serving,weights/models}
 }
 
 test_sanitized() {
@@ -101,7 +101,7 @@ run_suites() {
   case $suite in
     all)
       BATON_CHAOS_FAULTS=${BATON_CHAOS_FAULTS:-300} run_ctest "$build"
-      run_pytest tests/command tests/python --ignore tests/python/loader
+      run_pytest tests/command tests/python --ignore=tests/python/{loader,serving}
       run_pytest tests/systemd ${CI:+-m 'not gpu' --no-skips}
       run_pytest tests/cluster/test_mpi.py ${CI:+-m 'not gpu' --no-skips}
       ;;
