@@ -14,3 +14,6 @@ if(NOT BATON_SANITIZE)
   baton_program(bench_c_interface programs/c_interface.cpp)
   target_link_libraries(bench_c_interface PRIVATE baton::c)
 endif()
+
+get_directory_property(programs BUILDSYSTEM_TARGETS)
+add_custom_target(benchmarks DEPENDS ${programs})

@@ -92,7 +92,12 @@ configure_everything() {
   configure "$build" -DBATON_DEVELOP=ON -DBATON_PYTHON=ON -DPython_EXECUTABLE="$python"
 }
 
-build_everything() {
+# build_tests [OTHER TARGETS]
+build_tests() {
   configure_everything
-  cmake --build "$build" >&2
+  cmake --build "$build" --target all "$@" >&2
+}
+
+build_everything() {
+  build_tests benchmarks
 }

@@ -97,10 +97,14 @@ run_suites() {
     all) require_mpi || [[ -z ${CI:-} ]] ;;
     cluster | gpu) require_mpi ;;
   esac
-  build_everything
+  # The benchmarks take a while to compile, so the usual suites leave them out.
+  case $suite in
+    frameworks | gpu) build_everything ;;
+    *) build_tests ;;
+  esac
   case $suite in
     all)
-      BATON_CHAOS_FAULTS=${BATON_CHAOS_FAULTS:-300} run_ctest "$build"
+      BATON_CHAOS_FAULTS=${BATON_CHAOS_FAULTS:-300} run_ctest "$build" -j 2
       run_pytest tests/command tests/python --ignore=tests/python/{loader,serving}
       run_pytest tests/systemd ${CI:+-m 'not gpu' --no-skips}
       run_pytest tests/cluster/test_mpi.py ${CI:+-m 'not gpu' --no-skips}
