@@ -30,8 +30,11 @@ class Ticket(NamedTuple):
     """Where the value lies there."""
     secret: int
     """A random number that tells the value from any other in that slot."""
-    lasts: bool
-    """Whether it can be redeemed many times."""
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it can be redeemed many times. It is a bit of the secret, so the store checks it."""
+        return bool(self.secret & 1)
 
 
 class Store:
@@ -95,11 +98,11 @@ class Store:
             ):
                 raise Timeout("the store is full; redeem or discard tickets, or raise max_bytes")
             # JSON's readers keep only 53 bits of a number.
-            slot.tag = secret = secrets.randbits(53)
+            slot.tag = secret = secrets.randbits(52) << 1 | bool(lasts)
             slot.set_repeatable(MOST_RETRIES)
             if lasts:
                 slot.set_expiry(None)
-            return Ticket(self._name, slot._index, secret, lasts)
+            return Ticket(self._name, slot._index, secret)
 
     def close(self) -> None:
         """Frees all of its values, whose tickets become invalid."""
@@ -138,14 +141,14 @@ def _attach(store: str) -> _core.Consumer:
         if store not in _consumers:
             for ended in [name for name in _consumers if not _is_alive(name)]:
                 del _consumers[ended]
-            if not (store.startswith("store-") and _is_alive(store)):
+            if not (store.startswith("store-") and store.isascii() and _is_alive(store)):
                 raise Closed
             _consumers[store] = _core.Consumer(store, timeout=ATTACH_SECONDS, start_cuda=False)
         return _consumers[store]
 
 
 def _as_ticket(given: Any) -> Ticket:
-    if isinstance(given, tuple | list) and [*map(type, given)] == [str, int, int, bool]:
+    if isinstance(given, tuple | list) and [*map(type, given)] == [str, int, int]:
         ticket = Ticket(*given)
         if all(0 <= number < 1 << 53 for number in (ticket.slot, ticket.secret)):
             return ticket

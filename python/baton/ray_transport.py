@@ -73,11 +73,11 @@ class _Transport(TensorTransportManager):  # type: ignore[misc]
     ) -> list[Any]:
         assert tensor_transport_metadata.ticket
         tensors: list[Any] = redeem(tensor_transport_metadata.ticket)
+        if target_buffers:
+            tensors = [to.copy_(each) for to, each in zip(target_buffers, tensors, strict=True)]
         # Ray hands them to a task in another thread, which may have another stream.
         for device in {each.device for each in tensors if each.is_cuda}:
             torch.cuda.current_stream(device).synchronize()
-        if target_buffers:
-            return [to.copy_(each) for to, each in zip(target_buffers, tensors, strict=True)]
         return tensors
 
     def send_multiple_tensors(self, *arguments: Any, **keywords: Any) -> None:

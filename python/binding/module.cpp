@@ -93,6 +93,7 @@ nb::dict to_dict(const ChannelStatus& status) {
   all["max_producers"] = status.max_producers;
   all["owner_pid"] = status.owner.pid;
   all["owner_alive"] = status.owner_alive;
+  all["owner_state"] = to_string(status.owner.state);
   all["slot_bytes"] = status.slot_bytes;
   all["slots"] = to_dict(status.slots);
   all["memory"] = to_dict(named_counts(status.memory));
@@ -152,8 +153,9 @@ They include channels whose owners have died. It does not block or start CUDA.)"
       R"(Returns a snapshot of a channel as a dict, or None if there is no such channel.
 
 The keys are `name`, `backend`, `retain`, `max_producers`, `owner_pid`,
-`owner_alive`, `slot_bytes`, `slots` (counts by state), `jobs` (totals), `p50_us`
-and `p99_us` (from submit to collect), and the lists `consumers` and `clients`.
+`owner_alive`, `owner_state`, `slot_bytes`, `slots` (counts by state), `jobs`
+(totals), `p50_us` and `p99_us` (from submit to collect), and the lists
+`consumers` and `clients`.
 `memory`, and a GPU channel's `host_memory`, give the bytes that are `in_use`,
 `allocated`, `allowed` and `retired`.
 

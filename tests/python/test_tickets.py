@@ -99,11 +99,12 @@ def test_a_foreign_or_damaged_ticket_is_refused(name):
             ticket._replace(store=foreign.store),
             ticket._replace(store="store-1-00000000"),
             ticket._replace(store="store-/../x"),
+            ticket._replace(store="store-\ud800"),
             ticket._replace(store=name),
             ticket._replace(secret=ticket.secret ^ 1),
             ticket._replace(slot=1 << 40),
             ticket._replace(slot=-1),
-            ticket[:3],
+            ticket[:2],
             "text",
         ):
             with pytest.raises(baton.InvalidTicket):

@@ -358,6 +358,9 @@ class Queue:
         with self._own_errors(), await self._await_slot(deadline) as slot:
             for sizes in self._fill(obj, slot):
                 await _await_room(slot, *sizes, deadline)
+        if is_exiting():
+            with self._own_errors():
+                self._producer().flush()
 
     @asynccontextmanager
     async def borrow_async(self, timeout: float | None = None) -> AsyncIterator[Any]:

@@ -21,9 +21,22 @@ class _ArrayForm(NamedTuple):
     shape: tuple[int, ...]
 
 
+def _holds_numbers(value: Any) -> bool:
+    """Whether it is a NumPy value that a tensor can stand for, which a mask rules out."""
+    return (
+        isinstance(value, np.ndarray | np.generic)
+        and value.dtype.kind in "biufc"
+        and not isinstance(value, np.ma.MaskedArray)
+    )
+
+
+def _as_tensor(array: Any) -> torch.Tensor:
+    return torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))
+
+
 def form_of(request: Any) -> object:
     """Returns a value that is equal for requests that can be stacked together."""
-    if isinstance(request, np.ndarray | np.number | np.bool_):
+    if _holds_numbers(request):
         return _ArrayForm("numpy", request.dtype, request.shape)
     if isinstance(request, torch.Tensor):
         return _ArrayForm(request.device.type, request.dtype, request.shape)
@@ -53,13 +66,14 @@ def stack(requests: Sequence[Any], device: torch.device) -> Any:
     if isinstance(first, tuple):
         return _rebuild(first, (stack(parts, device) for parts in zip(*requests, strict=True)))
     if isinstance(first, int | float):
-        return torch.tensor(requests, device=device)
+        dtype = torch.float64 if isinstance(first, float) else None
+        return torch.tensor(requests, dtype=dtype, device=device)
     if not isinstance(form_of(first), _ArrayForm):
         return list(requests)
-    like = torch.as_tensor(first)
+    like = first if isinstance(first, torch.Tensor) else _as_tensor(np.empty(0, first.dtype))
     if like.is_cuda:
         return torch.stack(requests).to(device)
-    shape, pinned = (len(requests), *like.shape), device.type == "cuda"
+    shape, pinned = (len(requests), *first.shape), device.type == "cuda"
     batch = torch.empty(shape, dtype=like.dtype, device="cpu", pin_memory=pinned)
     if like is first:
         torch.stack(requests, out=batch)
@@ -80,6 +94,23 @@ def _require_rows(output: Any, count: int) -> None:
         )
 
 
+def _bring_home(value: Any, home: str) -> Any:
+    """Returns the value with all of its arrays turned into the request's kind."""
+    if isinstance(value, torch.Tensor):
+        if home == "numpy":
+            return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+        return value.detach() if value.device.type == home else value.detach().to(home)
+    if isinstance(value, np.ndarray) and home != "numpy" and _holds_numbers(value):
+        return _as_tensor(value).to(home)
+    if type(value) is dict:
+        return {key: _bring_home(part, home) for key, part in value.items()}
+    if type(value) is list:
+        return [_bring_home(part, home) for part in value]
+    if isinstance(value, tuple):
+        return _rebuild(value, (_bring_home(part, home) for part in value))
+    return value
+
+
 def split(output: Any, count: int, home: str) -> Sequence[Any]:
     """Returns each request's row of the output."""
     if output is None:
@@ -91,10 +122,4 @@ def split(output: Any, count: int, home: str) -> Sequence[Any]:
         columns = [split(part, count, home) for part in output]
         return [_rebuild(output, (column[row] for column in columns)) for row in range(count)]
     _require_rows(output, count)
-    if isinstance(output, torch.Tensor):
-        output = output.detach() if home == "cuda" else output.detach().cpu()
-        if home == "numpy":
-            output = (output.float() if output.dtype is torch.bfloat16 else output).numpy(
-                force=True
-            )
-    return list(output)
+    return list(_bring_home(output, home))

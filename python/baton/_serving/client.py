@@ -11,7 +11,7 @@ from typing import Any
 
 from baton._lifetime import ATTACH_SECONDS
 from baton._serving.connection import Connection
-from baton._waiting import deadline_after, retry
+from baton._waiting import LONGEST_NAP, deadline_after, retry
 from baton.errors import Closed, Timeout
 
 
@@ -46,18 +46,24 @@ class Client:
             Exception: What the function raised for this request.
         """
         deadline = deadline_after(timeout)
-        connection = self._connect(None, _attach_deadline(deadline) - time.monotonic())
-        return connection.call(request, deadline)
+        return self._wait_for_server(_attach_deadline(deadline)).call(request, deadline)
+
+    def _wait_for_server(self, deadline: float) -> Connection:
+        while True:
+            try:
+                return self._connect(None)
+            except Timeout:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise
+            time.sleep(min(left, LONGEST_NAP))
 
     async def call_async(self, request: object, timeout: float | None = None) -> Any:
         """The awaitable form of `call`. Cancelling it withdraws the request as a timeout does."""
         deadline, loop = deadline_after(timeout), asyncio.get_running_loop()
-        connecting = retry(
-            lambda: self._connect(loop, 0), Timeout, None, _attach_deadline(deadline)
-        )
+        connecting = retry(lambda: self._connect(loop), Timeout, None, _attach_deadline(deadline))
         return await (await connecting).call_async(request, deadline)
 
-    def _connect(self, loop: asyncio.AbstractEventLoop | None, timeout: float) -> Connection:
+    def _connect(self, loop: asyncio.AbstractEventLoop | None) -> Connection:
         """Returns this thread's connection for blocking calls, or for those of its event loop."""
         if self._is_closed:
             raise Closed("the client is closed")
@@ -65,13 +71,13 @@ class Client:
         its_loop, connection = getattr(self._local, key, (None, None))
         if not (connection and its_loop is loop and connection.is_usable()):
             setattr(self._local, key, (None, None))
-            connection = Connection(self.name, max(timeout, 0))
+            connection = Connection(self.name)
             self._connections.add(connection)
             setattr(self._local, key, (loop, connection))
         return connection
 
     def close(self) -> None:
-        """Disconnects. Calls that are under way raise `ServerLost`, and later ones `Closed`."""
+        """Disconnects. Calls that a server has yet to answer raise `ServerLost`, others `Closed`."""
         self._is_closed = True
         for connection in list(self._connections):
             connection.close()

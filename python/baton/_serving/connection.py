@@ -9,16 +9,26 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from baton import _core
 from baton._values.adapter import Delivery
 from baton._values.payload import Payload, make_room, unpack
 from baton._values.reply import HEADER, Kind, as_exception, open_reply
-from baton._waiting import readable, retry
+from baton._waiting import retry
 from baton.errors import Closed, Incompatible, OwnerLost, ServerLost, Timeout
 
 LONGEST_WAIT = 3600
+MOST_REQUESTS = 1024
+MOST_BYTES = 256 << 20
+"""With this many requests or bytes at the server, an event loop's further calls wait their turn."""
+
+
+class _Sent(NamedTuple):
+    """An awaited request, until its result has come."""
+
+    answer: asyncio.Future[_core.Result]
+    nbytes: int
 
 
 def _time_left(deadline: float) -> float | None:
@@ -28,16 +38,20 @@ def _time_left(deadline: float) -> float | None:
 class Connection:
     """Makes either blocking calls, one at a time, or any number of awaited ones in one loop."""
 
-    def __init__(self, name: str, timeout: float) -> None:
+    def __init__(self, name: str) -> None:
+        """Raises `Timeout` if no server is running now."""
+        # Attaching would wait seconds for a stopped server's answer, whatever the call's timeout.
+        if not (status := _core.status(name)) or status["owner_state"] == "stopped":
+            raise Timeout(f'no server "{name}" answered in time; start it, or check the name')
         self._name = name
         self._pid = os.getpid()
-        self._producer = _core.Producer.attach(
-            name, timeout=timeout, drain_timeout=0, start_cuda=False
-        )
+        self._producer = _core.Producer.attach(name, timeout=0, drain_timeout=0, start_cuda=False)
         self._on_gpu = self._producer.status()["backend"] != "host"
         self._tags = itertools.count()
-        self._awaited: dict[int, asyncio.Future[_core.Result]] = {}
-        self._delivering: asyncio.Task[None] | None = None
+        self._sent: dict[int, _Sent] = {}
+        self._sent_bytes = 0
+        self._turn = asyncio.Lock()
+        self._answered = asyncio.Event()
 
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and self._producer._is_open()
@@ -59,37 +73,50 @@ class Connection:
         return self._open(results[tag])
 
     async def call_async(self, request: object, deadline: float) -> Any:
-        with self._calling() as tag:
-            acquiring = retry(lambda: self._acquire(0), Timeout, None, deadline)
-            with await acquiring as slot:
-                payload = self._pack(request, slot, tag)
-                await retry(lambda: self._write(payload, slot, 0), Timeout, None, deadline)
-            answered = self._awaited[tag] = asyncio.get_running_loop().create_future()
-            if not self._delivering or self._delivering.done():
-                self._delivering = asyncio.create_task(self._deliver())
-            try:
-                result = await asyncio.wait_for(answered, _time_left(deadline))
-            except asyncio.TimeoutError:
-                raise self._timeout() from None
-            finally:
-                self._awaited.pop(tag, None)
+        try:
+            result = await asyncio.wait_for(self._exchange(request), _time_left(deadline))
+        except asyncio.TimeoutError:
+            raise self._timeout() from None
         return self._open(result)
 
-    async def _deliver(self) -> None:
+    async def _exchange(self, request: object) -> _core.Result:
+        loop = asyncio.get_running_loop()
+        with self._calling() as tag:
+            async with self._turn:
+                while len(self._sent) >= MOST_REQUESTS or self._sent_bytes >= MOST_BYTES:
+                    self._answered.clear()
+                    await self._answered.wait()
+                with await retry(lambda: self._acquire(0), Timeout, None, math.inf) as slot:
+                    payload = self._pack(request, slot, tag)
+                    await retry(lambda: self._write(payload, slot, 0), Timeout, None, math.inf)
+            if not self._sent:
+                loop.add_reader(descriptor := self._producer.fileno(), self._deliver, descriptor)
+            sent = self._sent[tag] = _Sent(
+                loop.create_future(), payload.nbytes + payload.host_nbytes
+            )
+            self._sent_bytes += sent.nbytes
+            return await sent.answer
+
+    def _deliver(self, descriptor: int) -> None:
         """Hands each result to the task that awaits it, and drops those that none does."""
+        results: dict[int, _core.Result] = {}
         try:
-            while self._producer.outstanding:
-                await readable(self._producer.fileno(), math.inf)
-                results: dict[int, _core.Result] = {}
-                self._producer._collect_into(results, 0)
-                for tag in [*results]:
-                    if (answered := self._awaited.pop(tag, None)) and not answered.done():
-                        answered.set_result(results[tag])
-                    del results[tag]
+            self._producer._collect_into(results, 0)
         except Exception as error:
-            for answered in self._awaited.values():
-                if not answered.done():
-                    answered.set_exception(error)
+            for tag in [*self._sent]:
+                if not (answer := self._forget(tag)).done():
+                    answer.set_exception(error)
+        for tag in results.keys() & self._sent.keys():
+            if not (answer := self._forget(tag)).done():
+                answer.set_result(results[tag])
+        if not self._sent:
+            asyncio.get_running_loop().remove_reader(descriptor)
+
+    def _forget(self, tag: int) -> asyncio.Future[_core.Result]:
+        sent = self._sent.pop(tag)
+        self._sent_bytes -= sent.nbytes
+        self._answered.set()
+        return sent.answer
 
     @contextmanager
     def _calling(self) -> Iterator[int]:

@@ -15,13 +15,13 @@ from baton._frameworks import HOST, parse_device
 from baton._lifetime import ATTACH_SECONDS, channel_closer
 from baton._serving.batching import form_of, home_of, split, stack
 from baton._values.adapter import Delivery, Reader
-from baton._values.channel import open_channel
+from baton._values.channel import NO_BUDGET, open_channel
 from baton._values.payload import read
 from baton._values.reply import answer, answer_with_error
 from baton.errors import Finished, InvalidArgument
 
 STOP_SECONDS = 0.05
-"""How soon an idle server notices `stop`. An interrupt would also end a reply's wait for memory."""
+"""How soon an idle server notices `stop`. An interrupt would also end a reply's allocation."""
 
 Group = list[tuple[_core.Job, Any]]
 """Jobs with their requests."""
@@ -69,7 +69,8 @@ class Server:
         self._on_gpu = ordinal != HOST
         self._device = torch.device("cuda", ordinal) if self._on_gpu else torch.device("cpu")
         self._is_stopping = False
-        channel = open_channel(name, ordinal, leave_room_for_results=True)
+        # One stopped client could fill a shared budget, so each client limits itself instead.
+        channel = open_channel(name, ordinal, max_bytes=NO_BUDGET)
         self._close_channel = channel_closer(self, channel)
         self._consumer = _core.Consumer(name, timeout=ATTACH_SECONDS, start_cuda=False)
 

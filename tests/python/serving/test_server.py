@@ -1,6 +1,7 @@
 """Each caller gets what the function would give for its request alone, through any death."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import random
@@ -11,7 +12,7 @@ import threading
 import time
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -94,6 +95,26 @@ def test_structures_are_kept_and_replies_are_of_the_requests_kind(name, device):
         assert (reply["pair"].right, reply["more"]) == (None, (f"T{n}",))
 
 
+def test_values_come_back_as_they_were_sent(name):
+    masked = np.ma.array([1, 2], mask=[True, False])
+    exact = [1700000000.25, np.float64(0.1), 2**62 + 1, True, np.arange(3, dtype=">i4")]
+    with serving(name, lambda batch: batch) as client:
+        for request in [*exact, np.array(["a", "bc"]), np.array(["2020"], "datetime64[D]"), masked]:
+            assert np.ma.array(client.call(request)).tolist() == np.ma.array(request).tolist()
+
+
+def test_arrays_within_lists_are_of_the_requests_kind_too(name, device):
+    def function(batch):
+        return [{"boxes": [row[:1]]} for row in batch], batch.cpu().numpy()
+
+    on_device = torch.ones(2, device="cpu" if device == "host" else device)
+    with serving(name, function, device) as client:
+        for request in np.ones(2), torch.ones(2), on_device:
+            found, whole = client.call(request)
+            for array in found["boxes"][0], whole:
+                assert (type(array), str(array.device)) == (type(request), str(request.device))
+
+
 class Unloadable:
     def __reduce__(self):
         return int, ("not a number",)
@@ -163,6 +184,31 @@ def test_a_request_that_times_out_or_is_cancelled_is_not_run(name):
         wait_for(lambda: (slots := baton.status(name)["slots"])["free"] == slots["total"])
 
 
+def test_a_client_has_only_so_much_at_the_server(name, monkeypatch):
+    monkeypatch.setattr(baton._serving.connection, "MOST_REQUESTS", 5)
+    monkeypatch.setattr(baton._serving.connection, "MOST_BYTES", 1 << 20)
+    with serving(name, lambda batch: [len(batch)] * len(batch), max_delay=0.05) as client:
+        assert 1 < max(call_together(client, range(20))) <= 5
+        assert max(call_together(client, [np.zeros(600_000, "u1")] * 8)) <= 2
+
+
+def test_loops_that_close_with_a_call_unanswered_leave_nothing_behind(name):
+    with baton.Server(name, list, device="cpu"), baton.Client(name) as client:
+        for _ in range(5):
+            with closing(asyncio.new_event_loop()) as loop, pytest.raises(baton.Timeout):
+                loop.run_until_complete(client.call_async(1, 0.02))
+        gc.collect()
+        assert len(client._connections) == 1
+
+
+def test_closing_a_client_ends_its_wait_for_a_server(name):
+    with ThreadPoolExecutor() as threads:
+        with baton.Client(name) as client:
+            waiting = threads.submit(client.call, 1, 100)
+            time.sleep(0.05)
+        assert isinstance(waiting.exception(60), baton.Closed)
+
+
 def double_or_die(batch):
     if "die" in batch:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -188,6 +234,18 @@ def test_clients_are_told_of_the_servers_death_and_use_the_next(name, device, sp
             assert client.call("b") == "bb"
     with pytest.raises(baton.Closed):
         client.call("c")
+
+
+def test_a_new_client_does_not_wait_for_a_stopped_server_to_admit_it(name, spawn):
+    server = spawn(serve_until_killed, name, "cpu", method="fork")
+    assert baton.Client(name).call("a", 60) == "aa"
+    os.kill(server.pid, signal.SIGSTOP)
+    wait_for(lambda: baton.status(name)["owner_state"] == "stopped")
+    with pytest.raises(baton.Timeout, match="no server"):
+        baton.Client(name).call("b", 0.05)
+    server.kill()
+    server.join()
+    baton._core.remove_if_dead(name)
 
 
 def test_closing_the_server_answers_those_who_wait(name):
