@@ -37,6 +37,8 @@ baton_code code_of(Status status) {
       return BATON_EXHAUSTED;
     case Status::interrupted:
       return BATON_INTERRUPTED;
+    case Status::reconnected:
+      return BATON_RECONNECTED;
   }
   return BATON_ERROR_SYSTEM;
 }

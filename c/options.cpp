@@ -93,6 +93,7 @@ void pair_fields(baton_channel_options& plain, ChannelOptions& options, auto pai
 void pair_peer_fields(auto& plain, auto& options, auto pair) {
   pair(plain.start_cuda, options.placement.start_cuda);
   pair(plain.notify_systemd, options.notify_systemd);
+  pair(plain.reconnect, options.reconnect);
   pair(plain.gpu, options.placement.gpu);
   pair(plain.socket, options.socket);
 }

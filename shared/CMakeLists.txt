@@ -7,7 +7,7 @@ target_sources(baton PRIVATE
   os/driver_lock.cpp os/event_count.cpp os/exit_watch.cpp os/fork.cpp os/host_memory.cpp
   os/message.cpp os/process.cpp os/segment_file.cpp os/service.cpp os/socket_file.cpp
   peer/mapping.cpp peer/peer.cpp
-  peer/attach/admission.cpp peer/attach/connection.cpp
+  peer/attach/admission.cpp peer/attach/connection.cpp peer/attach/next_owner.cpp
   peer/fence/fences.cpp peer/fence/recorder.cpp peer/fence/watcher.cpp
   peer/lease/lease.cpp peer/lease/leases.cpp peer/lease/named_tensors.cpp
   peer/lease/shared_lease.cpp peer/lease/slot_view.cpp

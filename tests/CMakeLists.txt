@@ -29,7 +29,8 @@ baton_tests(channel
   channel/owner/consumer_crash_test.cpp channel/owner/owner_crash_test.cpp
   channel/owner/step_kill_test.cpp
   channel/peer/fence_test.cpp channel/peer/lifetime_test.cpp channel/peer/protection_test.cpp
-  channel/peer/polling_test.cpp channel/peer/socket_test.cpp channel/peer/views_test.cpp
+  channel/peer/polling_test.cpp channel/peer/reconnect_test.cpp
+  channel/peer/socket_test.cpp channel/peer/views_test.cpp
   channel/receive/dispatch_test.cpp channel/receive/pipeline_test.cpp
   channel/send/broadcast_test.cpp channel/send/clients_test.cpp channel/send/flow_test.cpp
   channel/send/live_test.cpp channel/send/queueing_test.cpp

@@ -31,18 +31,26 @@ std::uint32_t checked_max_held(std::size_t max_held) {
 }
 
 template <class Public>
-Maybe<Public> attach_as(std::string_view name, const AttachRequest& request, Timeout timeout) {
-  auto peer = attach_peer(name, request, timeout);
+Maybe<Public> attach_as(std::string_view name, const PeerRequest& role, const auto& options,
+                        Timeout timeout) {
+  const AttachRequest request = attach_request(role, options);
+  const auto peer = attach_peer(name, request, timeout);
   if (!peer) {
     return Status::timed_out;
   }
-  return Public{make_process_bound<Receiver>(std::move(peer), request.request)};
+  const auto make = [role](std::shared_ptr<Peer> own) {
+    return make_process_bound<Receiver>(std::move(own), role);
+  };
+  auto endpoint = std::make_shared<Endpoint<Receiver>>(make(peer), peer);
+  if (options.reconnect) {
+    endpoint->follow(request, make);
+  }
+  return Public{std::move(endpoint)};
 }
 
 }  // namespace
 
-Reader::Reader(const std::shared_ptr<Receiver>& receiver)
-    : endpoint_{std::make_shared<Endpoint<Receiver>>(receiver, receiver->peer())} {}
+Reader::Reader(std::shared_ptr<Endpoint<Receiver>> endpoint) : endpoint_{std::move(endpoint)} {}
 
 Endpoint<Receiver>& Reader::endpoint() const {
   return unless_moved(endpoint_, "consumer or subscriber");
@@ -51,11 +59,8 @@ Endpoint<Receiver>& Reader::endpoint() const {
 std::shared_ptr<Receiver> Reader::receiver() const { return endpoint().get(); }
 
 Maybe<RawLease> Reader::take(Stream stream, std::size_t most, Timeout timeout, Timeout linger) {
-  const auto own = endpoint().find();
-  if (!own) {
-    return Status::closed;
-  }
-  return own->receive(stream, most, timeout, linger);
+  return endpoint().wait(timeout,
+                         [&](Receiver& own) { return own.receive(stream, most, timeout, linger); });
 }
 
 void Reader::leave() noexcept {
@@ -64,13 +69,15 @@ void Reader::leave() noexcept {
   }
 }
 
-int Reader::fileno() { return receiver()->descriptor(); }
+int Reader::fileno() { return endpoint().descriptor(Alerts::Call::take); }
 
 void Reader::interrupt() const noexcept {
   if (endpoint_) {
     endpoint_->interrupt();
   }
 }
+
+bool Reader::take_interrupt() const { return endpoint().take_interrupt(); }
 
 std::size_t Reader::viewed() const { return endpoint().viewed(); }
 
@@ -100,7 +107,7 @@ Maybe<Consumer> Consumer::attach(std::string_view name, const ConsumerOptions& o
                                  Timeout timeout) {
   const PeerRequest request{
       Role::consumer, 0, checked_max_held(options.max_held), options.stage, {}};
-  return attach_as<Consumer>(name, attach_request(request, options), timeout);
+  return attach_as<Consumer>(name, request, options, timeout);
 }
 
 Maybe<Job> Consumer::receive(Stream stream, Timeout timeout) {
@@ -181,7 +188,7 @@ Maybe<Subscriber> Subscriber::attach(std::string_view name, const SubscriberOpti
     require_valid_name(options.group);
     store_text(request.group, options.group);
   }
-  return attach_as<Subscriber>(name, attach_request(request, options), timeout);
+  return attach_as<Subscriber>(name, request, options, timeout);
 }
 
 Maybe<Sample> Subscriber::receive(Stream stream, Timeout timeout) {

@@ -23,7 +23,6 @@ Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
       latest_{request.latest != 0},
       view_limit_{request.role == Role::subscriber ? request.max_held : limits::slots},
       mapped_{peer},
-      address_{peer.get()},
       alerts_{peer->waiting().alerts()},
       peer_{std::move(peer)},
       dispatcher_{std::in_place, *peer_, request.max_held, latest_} {}
@@ -269,12 +268,13 @@ std::optional<std::uint32_t> Receiver::new_ending() const {
 
 Peer& Receiver::prepare_to_end(RawLease& lease) const {
   // A lease keeps its peer alive, which saves sharing that here.
-  if (lease.peer() == address_ && !mapped_.expired()) {
-    address_->leases().prepare_to_end(lease);
-  } else {
-    peer()->leases().prepare_to_end(lease);  // Throws, with the reason.
+  if (Peer* own = lease.peer(); own != nullptr && own->alerts() == alerts_) {
+    own->leases().prepare_to_end(lease);
+    return *own;
   }
-  return *address_;
+  const auto other = peer();
+  other->leases().prepare_to_end(lease);  // Throws, with the reason.
+  return *other;
 }
 
 Stacked Receiver::stack(RawLease& lease) const {

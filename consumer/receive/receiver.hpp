@@ -15,7 +15,10 @@ class Receiver {
   Maybe<RawLease> receive(Stream stream, std::size_t most, Timeout timeout, Timeout linger = {});
   /// Takes the job with this tag from this slot. It needs no turn, as it passes the dispatcher by.
   Maybe<RawLease> claim(Stream stream, std::size_t slot, std::uint64_t tag, Timeout timeout);
-  int descriptor() { return pollable_.descriptor(); }
+  Pollable& pollable(Alerts::Call) { return pollable_; }
+  /// It lets go of an ended channel by itself, and is still needed to end that channel's leases.
+  static constexpr bool outlives_channel = true;
+  [[nodiscard]] static bool wants_next_owner() { return true; }
   /// Checks that the lease is a live one of this reader, and returns their peer.
   Peer& prepare_to_end(RawLease& lease) const;  // NOLINT(modernize-use-nodiscard)
   Stacked stack(RawLease& lease) const;
@@ -61,7 +64,6 @@ class Receiver {
   bool latest_;
   std::size_t view_limit_;  ///< A viewed sample is still held, and so counts against `max_held`.
   std::weak_ptr<Peer> mapped_;
-  Peer* address_;  ///< Of `mapped_`.
   std::atomic<bool> requeued_{false};
   std::shared_ptr<Alerts> alerts_;
   std::atomic<bool> is_probing_{false};

@@ -19,19 +19,27 @@ Producer::Producer(std::string_view name, const ChannelOptions& options)
 
 Producer::Producer(const std::shared_ptr<detail::Sender>& sender)
     : endpoint_{std::make_shared<detail::Endpoint<detail::Sender>>(
-          sender, sender->peer().shared_from_this())} {}
+          sender, sender->peer().shared_from_this())},
+      has_results_{sender->peer().config().results != 0} {}
 
 Maybe<Producer> Producer::attach(std::string_view name, const ClientOptions& options,
                                  Timeout timeout) {
   if (options.placement.copy) {
     detail::fail(ErrorCode::invalid_argument, "a producer cannot work on a copy of the pool");
   }
-  auto peer = detail::attach_peer(
-      name, detail::attach_request({Role::producer, 0, 0, 0, {}}, options), timeout);
+  const auto request = detail::attach_request({Role::producer, 0, 0, 0, {}}, options);
+  auto peer = detail::attach_peer(name, request, timeout);
   if (!peer) {
     return Status::timed_out;
   }
-  return Producer{detail::make_process_bound<detail::Sender>(std::move(peer), options)};
+  const auto make = [options](std::shared_ptr<detail::Peer> own) {
+    return detail::make_process_bound<detail::Sender>(std::move(own), options);
+  };
+  Producer client{make(std::move(peer))};
+  if (options.reconnect) {
+    client.endpoint().follow(request, make);
+  }
+  return client;
 }
 
 detail::Endpoint<detail::Sender>& Producer::endpoint() const {
@@ -51,9 +59,11 @@ bool Producer::is_open() const {
   return own && own->ending(detail::Clock::now()) == Status::ok;
 }
 
-int Producer::fileno() { return sender()->descriptor(); }
+int Producer::fileno() {
+  return has_results_ ? endpoint().descriptor(detail::Alerts::Call::take) : acquire_fileno();
+}
 
-int Producer::acquire_fileno() { return sender()->acquire_descriptor(); }
+int Producer::acquire_fileno() { return endpoint().descriptor(detail::Alerts::Call::acquire); }
 
 void Producer::interrupt() const noexcept {
   if (endpoint_) {
@@ -61,11 +71,13 @@ void Producer::interrupt() const noexcept {
   }
 }
 
+bool Producer::take_interrupt() const { return endpoint().take_interrupt(); }
+
 std::size_t Producer::viewed() const { return endpoint().viewed(); }
 
 Maybe<Slot> Producer::acquire(Stream stream, std::size_t bytes, Timeout timeout) {
-  const auto own = endpoint().find();
-  return own ? lease_from<Slot>(own->acquire(stream, 1, bytes, timeout)) : Status::closed;
+  return lease_from<Slot>(endpoint().wait(
+      timeout, [&](detail::Sender& own) { return own.acquire(stream, 1, bytes, timeout); }));
 }
 
 Maybe<Slot> Producer::acquire(Stream stream, Timeout timeout) {
@@ -96,9 +108,9 @@ bool Producer::memory_is_short() const {
 
 Maybe<SlotBatch> Producer::acquire_batch(Stream stream, std::size_t most, std::size_t bytes,
                                          Timeout timeout) {
-  const auto own = endpoint().find();
-  return own ? lease_from<SlotBatch>(own->acquire(stream, batch_size(most), bytes, timeout))
-             : Status::closed;
+  return lease_from<SlotBatch>(endpoint().wait(timeout, [&](detail::Sender& own) {
+    return own.acquire(stream, batch_size(most), bytes, timeout);
+  }));
 }
 
 void Producer::submit(Slot&& slot) {
@@ -122,24 +134,28 @@ void Producer::submit(SlotBatch&& slots) { sender()->submit(slots.lease_); }
 void Producer::submit(ResultBatch&& results) { sender()->submit(results.lease_); }
 
 Maybe<Result> Producer::collect(Stream stream, Timeout timeout) {
-  const auto own = endpoint().find();
-  return own ? lease_from<Result>(own->collect(stream, 1, timeout)) : Status::closed;
+  return lease_from<Result>(endpoint().wait(
+      timeout, [&](detail::Sender& own) { return own.collect(stream, 1, timeout); }));
 }
 
 Maybe<ResultBatch> Producer::collect_batch(Stream stream, std::size_t most, Timeout timeout) {
-  const auto own = endpoint().find();
-  return own ? lease_from<ResultBatch>(own->collect(stream, batch_size(most), timeout))
-             : Status::closed;
+  return lease_from<ResultBatch>(endpoint().wait(timeout, [&](detail::Sender& own) {
+    return own.collect(stream, batch_size(most), timeout);
+  }));
 }
 
 std::size_t Producer::close() {
   const auto own = endpoint().find();
-  return own ? own->close(own->drain_timeout()) : 0;
+  return close(own ? own->drain_timeout() : Timeout::zero());
 }
 
 std::size_t Producer::close(Timeout drain_timeout) {
   const auto own = endpoint().find();
-  return own ? own->close(drain_timeout) : 0;
+  if (!own) {
+    leave();  // A client that is between owners must not wait for the next.
+    return 0;
+  }
+  return own->close(drain_timeout);
 }
 
 std::size_t Producer::cancel(std::uint64_t tag) {

@@ -33,7 +33,7 @@ Sender::Sender(std::string_view name, const ChannelOptions& options)
       peer_{owner_->peer()} {}
 
 Sender::Sender(std::shared_ptr<Peer> peer, const ClientOptions& options)
-    : ClosesOnExit{options.drain_timeout}, peer_{std::move(peer)} {
+    : ClosesOnExit{options.drain_timeout}, peer_{std::move(peer)}, reconnects_{options.reconnect} {
   peer_->start_serving();
 }
 
@@ -62,6 +62,11 @@ Maybe<RawLease> Sender::acquire(Stream stream, std::size_t most, std::size_t byt
     last = time;
     return try_acquire(stream, most, bytes, time, retry);
   });
+  // Reporting the end would let go of the channel, and of the results that are still in it.
+  if (lease.status() == Status::closed && wants_next_owner() && outstanding() != 0 &&
+      !peer_->waiting().is_leaving()) {
+    return Status::collect_first;
+  }
   if (lease && !fits_the_pool) {
     if (const Status status =
             allocate_for(*lease, bytes, std::max(timeout, last.waited) - last.waited, last.now);
@@ -231,8 +236,8 @@ void Sender::submit(RawLease& lease) {
   peer_->leases().prepare_to_end(lease);
   // With results, a job that comes too late for the owner is cancelled, and so has an outcome.
   if (!sending_.load() || (config_.results == 0 && header_.phase.load() == Phase::closed)) {
-    fail(ErrorCode::misuse, "this producer of channel \"", peer_->segment().name(),
-         "\" has finished or closed");
+    fail(wants_next_owner() ? ErrorCode::closed : ErrorCode::misuse, "this producer of channel \"",
+         peer_->segment().name(), "\" has finished or closed");
   }
   if (lease.kind() == LeaseKind::lost_result) {
     fail(ErrorCode::misuse, "a lost job has no memory to submit; acquire and fill a new slot");

@@ -32,8 +32,12 @@ class Sender : public ClosesOnExit {
 
   /// Why no more can be submitted, or `ok`.
   [[nodiscard]] Status ending(Instant now);
-  int descriptor() { return (config_.results != 0 ? collecting_ : acquiring_).descriptor(); }
-  int acquire_descriptor() { return acquiring_.descriptor(); }
+  Pollable& pollable(Alerts::Call call) {
+    return call == Alerts::Call::take ? collecting_ : acquiring_;
+  }
+  static constexpr bool outlives_channel = false;
+  /// Whether it reconnects, and has not finished or closed.
+  [[nodiscard]] bool wants_next_owner() const { return reconnects_ && sending_.load(); }
 
   [[nodiscard]] Peer& peer() const { return *peer_; }
   [[nodiscard]] std::size_t outstanding() const { return results_.outstanding(); }
@@ -80,6 +84,7 @@ class Sender : public ClosesOnExit {
   Allocator allocator_{*peer_};
   ResultQueue results_{*peer_, peer_->index(), config_.ordered != 0};
 
+  bool reconnects_ = false;
   std::atomic<bool> sending_{true};
   std::atomic<bool> closed_{false};
   std::mutex drop_mutex_;

@@ -8,21 +8,22 @@ from __future__ import annotations
 import asyncio
 import time
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from baton._core import Batch, Consumer, Job, Producer, Result, Slot, Subscriber, WritableItem
 from baton._waiting import deadline_after, readable, retry
-from baton.errors import CollectFirst, Ended, Timeout
+from baton.errors import CollectFirst, Ended, Error, Interrupted, Misuse, Timeout
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 COLLECT_GRACE_SECONDS = 0.25
 """How long `acquire_async` gives another task to begin collecting."""
 
-_collectors: weakref.WeakValueDictionary[int, asyncio.Task[Any]] = weakref.WeakValueDictionary()
-"""By a producer's id, the task that collected last."""
+_collectors: weakref.WeakValueDictionary[tuple[int, str], asyncio.Task[Any]]
+"""By a producer's id, the task that made the last call to collect, and the one that ran it."""
+_collectors = weakref.WeakValueDictionary()
 
 
 def _method_of(*owners: type) -> Callable[[F], F]:
@@ -40,10 +41,25 @@ def _require(condition: bool) -> bool:
     return True
 
 
+def _interruptible(
+    endpoint: Producer | Consumer | Subscriber, attempt: Callable[[], T]
+) -> Callable[[], T]:
+    """Makes each interrupt from now on end this wait, although another may report it first."""
+    known = endpoint._interrupts
+
+    def checked() -> T:
+        if endpoint._take_interrupt() or endpoint._interrupts != known:
+            raise Interrupted(f'channel "{endpoint.name}": interrupted')
+        return attempt()
+
+    return checked
+
+
 @_method_of(Consumer, Subscriber)
 async def receive_async(self: Consumer | Subscriber, timeout: float | None = None) -> Any:
     """The awaitable form of `receive`. Cancelling it loses nothing."""
-    return await retry(lambda: self.receive(0), Timeout, self.fileno, deadline_after(timeout))
+    attempt = _interruptible(self, lambda: self.receive(0))
+    return await retry(attempt, Timeout, self.fileno, deadline_after(timeout))
 
 
 @_method_of(Consumer, Subscriber)
@@ -52,11 +68,14 @@ async def receive_batch_async(
 ) -> Batch[Any]:
     """The awaitable form of `receive_batch`. Cancelling it loses nothing."""
     deadline = deadline_after(timeout)
+    attempt = _interruptible(self, lambda: self.receive_batch(most, 0))
     if linger > 0:
-        await readable(self.fileno(), deadline)
-        if time.monotonic() < deadline:
-            await _until(lambda: self.slots()["queued"] >= most, linger)
-    return await retry(lambda: self.receive_batch(most, 0), Timeout, self.fileno, deadline)
+        is_full = _interruptible(self, lambda: self.slots()["queued"] >= most)
+        with suppress(Misuse):  # The channel has ended, which the attempt reports.
+            await readable(self.fileno(), deadline)
+            if time.monotonic() < deadline:
+                await _until(is_full, linger)
+    return await retry(attempt, Timeout, self.fileno, deadline)
 
 
 async def _until(condition: Callable[[], bool], timeout: float | None) -> bool:
@@ -65,37 +84,56 @@ async def _until(condition: Callable[[], bool], timeout: float | None) -> bool:
     return False
 
 
-async def _collect(producer: Producer, attempt: Callable[[], T], timeout: float | None) -> T:
-    if task := asyncio.current_task():
-        _collectors[id(producer)] = task
-    return await retry(attempt, Timeout, producer.fileno, deadline_after(timeout))
+def _note_collector(producer: Producer, role: str) -> None:
+    with suppress(RuntimeError):  # No loop is running yet.
+        if task := asyncio.current_task():
+            _collectors[id(producer), role] = task
+
+
+def _another_task_collects(producer: Producer) -> bool:
+    tasks = (_collectors.get((id(producer), role)) for role in ("caller", "runner"))
+    return any(task and not task.done() and task is not asyncio.current_task() for task in tasks)
+
+
+def _collect(
+    producer: Producer, attempt: Callable[[], T], timeout: float | None
+) -> Coroutine[Any, Any, T]:
+    """It notes its caller at once, as `wait_for` may run it in a task that ends with the call."""
+
+    async def collect() -> T:
+        _note_collector(producer, "runner")
+        checked = _interruptible(producer, attempt)
+        return await retry(checked, Timeout, producer.fileno, deadline_after(timeout))
+
+    _note_collector(producer, "caller")
+    return collect()
 
 
 @_method_of(Producer)
-async def collect_async(self: Producer, timeout: float | None = None) -> Result:
+def collect_async(self: Producer, timeout: float | None = None) -> Coroutine[Any, Any, Result]:
     """The awaitable form of `collect`. Cancelling it loses nothing."""
-    return await _collect(self, lambda: self.collect(0), timeout)
+    return _collect(self, lambda: self.collect(0), timeout)
 
 
 @_method_of(Producer)
-async def collect_batch_async(
+def collect_batch_async(
     self: Producer, most: int = 512, timeout: float | None = None
-) -> Batch[Result]:
+) -> Coroutine[Any, Any, Batch[Result]]:
     """The awaitable form of `collect_batch`. Cancelling it loses nothing."""
-    return await _collect(self, lambda: self.collect_batch(most, 0), timeout)
+    return _collect(self, lambda: self.collect_batch(most, 0), timeout)
 
 
 async def _wait_for_room(
     producer: Producer, attempt: Callable[[], T], fileno: Callable[[], int] | None, deadline: float
 ) -> T:
     """All tasks share a thread, so the library takes each for the one that must collect."""
+    attempt = _interruptible(producer, attempt)
     while True:
         grace = min(deadline, deadline_after(COLLECT_GRACE_SECONDS))
         try:
             return await retry(attempt, (Timeout, CollectFirst), fileno, grace)
         except CollectFirst:
-            collector = _collectors.get(id(producer))
-            if not collector or collector.done() or collector is asyncio.current_task():
+            if not _another_task_collects(producer):
                 raise
             _require(grace < deadline)
         except Timeout:
@@ -144,8 +182,10 @@ async def flush_async(self: Producer | Consumer | Subscriber) -> None:
 
 
 async def _has_peers(producer: Producer, has: Callable[[], bool], timeout: float | None) -> bool:
-    await _until(lambda: has() or not producer._is_open(), timeout)
-    return has()
+    with suppress(Interrupted):
+        await _until(_interruptible(producer, lambda: has() or not producer._is_open()), timeout)
+        return has()
+    return False
 
 
 @_method_of(Producer)
@@ -172,4 +212,8 @@ async def __aiter__(self: Producer | Consumer | Subscriber) -> AsyncIterator[Any
     )
     with suppress(Ended):
         while True:
-            yield await take()
+            try:
+                yield await take()
+            except Error as error:
+                if not self._loops_past(error):
+                    raise

@@ -10,7 +10,10 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
+
+from baton.errors import Interrupted
 
 T = TypeVar("T")
 
@@ -36,6 +39,14 @@ def _wake(future: asyncio.Future[None]) -> None:
 
 def _wake_first(waiters: deque[asyncio.Future[None]]) -> None:
     _wake(waiters[0])
+
+
+def _wake_all() -> None:
+    """The first task that reports an interrupt clears the descriptor for those behind it."""
+    for (loop, _), waiters in [*_waiters.items()]:
+        with suppress(RuntimeError):  # The loop is closed.
+            for waiter in [*waiters]:
+                loop.call_soon_threadsafe(_wake, waiter)
 
 
 async def readable(descriptor: int, deadline: float) -> None:
@@ -77,6 +88,9 @@ async def retry(
     while True:
         try:
             return attempt()
+        except Interrupted:
+            _wake_all()
+            raise
         except would_block:
             if (left := deadline - time.monotonic()) <= 0:
                 raise

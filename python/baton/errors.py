@@ -28,7 +28,11 @@ class Finished(Ended):
 
 
 class OwnerLost(Error):
-    """The channel's owner died. Attach again to wait for the next owner of the name."""
+    """The channel's owner died. Attach again, or use `reconnect`, to wait for the next owner."""
+
+
+class Reconnected(Error):
+    """The call has attached to the next owner of the name, and can be made again."""
 
 
 class WorkerLost(Error, BrokenProcessPool):

@@ -12,8 +12,9 @@ using namespace std::chrono_literals;
 
 [[noreturn]] inline void raise_status(Status status, const std::string& channel,
                                       std::size_t viewed) {
-  constexpr std::array by_status{"Error",    "Timeout", "Closed",   "OwnerLost",     "CollectFirst",
-                                 "Finished", "Overdue", "ItemLost", "PoolExhausted", "Interrupted"};
+  constexpr std::array by_status{"Error",         "Timeout",     "Closed",     "OwnerLost",
+                                 "CollectFirst",  "Finished",    "Overdue",    "ItemLost",
+                                 "PoolExhausted", "Interrupted", "Reconnected"};
   const bool blames_views = status == Status::timed_out && viewed != 0;
   raise(by_status.at(static_cast<std::size_t>(status)),
         support::concat(
@@ -26,13 +27,15 @@ using namespace std::chrono_literals;
 template <class Peer>
 class Endpoint {
  public:
-  Endpoint(std::string channel, Peer peer) : name{std::move(channel)}, peer_{std::move(peer)} {}
+  Endpoint(std::string channel, Peer peer, bool reconnect = false)
+      : name{std::move(channel)}, follows{reconnect}, peer_{std::move(peer)} {}
   Endpoint(Endpoint&&) noexcept = default;
   ~Endpoint() { leave(); }
 
   [[nodiscard]] Peer& peer() const { return peer_; }
 
   void leave() {
+    follows = false;
     const Unlocked unlocked;
     peer_.leave();
   }
@@ -52,6 +55,7 @@ class Endpoint {
         leased = wait_unlocked([&] { return take(peer_, deadline - support::Clock::now()); });
       } while (leased.status() == Status::exhausted && collect_views_or_raise());
     }
+    reconnects += leased.status() == Status::reconnected ? 1 : 0;
     return leased;
   }
 
@@ -93,6 +97,9 @@ class Endpoint {
   }
 
   std::string name;
+  std::uint64_t interrupts = 0;  ///< Lets every waiting task learn of each.
+  bool follows;                  ///< Whether it reconnects, and has not left.
+  mutable std::uint64_t reconnects = 0;
 
  private:
   /// Runs the garbage collector to free unreachable views. Raises PoolExhausted if it freed none.

@@ -118,6 +118,8 @@ inline constexpr const char* acquire_fileno =
 
 The rules are those of `fileno`.)";
 
+inline constexpr const char* reconnects = "How many times a call has reported a new owner.";
+
 inline constexpr const char* interrupt =
     R"(Makes the calls that are waiting raise `Interrupted`, or else the next one.
 
@@ -140,6 +142,7 @@ Args:
         has no fixed pool, that waits until GPU memory is first used.
     notify_systemd: Whether to report readiness to systemd and feed its watchdog.
     socket: The owner's socket, for a client with another user or `/dev/shm`.
+    reconnect: Whether to follow the name across restarts of its owner.
 
 Raises:
     Timeout: No owner answered in time.
@@ -236,6 +239,7 @@ Args:
         has no fixed pool, that waits until GPU memory is first used.
     notify_systemd: Whether to report readiness to systemd and feed its watchdog.
     socket: The owner's socket, for a consumer with another user or `/dev/shm`.
+    reconnect: Whether to follow the name across restarts of its owner.
 
 Raises:
     Timeout: No owner answered in time.
@@ -291,6 +295,7 @@ Args:
     copy: Whether to read a copy of each buffer, for a GPU without peer access.
     notify_systemd: Whether to report readiness to systemd and feed its watchdog.
     socket: The owner's socket, for a subscriber with another user or `/dev/shm`.
+    reconnect: Whether to follow the name across restarts of its owner.
 
 Raises:
     Timeout: No owner answered in time.

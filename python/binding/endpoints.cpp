@@ -25,7 +25,7 @@ Endpoint<Peer> attach(const std::string& name, const Options& options, Seconds t
     raise("Timeout", concat("no owner of channel \"", name,
                             "\" answered in time; start it, or check the name"));
   }
-  return {name, *std::move(peer)};
+  return {name, *std::move(peer), options.reconnect};
 }
 
 template <class Peer>
@@ -73,6 +73,16 @@ void def_closing(nb::class_<Endpoint<Peer>>& type) {
           "type"_a.none(), "exception"_a.none(), "traceback"_a.none());
 }
 
+/// Whether a loop goes on after this exception. A client's does not, as it may have lost jobs.
+template <class Peer>
+bool loops_past(const Endpoint<Peer>& self, nb::handle exception) {
+  return !std::same_as<Peer, Producer> && self.follows &&
+         std::ranges::any_of(
+             std::array{"Ended", "OwnerLost", "Reconnected"}, [&](const char* kind) {
+               return nb::isinstance(exception, nb::module_::import_("baton.errors").attr(kind));
+             });
+}
+
 /// Defines the methods that Producer, Consumer and Subscriber have in common. Iterating calls the
 /// method `next` until it raises Ended.
 template <class Peer>
@@ -90,16 +100,30 @@ void def_taking(nb::class_<Endpoint<Peer>>& type, const char* next) {
       .def(
           "fileno", [](const Self& self) { return self.peer().fileno(); }, doc::fileno)
       .def(
-          "interrupt", [](const Self& self) { self.peer().interrupt(); }, doc::interrupt)
+          "interrupt",
+          [](Self& self) {
+            ++self.interrupts;
+            self.peer().interrupt();
+          },
+          doc::interrupt)
+      .def_ro("_interrupts", &Self::interrupts)
+      .def("_take_interrupt", [](const Self& self) { return self.peer().take_interrupt(); })
+      .def_ro("reconnects", &Self::reconnects, doc::reconnects)
+      .def("_loops_past", loops_past<Peer>)
       .def("__iter__", [](nb::handle self) { return self; })
       .def("__next__", [next](nb::handle self) {
-        try {
-          return self.attr(next)();
-        } catch (const nb::python_error& error) {
-          if (error.matches(nb::module_::import_("baton.errors").attr("Ended"))) {
-            throw nb::stop_iteration();
+        while (true) {
+          try {
+            return self.attr(next)();
+          } catch (const nb::python_error& error) {
+            if (nb::cast<bool>(self.attr("_loops_past")(error.value()))) {
+              continue;
+            }
+            if (error.matches(nb::module_::import_("baton.errors").attr("Ended"))) {
+              throw nb::stop_iteration();
+            }
+            throw;
           }
-          throw;
         }
       });
 }
@@ -158,15 +182,16 @@ void bind_producer(nb::module_& module) {
   type.def_static(
           "attach",
           [](const std::string& name, Seconds timeout, Seconds drain_timeout,
-             const std::string& gpu, bool start_cuda, bool notify_systemd, const Path& socket) {
+             const std::string& gpu, bool start_cuda, bool notify_systemd, const Path& socket,
+             bool reconnect) {
             const ClientOptions options{to_timeout(drain_timeout),
                                         Placement{gpu, false, start_cuda}, notify_systemd,
-                                        to_path(socket)};
+                                        to_path(socket), reconnect};
             return attach<Producer>(name, options, timeout);
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "drain_timeout"_a.none() = 10.0,
           "gpu"_a = "", "start_cuda"_a = true, "notify_systemd"_a = false, "socket"_a = nb::none(),
-          doc::attach)
+          "reconnect"_a = false, doc::attach)
       .def(
           "acquire",
           [](Self self, Seconds timeout, std::size_t nbytes) {
@@ -273,16 +298,20 @@ void bind_consumer(nb::module_& module) {
           "__init__",
           [](PyConsumer* self, const std::string& name, Seconds timeout, std::size_t stage,
              std::size_t max_held, const std::string& gpu, bool copy, bool start_cuda,
-             bool notify_systemd, const Path& socket) {
-            new (self) PyConsumer{attach<Consumer>(
-                name,
-                ConsumerOptions{
-                    max_held, stage, {gpu, copy, start_cuda}, notify_systemd, to_path(socket)},
-                timeout)};
+             bool notify_systemd, const Path& socket, bool reconnect) {
+            new (self) PyConsumer{attach<Consumer>(name,
+                                                   ConsumerOptions{max_held,
+                                                                   stage,
+                                                                   {gpu, copy, start_cuda},
+                                                                   notify_systemd,
+                                                                   to_path(socket),
+                                                                   reconnect},
+                                                   timeout)};
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "stage"_a = 0,
           "max_held"_a = limits::slots, "gpu"_a = "", "copy"_a = false, "start_cuda"_a = true,
-          "notify_systemd"_a = false, "socket"_a = nb::none(), doc::consumer_init)
+          "notify_systemd"_a = false, "socket"_a = nb::none(), "reconnect"_a = false,
+          doc::consumer_init)
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<PyConsumer> self, std::size_t most, Seconds timeout,
@@ -331,7 +360,7 @@ void bind_subscriber(nb::module_& module) {
           "__init__",
           [](Self* self, const std::string& name, Seconds timeout, const std::string& delivery,
              const std::string& group, std::size_t max_held, const std::string& gpu, bool copy,
-             bool notify_systemd, const Path& socket) {
+             bool notify_systemd, const Path& socket, bool reconnect) {
             if (delivery != "every" && delivery != "latest") {
               raise("InvalidArgument",
                     concat("delivery is \"every\" or \"latest\", not \"", delivery, '"'));
@@ -343,12 +372,13 @@ void bind_subscriber(nb::module_& module) {
                                             max_held != 0 ? max_held : (latest ? 2 : limits::slots),
                                             Placement{gpu, copy},
                                             notify_systemd,
-                                            to_path(socket)};
+                                            to_path(socket),
+                                            reconnect};
             new (self) Self{attach<Subscriber>(name, options, timeout)};
           },
           "name"_a, nb::kw_only(), "timeout"_a = nb::none(), "delivery"_a = "every", "group"_a = "",
           "max_held"_a = 0, "gpu"_a = "", "copy"_a = false, "notify_systemd"_a = false,
-          "socket"_a = nb::none(), doc::subscriber_init)
+          "socket"_a = nb::none(), "reconnect"_a = false, doc::subscriber_init)
       .def(
           "receive_batch",
           [](nb::pointer_and_handle<Self> self, std::size_t most, Seconds timeout) {

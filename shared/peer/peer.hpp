@@ -33,6 +33,12 @@ class Peer : public std::enable_shared_from_this<Peer> {
   [[nodiscard]] Leases& leases() { return leases_; }
   [[nodiscard]] SlotMemory& memory() { return memory_; }
   [[nodiscard]] Waiting& waiting() { return waiting_; }
+  /// All peers of an endpoint that reconnects have the same.
+  [[nodiscard]] const std::shared_ptr<Alerts>& alerts() const { return waiting_.alerts(); }
+  /// Whether the other is this endpoint's peer under an earlier owner.
+  [[nodiscard]] bool succeeds(const Peer* other) const {
+    return other != this && other != nullptr && other->alerts() == alerts();
+  }
   [[nodiscard]] Routing& routing() const { return *routing_; }
 
   [[nodiscard]] const Segment& segment() const { return *segment_; }

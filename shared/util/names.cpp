@@ -23,7 +23,8 @@ std::string_view to_string(Status status) {
                "collect can make room",
                "every producer has finished", "a job is overdue",
                "a job was lost: its producer died before the GPU had finished writing it",
-               "live views hold so many slots that no more can come", "interrupted");
+               "live views hold so many slots that no more can come", "interrupted",
+               "attached to its next owner");
 }
 
 std::string_view to_string(Backend backend) {

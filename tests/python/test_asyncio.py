@@ -254,3 +254,50 @@ def test_another_thread_interrupts_a_wait(name):
             consumer.receive()
         producer.acquire().submit()
         consumer.receive(30).complete()
+
+
+def test_an_interrupt_ends_every_awaited_wait_and_no_later_one(name):
+    async def main():
+        waits = [consumer.receive_async() for _ in range(3)]
+        waits += [consumer.receive_batch_async(linger=600), producer.collect_async()]
+        ending = asyncio.gather(
+            *waits, producer.wait_for_consumers_async(9), return_exceptions=True
+        )
+        await asyncio.sleep(0.05)
+        consumer.interrupt()
+        producer.interrupt()
+        *raised, has_consumers = await ending
+        assert ([*map(type, raised)], has_consumers) == ([baton.Interrupted] * 5, False)
+        producer.interrupt()
+        assert not await producer.wait_for_consumers_async(9)
+        (await producer.acquire_async()).submit()
+        (await consumer.receive_async()).complete()
+
+    with baton.Producer(name, device="cpu") as producer, baton.Consumer(name) as consumer:
+        run(main())
+
+
+def test_a_task_that_collects_under_wait_for_counts_as_a_collector(name):
+    async def collect():
+        while True:
+            (await asyncio.wait_for(producer.collect_async(), 30)).release()
+            await asyncio.sleep(0.6)
+
+    async def main():
+        collecting = asyncio.create_task(collect())
+        for _ in range(3):
+            (await producer.acquire_async()).submit()
+            consumer.receive(30).complete()
+        collecting.cancel()
+
+    with baton.Producer(name, device="cpu", slots=1) as producer, baton.Consumer(name) as consumer:
+        run(main())
+        assert producer.status()["jobs"]["submitted"] == 3
+
+
+def test_a_lingering_wait_reports_the_channels_end_each_time(name):
+    with baton.Producer(name, device="cpu"):
+        consumer = baton.Consumer(name)
+    for _ in range(2):
+        with pytest.raises(baton.Closed):
+            run(consumer.receive_batch_async(linger=0.01))

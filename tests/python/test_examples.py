@@ -14,7 +14,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.mark.parametrize(
     ("example", "output"),
-    [("asyncio_cameras", "[0.0, 10.0, 20.0]\n"), ("tickets", "ones 10000000\n")],
+    [
+        ("asyncio_cameras", "[0.0, 10.0, 20.0]\n"),
+        ("tickets", "ones 10000000\n"),
+        ("follow_restarts", "".join(f"frame {n} after {n} restarts\n" for n in range(3))),
+    ],
 )
 def test_a_python_example_prints_its_answer(example, output):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -51,6 +51,7 @@ typedef enum baton_code {
   BATON_LOST = 7,           ///< The next job of an ordered channel died with its producer.
   BATON_EXHAUSTED = 8,      ///< Nothing can come until this process releases some DLPack tensors.
   BATON_INTERRUPTED = 9,    ///< The program interrupted the wait. Nothing was taken or lost.
+  BATON_RECONNECTED = 10,   ///< The handle has attached to the next owner of its name.
 
   BATON_ERROR_INVALID_ARGUMENT = -1,  ///< A pointer, name, size or description is not acceptable.
   BATON_ERROR_MISUSE = -2,            ///< The call is not allowed in this state.
@@ -191,6 +192,7 @@ typedef struct baton_client_options {
   baton_time drain_timeout;  ///< How long leaving waits for this client's unfinished jobs.
   bool start_cuda;           ///< Whether to create a CUDA context while attaching.
   bool notify_systemd;       ///< Whether to report to systemd and feed its watchdog.
+  bool reconnect;            ///< Whether to follow the name across restarts of its owner.
   const char* gpu;           ///< The UUID of the GPU to work on, or null for the channel's.
   const char* socket;        ///< The owner's socket, or null to find the channel by its name.
 } baton_client_options;
@@ -204,6 +206,7 @@ typedef struct baton_consumer_options {
   bool copy;            ///< Whether to work on a copy, for a GPU without peer access.
   bool start_cuda;      ///< Whether to create a CUDA context while attaching.
   bool notify_systemd;  ///< Whether to report to systemd and feed its watchdog.
+  bool reconnect;       ///< Whether to follow the name across restarts of its owner.
   const char* gpu;      ///< The UUID of the GPU to work on, or null for the channel's.
   const char* socket;   ///< The owner's socket, or null to find the channel by its name.
 } baton_consumer_options;
@@ -217,6 +220,7 @@ typedef struct baton_subscriber_options {
   bool copy;            ///< Whether to work on a copy, for a GPU without peer access.
   bool start_cuda;      ///< Whether to create a CUDA context while attaching.
   bool notify_systemd;  ///< Whether to report to systemd and feed its watchdog.
+  bool reconnect;       ///< Whether to follow the name across restarts of its owner.
   const char* group;    ///< Subscribers of one group divide the buffers. Null means no group.
   const char* gpu;      ///< The UUID of the GPU to work on, or null for the channel's.
   const char* socket;   ///< The owner's socket, or null to find the channel by its name.

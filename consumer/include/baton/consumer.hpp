@@ -51,6 +51,8 @@ class Reader {
   /// or if there is none the next such call, even if it need not wait. It is safe in a signal
   /// handler and in any thread.
   void interrupt() const noexcept;
+  /// Returns whether there is an interrupt that no call has reported, and counts it as reported.
+  [[nodiscard]] bool take_interrupt() const;
 
   /// Returns how many slots cannot be reused only because views of this reader's SharedLease
   /// objects are still alive.
@@ -61,7 +63,7 @@ class Reader {
   void leave() noexcept;
 
   /// For the library's own use.
-  explicit Reader(const std::shared_ptr<detail::Receiver>& receiver);
+  explicit Reader(std::shared_ptr<detail::Endpoint<detail::Receiver>> endpoint);
 
  protected:
   ~Reader() = default;

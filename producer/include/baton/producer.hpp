@@ -140,6 +140,8 @@ class Producer {
   /// or if there is none the next such call, even if it need not wait. It is safe in a signal
   /// handler and in any thread.
   void interrupt() const noexcept;
+  /// Returns whether there is an interrupt that no call has reported, and counts it as reported.
+  [[nodiscard]] bool take_interrupt() const;
 
   /// Blocks until `count` consumers or subscribers have begun to receive. Returns false if the time
   /// runs out or the channel ends first. Throws `invalid_argument` if the channel cannot have that
@@ -175,6 +177,7 @@ class Producer {
   [[nodiscard]] std::shared_ptr<detail::Sender> sender() const;
 
   std::shared_ptr<detail::Endpoint<detail::Sender>> endpoint_;
+  bool has_results_;
 };
 
 }  // namespace baton

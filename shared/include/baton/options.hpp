@@ -136,6 +136,9 @@ struct ConsumerOptions {
   bool notify_systemd = false;        ///< Whether to report to systemd, as in ChannelOptions.
   /// The owner's socket. Only a peer with another user or another /dev/shm has to name it.
   std::string socket = {};
+  /// Whether to follow the name across restarts of its owner. A wait then reports `closed` or
+  /// `owner_lost` once, and the next one waits for a new owner and returns `reconnected`.
+  bool reconnect = false;
 };
 
 /// The options for attaching a Subscriber.
@@ -149,6 +152,7 @@ struct SubscriberOptions {
   Placement placement = Placement();  ///< The GPU to work on.
   bool notify_systemd = false;        ///< Whether to report to systemd, as in ChannelOptions.
   std::string socket = {};            ///< The owner's socket, as in ConsumerOptions.
+  bool reconnect = false;             ///< Whether to follow the name, as in ConsumerOptions.
 };
 
 /// The options for `Producer::attach`, which joins a channel that another process owns.
@@ -158,6 +162,7 @@ struct ClientOptions {
   Placement placement = Placement();  ///< The GPU to work on.
   bool notify_systemd = false;        ///< Whether to report to systemd, as in ChannelOptions.
   std::string socket = {};            ///< The owner's socket, as in ConsumerOptions.
+  bool reconnect = false;             ///< Whether to follow the name, as in ConsumerOptions.
 };
 
 }  // namespace baton

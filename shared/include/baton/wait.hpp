@@ -27,6 +27,7 @@ enum class Status {
   lost,           ///< The next job died with its producer: see `ChannelOptions::ordered`.
   exhausted,      ///< Nothing can come until this process drops some views: see SharedLease.
   interrupted,    ///< The program called `interrupt`. Nothing was taken or lost.
+  reconnected,    ///< It has attached to the name's next owner: see `ConsumerOptions::reconnect`.
 };
 
 /// Returns a short text for the status.

@@ -157,6 +157,10 @@ void Leases::abandon(RawLease& lease) noexcept {
 void Leases::prepare_to_end(RawLease& lease) {
   peer_.fork_guard().require_same_process();
   if (lease.peer() != &peer_) {
+    if (peer_.succeeds(lease.peer())) {
+      fail(ErrorCode::closed, "channel \"", peer_.segment().name(),
+           "\": the slot came from an earlier owner; acquire and fill a new one");
+    }
     fail(ErrorCode::misuse, "channel \"", peer_.segment().name(),
          "\": the lease was already handed on, or came from another producer or consumer");
   }

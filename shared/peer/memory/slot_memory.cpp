@@ -200,6 +200,9 @@ std::size_t SlotMemory::try_now(Slots slots, Part part, std::size_t bytes, Insta
 Status SlotMemory::reallocate(const SlotAddress& address, Part part, std::size_t bytes,
                               Timeout timeout, const std::function<void()>& sweep,
                               const WhileShort& while_short) {
+  if (peer_.succeeds(address.peer)) {
+    return Status::closed;
+  }
   if (address.peer != &peer_ || address.lost) {
     fail(ErrorCode::misuse, "channel \"", peer_.segment().name(),
          "\": the slot was lost, or came from another producer or consumer");

@@ -22,6 +22,11 @@ class Alerts {
   /// Ends the waits that are under way, or else the next one. It is safe in a signal handler.
   void interrupt() noexcept;
   [[nodiscard]] bool is_interrupted() const { return raised_.load() != reported_.load(); }
+  /// The same, and it counts the interrupt as reported.
+  bool take_interrupt() {
+    const std::uint32_t raised = raised_.load();
+    return reported_.exchange(raised) != raised;
+  }
 
   /// As `wait_for`, but gives `interrupted` in the place of the next step after an interrupt.
   template <class Step>
@@ -42,6 +47,9 @@ class Alerts {
   /// Returns the call's eventfd, which it opens the first time. Only one thread at a time may do
   /// so.
   int descriptor(Call call);
+  [[nodiscard]] bool has_descriptor(Call call) const {
+    return descriptors_[static_cast<std::size_t>(call)].load() >= 0;
+  }
 
  private:
   std::atomic<std::uint32_t> raised_{0};

@@ -10,16 +10,20 @@ namespace baton::detail {
 Pollable::Pollable(const std::shared_ptr<Peer>& peer, Alerts::Call call, Probe probe)
     : peer_{peer}, alerts_{peer->waiting().alerts()}, call_{call}, probe_{std::move(probe)} {}
 
-Pollable::~Pollable() {
+Pollable::Pollable(std::shared_ptr<Alerts> alerts, Alerts::Call call, Probe probe)
+    : alerts_{std::move(alerts)}, call_{call}, probe_{std::move(probe)} {}
+
+void Pollable::stop() {
   if (!thread_.joinable()) {
     return;
   }
   std::unique_lock lock{mutex_};
   is_stopping_ = true;
   sleeps_on_->notify();
+  const int fd = fd_.exchange(-1);
   lock.unlock();
   thread_.join();
-  eventfd_write(fd_.load(), 1);
+  eventfd_write(fd, 1);
 }
 
 int Pollable::descriptor() {
@@ -29,7 +33,7 @@ int Pollable::descriptor() {
     thread_ = start_without_signals([this] { watch(); });
     fd_.store(fd);
     Retry unused;
-    update({Clock::now()}, unused, false);
+    update({Clock::now()}, unused, true);
   }
   return fd_.load();
 }

@@ -20,12 +20,15 @@ class Pollable {
   using Probe = std::move_only_function<Status(const WaitTime&, Retry&)>;
 
   Pollable(const std::shared_ptr<Peer>& peer, Alerts::Call call, Probe probe);
+  /// For a probe that watches no channel, and so is repeated now and then.
+  Pollable(std::shared_ptr<Alerts> alerts, Alerts::Call call, Probe probe);
   Pollable(const Pollable&) = delete;
   Pollable& operator=(const Pollable&) = delete;
-  /// Leaves the descriptor readable, as the call now gives `closed` at once.
-  ~Pollable();
+  ~Pollable() { stop(); }
 
   int descriptor();
+  /// Ends for good, and leaves the descriptor readable, as the call now gives `closed` at once.
+  void stop();
   /// Call when the call has returned, so that the descriptor is right at once.
   void after_call() noexcept {
     if (fd_.load(std::memory_order_relaxed) >= 0) [[unlikely]] {

@@ -28,6 +28,8 @@ class Waiting {
   [[nodiscard]] bool views_block(const WaitTime& time, std::size_t enough = limits::slots) const;
   [[nodiscard]] bool notifies_systemd() const { return notify_systemd_; }
   [[nodiscard]] const std::shared_ptr<Alerts>& alerts() const { return alerts_; }
+  /// Takes over an earlier peer's alerts. Call it before anything uses this peer.
+  void adopt(std::shared_ptr<Alerts> alerts) { alerts_ = std::move(alerts); }
 
  private:
   Peer& peer_;

@@ -1,6 +1,7 @@
 // Descriptors that say when a call would not block, and interrupts.
+#include "tests/support/polling.hpp"
+
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
@@ -15,16 +16,6 @@
 
 namespace baton::test {
 namespace {
-
-bool is_readable(int fd, std::chrono::milliseconds limit = 0ms) {
-  pollfd watched{fd, POLLIN, 0};
-  return poll(&watched, 1, static_cast<int>(limit.count())) == 1;
-}
-
-bool becomes_readable(int fd) { return is_readable(fd, 30s); }
-
-/// Long enough for the descriptor's thread to look more than once.
-bool stays_quiet(int fd) { return !is_readable(fd, 250ms); }
 
 BATON_ON_EACH_BACKEND(Polling);
 
