@@ -3,7 +3,7 @@ if(BATON_FUZZ)
 endif()
 if(BATON_SANITIZE)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${BATON_SANITIZE};-fno-sanitize-recover=all;-g>")
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${BATON_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${BATON_SANITIZE})
 endif()
 

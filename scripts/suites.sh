@@ -43,31 +43,31 @@ test_frameworks() {
   run_pytest tests/python/loader -m 'not gpu' ${CI:+--no-skips}
 }
 
-# build_sanitized SANITIZERS [CMAKE OPTIONS]: builds for the host, and sets $folder.
-build_sanitized() {
+# configure_sanitized SANITIZERS [CMAKE OPTIONS]: configures a build for the host, and sets $folder.
+configure_sanitized() {
   folder=$build/${1%,*}
   configure "$folder" -DBATON_DEVELOP=ON -DBATON_CUDA=OFF -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_CXX_FLAGS=-O1 -DBATON_SANITIZE="$1" "${@:2}"
-  cmake --build "$folder" >&2
+    -DCMAKE_CXX_FLAGS=-Og -DBATON_SANITIZE="$1" "${@:2}"
 }
 
 test_asan() {
-  local folder
-  build_sanitized address,undefined -DBATON_PYTHON=ON -DPython_EXECUTABLE="$python"
+  configure_sanitized address,undefined -DBATON_PYTHON=ON -DPython_EXECUTABLE="$python"
+  cmake --build "$folder" --target test_{unit,channel,chaos} >&2
   BATON_CHAOS_FAULTS=100 run_ctest "$folder" -E gpu -j 2
+}
+
+test_sanitized() {
+  test_asan
+  cmake --build "$folder" >&2
   (cd "$root/python" && find baton -name '*.py' -exec cp --parents -t "$folder/python" {} +)
   # Python is not built with the sanitizer, so it preloads it. It frees little at exit, on purpose.
   LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc BATON_PROGRAMS=$folder/bin \
     run_pytest -m 'not gpu' -o pythonpath="$folder/python tests" tests/python \
     --ignore=tests/python/{values,loader,serving,weights/models}
-}
-
-test_sanitized() {
-  local folder
-  test_asan
-  BATON_PROGRAMS=$build/address/bin run_pytest -m 'not gpu' tests/command
-  build_sanitized thread
+  BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu' tests/command
+  configure_sanitized thread
+  cmake --build "$folder" >&2
   BATON_CHAOS_FAULTS=300 run_ctest "$folder" -E gpu -j 2
   BATON_PROGRAMS=$folder/bin run_pytest -m 'not gpu' tests/command
 }

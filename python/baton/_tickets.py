@@ -33,7 +33,7 @@ class Ticket(NamedTuple):
 
     @property
     def lasts(self) -> bool:
-        """Whether it can be redeemed many times. It is a bit of the secret, so the store checks it."""
+        """Whether it can be redeemed many times. The store checks it, as part of the secret."""
         return bool(self.secret & 1)
 
 

@@ -77,7 +77,7 @@ class Client:
         return connection
 
     def close(self) -> None:
-        """Disconnects. Calls that a server has yet to answer raise `ServerLost`, others `Closed`."""
+        """Disconnects. Calls that await an answer raise `ServerLost`, and others `Closed`."""
         self._is_closed = True
         for connection in list(self._connections):
             connection.close()
