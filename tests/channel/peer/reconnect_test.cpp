@@ -82,9 +82,9 @@ TEST_P(Following, a_client_keeps_its_results_and_lets_go_of_the_old_channel) {
     EXPECT_EQ(client.acquire(nullptr, patience).status(), Status::reconnected);
     EXPECT_TRUE(
         throws(ErrorCode::closed, "earlier owner", [&] { client.submit(std::move(*old)); }));
-    const std::size_t with_both = count_mappings(getpid());
+    const std::size_t with_both = count_mappings(getpid(), "/dev/shm/");
     old.reset();
-    EXPECT_LT(count_mappings(getpid()), with_both);
+    EXPECT_LT(count_mappings(getpid(), "/dev/shm/"), with_both);
     EXPECT_TRUE(client.acquire(nullptr, patience));
 
     client.finish();

@@ -220,6 +220,20 @@ static void a_dlpack_tensor_keeps_its_slot(void) {
   acquire(1);
 }
 
+static void reconnecting(void) {
+  baton_consumer_options following;
+  OK(baton_consumer_options_init(&following, sizeof following));
+  following.reconnect = true;
+  OK(baton_producer_create(name, &options, &producer));
+  OK(baton_consumer_attach(name, &following, PATIENCE, &consumer));
+  baton_producer_destroy(producer);
+  CHECK(baton_consumer_receive(consumer, jobs, NULL, 1, PATIENCE, 0) == BATON_CLOSED);
+  OK(baton_producer_create(name, &options, &producer));
+  CHECK(baton_consumer_receive(consumer, jobs, NULL, 1, PATIENCE, 0) == BATON_RECONNECTED);
+  send_tag(1);
+  receive(1);
+}
+
 static void batches(void) {
   open_queue();
   const int64_t shape[] = {2, 3};
@@ -351,6 +365,7 @@ int main(int argc, char** argv) {
   CASE(leaving)
   CASE(descriptors)
   CASE(a_dlpack_tensor_keeps_its_slot)
+  CASE(reconnecting)
   CASE(batches)
   CASE(reallocation)
   CASE(a_client_and_its_late_jobs)
