@@ -54,12 +54,14 @@ BATON_ON(Steady, on_host, by_vmm);
 TEST_P(Steady, batches_lie_in_one_run_and_come_round_without_being_carved) {
   const Process owner{[&] {
     Loop loop{name(), growing(slot_count, 256 * mib)};
+    // Small, so that even under a sanitizer a lap is shorter than the period for renewing.
+    constexpr std::size_t bytes = 16384;
     detail::step_hook = count_carving;
-    EXPECT_EQ(loop.lap(slot_count, mib), 1U);
+    EXPECT_EQ(loop.lap(slot_count, bytes), 1U);
     EXPECT_EQ(pieces_carved, slot_count);
     EXPECT_TRUE(eventually([&] {
       pieces_carved = 0;
-      EXPECT_EQ(loop.lap(slot_count, mib), 1U);
+      EXPECT_EQ(loop.lap(slot_count, bytes), 1U);
       return pieces_carved == 0;
     }));
   }};
