@@ -14,7 +14,7 @@ from baton._lifetime import ATTACH_SECONDS, channel_closer, private_name
 from baton._values.adapter import Delivery, Reader
 from baton._values.budget import Budget
 from baton._values.channel import open_channel
-from baton._values.payload import Payload, make_room, read
+from baton._values.payload import Payload, fill_when_room, read
 from baton.errors import Closed, InvalidArgument, InvalidTicket, ItemLost, OwnerLost, Timeout
 
 MOST_RETRIES = 255
@@ -92,10 +92,7 @@ class Store:
         with slot:
             payload = Payload(value, slot if self._on_gpu else None)
             self._budget.require_fit(payload)
-            if not (
-                make_room(slot, payload.nbytes, payload.host_nbytes, timeout)
-                and slot._try_to_fill(payload)
-            ):
+            if not fill_when_room(slot, payload, timeout):
                 raise Timeout("the store is full; redeem or discard tickets, or raise max_bytes")
             # JSON's readers keep only 53 bits of a number.
             slot.tag = secret = secrets.randbits(52) << 1 | bool(lasts)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from baton import _core
 from baton._values.adapter import Delivery
-from baton._values.payload import Payload, make_room, unpack
+from baton._values.payload import Payload, fill_when_room, unpack
 from baton._values.reply import HEADER, Kind, as_exception, open_reply
 from baton._waiting import retry
 from baton.errors import Closed, Incompatible, OwnerLost, ServerLost, Timeout
@@ -141,10 +141,7 @@ class Connection:
         return Payload(request, slot if self._on_gpu else None)
 
     def _write(self, payload: Payload, slot: _core.Slot, timeout: float | None) -> None:
-        if not (
-            make_room(slot, payload.nbytes, payload.host_nbytes, timeout)
-            and slot._try_to_fill(payload)
-        ):
+        if not fill_when_room(slot, payload, timeout):
             raise self._timeout()
 
     def _open(self, result: _core.Result) -> Any:

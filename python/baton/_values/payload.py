@@ -202,3 +202,9 @@ def _adapter_for(dtype: object, device: int) -> Adapter:
     if device == HOST:
         return NUMPY
     return CUPY if "cupy" in sys.modules or "torch" not in sys.modules else TORCH
+
+
+def fill_when_room(slot: _core.Slot, payload: Payload, timeout: float | None) -> bool:
+    """Waits for the payload's memory and writes it, or returns False if the time runs out."""
+    has_room = make_room(slot, payload.nbytes, payload.host_nbytes, timeout)
+    return has_room and slot._try_to_fill(payload)
