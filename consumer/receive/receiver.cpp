@@ -23,7 +23,7 @@ Receiver::Receiver(std::shared_ptr<Peer> peer, const PeerRequest& request)
       latest_{request.latest != 0},
       view_limit_{request.role == Role::subscriber ? request.max_held : limits::slots},
       mapped_{peer},
-      alerts_{peer->waiting().alerts()},
+      alerts_{peer->alerts()},
       peer_{std::move(peer)},
       dispatcher_{std::in_place, *peer_, request.max_held, latest_} {}
 

@@ -80,7 +80,7 @@ class Sender : public ClosesOnExit {
   std::shared_ptr<Peer> peer_;
   Header& header_{peer_->layout().header};
   const ChannelConfig& config_{peer_->config()};
-  Alerts& alerts_{*peer_->waiting().alerts()};
+  Alerts& alerts_{*peer_->alerts()};
   Allocator allocator_{*peer_};
   ResultQueue results_{*peer_, peer_->index(), config_.ordered != 0};
 

@@ -15,7 +15,7 @@ class Endpoint {
   Endpoint(std::shared_ptr<Implementation> implementation, const std::shared_ptr<Peer>& peer)
       : name_{peer->segment().name()},
         peer_{peer},
-        alerts_{peer->waiting().alerts()},
+        alerts_{peer->alerts()},
         shared_{implementation},
         owned_{std::move(implementation)} {}
 

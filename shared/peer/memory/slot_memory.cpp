@@ -210,7 +210,7 @@ Status SlotMemory::reallocate(const SlotAddress& address, Part part, std::size_t
   if (part != Part::data || bytes > layout_.config().slot_bytes) {
     require_within_budget(part, bytes);
   }
-  return peer_.waiting().alerts()->wait(timeout, [&](const WaitTime& time, Retry& retry) {
+  return peer_.alerts()->wait(timeout, [&](const WaitTime& time, Retry& retry) {
     if (peer_.waiting().is_leaving()) {
       return Status::closed;
     }

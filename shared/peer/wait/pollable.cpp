@@ -8,7 +8,7 @@
 namespace baton::detail {
 
 Pollable::Pollable(const std::shared_ptr<Peer>& peer, Alerts::Call call, Probe probe)
-    : peer_{peer}, alerts_{peer->waiting().alerts()}, call_{call}, probe_{std::move(probe)} {}
+    : peer_{peer}, alerts_{peer->alerts()}, call_{call}, probe_{std::move(probe)} {}
 
 Pollable::Pollable(std::shared_ptr<Alerts> alerts, Alerts::Call call, Probe probe)
     : alerts_{std::move(alerts)}, call_{call}, probe_{std::move(probe)} {}
